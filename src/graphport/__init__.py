@@ -1,0 +1,1 @@
+"""Convert neural networks to lean, verified ONNX and TFLite."""

@@ -1,0 +1,25 @@
+"""The failures that callers can tell apart. Any other exception is a bug in graphport."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class GraphportError(Exception):
+    """Base of every error that graphport raises on purpose."""
+
+
+class InputError(GraphportError):
+    """The model or the call is at fault. The command exits with status 2."""
+
+
+class VerificationError(GraphportError):
+    """The result differs from the source, or a required check could not run. Exit status 3."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message about an unknown `name`: close names, or else the first few."""
+    names = list(known)
+    if close := difflib.get_close_matches(name, names):
+        return f" Did you mean {' or '.join(map(repr, close))}?"
+    shown = ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
+    return f" Known names: {shown}." if names else ""
