@@ -1,0 +1,1 @@
+"""TensorFlow's files, decoded to plain Python without TensorFlow."""
