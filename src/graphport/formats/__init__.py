@@ -1,0 +1,1 @@
+"""File formats at the level of bytes and text. Nothing here knows about graphs."""
