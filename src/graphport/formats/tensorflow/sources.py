@@ -1,0 +1,126 @@
+"""The forms in which TensorFlow saves a model: GraphDef, checkpoint with its `.meta` graph, SavedModel."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphport.errors import InputError
+from graphport.formats.tensorflow.graphdef import GraphDef, read_graph
+from graphport.formats.tensorflow.messages import parse_file
+from graphport.formats.tensorflow.tensors import Shape, decode_shape
+
+_KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_CHECKPOINT_SUFFIX = re.compile(r"\.(meta|index|data-\d+-of-\d+)$", re.IGNORECASE)
+_SETUP_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
+
+
+class End(NamedTuple):
+    """An input or output of a signature. `tensor` is empty for a sparse or ragged one."""
+
+    tensor: str
+    shape: Shape
+
+
+class Signature(NamedTuple):
+    """The ends by key, in the order of the keys: the order in the file means nothing."""
+
+    inputs: dict[str, End]
+    outputs: dict[str, End]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A graph and what was saved around it. `checkpoint` is the common prefix of its variables' files."""
+
+    graph: GraphDef
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
+    restore_op: str = ""
+    checkpoint: Path | None = None
+
+
+def open_source(path: Path) -> Source:
+    """Read a model in whichever form `path` names."""
+    if path.suffix.lower() in _KERAS_SUFFIXES:
+        raise InputError(
+            f"{path} is a Keras file, whose layers are Python code. Export it as a SavedModel, and convert "
+            f"the folder:\n  import keras; keras.models.load_model({str(path)!r}).export({path.stem!r})"
+        )
+    if path.is_dir():
+        saved = [path / name for name in _SAVED_MODEL_FILES if (path / name).exists()]
+        return _saved_model(saved[0]) if saved else _checkpoint(path)
+    if path.name.lower() in _SAVED_MODEL_FILES:
+        return _saved_model(path)
+    if path.suffix.lower() not in (".pb", ".pbtxt"):
+        return _checkpoint(path)
+    graph = read_graph(path, text=_is_text(path))
+    if not graph.nodes:
+        raise InputError(f"{path} holds no nodes: it is empty, or not a TensorFlow GraphDef.")
+    return Source(graph)
+
+
+def checkpoint_prefix(path: Path) -> Path:
+    """The prefix of a checkpoint that is given by that prefix, by one of its files or by its folder."""
+    if not path.is_dir():
+        return path.with_name(_CHECKPOINT_SUFFIX.sub("", path.name))
+    indexes = sorted(path.glob("*.index"))
+    if len(indexes) == 1:
+        return indexes[0].with_suffix("")
+    if indexes:
+        names = ", ".join(index.stem for index in indexes[:8])
+        raise InputError(f"{path} holds several checkpoints ({names}). Name one of them.")
+    raise InputError(
+        f"{path} holds neither a saved_model.pb nor a checkpoint (.index). Name the model's file."
+    )
+
+
+def _is_text(path: Path) -> bool:
+    return path.suffix.lower() == ".pbtxt"
+
+
+def _checkpoint(path: Path) -> Source:
+    prefix = checkpoint_prefix(path)
+    meta = path if path.suffix.lower() == ".meta" else Path(f"{prefix}.meta")
+    if meta is not path and not meta.exists():
+        raise InputError(
+            f"There is no {meta}, and a checkpoint holds values but no graph. Convert the GraphDef with "
+            f"--weights {prefix}, or export a SavedModel."
+        )
+    return _source(*parse_file("MetaGraph", meta, text=False), prefix)
+
+
+def _saved_model(file: Path) -> Source:
+    message, contents = parse_file("SavedModel", file, text=_is_text(file))
+    if not message.meta_graphs:
+        raise InputError(f"{file} holds no graph: it is cut short, or not a SavedModel. Export it again.")
+
+    def distance(meta_graph: Any) -> tuple[bool, int]:  # further tags mark a variant for a GPU or TPU
+        tags = meta_graph.meta_info_def.tags
+        return "serve" not in tags, len(tags)
+
+    return _source(min(message.meta_graphs, key=distance), contents, file.parent / "variables" / "variables")
+
+
+def _source(meta_graph: Any, contents: list[memoryview], checkpoint: Path) -> Source:
+    signatures = {
+        entry.key: Signature(_ends(entry.value.inputs), _ends(entry.value.outputs))
+        for entry in meta_graph.signature_def
+        if entry.key not in _SETUP_SIGNATURES
+    }
+    graph = GraphDef(meta_graph.graph_def, contents)
+    return Source(graph, dict(sorted(signatures.items())), meta_graph.saver_def.restore_op_name, checkpoint)
+
+
+def _ends(entries: Any) -> dict[str, End]:
+    def natural(entry: Any) -> list[str]:  # output_2 before output_10
+        return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", entry.key)]
+
+    return {
+        entry.key: End(
+            entry.value.name,
+            decode_shape(entry.value.tensor_shape) if entry.value.HasField("tensor_shape") else None,
+        )
+        for entry in sorted(entries, key=natural)
+    }
