@@ -36,7 +36,7 @@ class Field(NamedTuple):
     def integer(self) -> int:
         """The value of an int32, int64, bool or enum field."""
         self._expect(VARINT)
-        value, _ = _varint(self.payload, 0)
+        value, _ = read_varint(self.payload, 0)
         return value - (1 << 64) if value >> 63 else value
 
     def text(self) -> str:
@@ -70,13 +70,13 @@ def fields(message: memoryview) -> Iterator[Field]:
     position, size = 0, len(message)
     while position < size:
         first = position
-        tag, start = _varint(message, position)
+        tag, start = read_varint(message, position)
         number, kind = tag >> 3, tag & 7
         if kind == DELIMITED:
-            length, start = _varint(message, start)
+            length, start = read_varint(message, start)
             position = start + length
         elif kind == VARINT:
-            _, position = _varint(message, start)
+            _, position = read_varint(message, start)
         elif kind in _FIXED_SIZES:
             position = start + _FIXED_SIZES[kind]
         else:
@@ -138,7 +138,7 @@ def header(number: int, length: int) -> bytes:
     return encode_varint(number << 3 | DELIMITED) + encode_varint(length)
 
 
-def _varint(data: memoryview, position: int) -> tuple[int, int]:
+def read_varint(data: memoryview, position: int) -> tuple[int, int]:
     """The unsigned varint at `position`, and the position after it."""
     try:
         value = data[position]
