@@ -1,0 +1,134 @@
+"""Seeded inputs of several kinds. Each kind shows faults that the others hide."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphport.verify.outline import Port
+from graphport.verify.sizes import Shapes
+from graphport.verify.subject import Array, Tensors, Unverifiable, Values
+
+MOST_COMBINATIONS = 8  # of the inputs that steer branches
+WORDS = ("", "a", "net", "graph", "Port")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of input."""
+
+    name: str
+    floats: Callable[[Array], Array]  # from standard normal draws
+    integers: tuple[int, int]  # the range where nothing else is known
+    second_size: bool = False
+
+
+NORMAL = Kind("normal", lambda draws: draws, (1, 5))
+ZEROS = Kind("zero", np.zeros_like, (0, 0))
+POSITIVE = Kind(
+    "positive", lambda draws: 0.1 + np.abs(draws) % 0.9, (1, 1)
+)  # what Log, Sqrt and rates accept
+ALWAYS = (NORMAL, Kind("mostly negative", lambda draws: 3 * draws - 3, (-6, 3), second_size=True), ZEROS)
+# For models that are cheap to run, and in place of runs that were dropped.
+FURTHER = (
+    POSITIVE,
+    Kind("large", lambda draws: 64 * draws + 32, (-300, 300), second_size=True),
+    Kind("small", lambda draws: draws / 1024, (0, 1)),
+    Kind("coarse", lambda draws: np.round(8 * draws) / 4, (0, 2), second_size=True),  # lands on ties
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What one run is fed."""
+
+    kind: Kind
+    switches: Mapping[str, float]  # the value of each input that steers a branch
+    overrides: bool  # whether inputs with a default get another value
+
+
+class InputMaker:
+    """Makes the inputs of one model."""
+
+    def __init__(self, ports: Mapping[str, Port], values: Mapping[str, Values], seed: int) -> None:
+        for port in ports.values():
+            if port.dtype is None:
+                raise Unverifiable(f"input {port.name!r} is not a tensor")
+        self._ports, self._values, self._seed = ports, dict(values), seed
+        for name, port in ports.items():
+            if port.dtype == np.bool_ or ("mask" in name.lower() and np.dtype(port.dtype).kind in "iu"):
+                self._values[name] = Values(choices=(1, 0))
+
+    def recipes(self) -> tuple[list[Recipe], list[Recipe]]:
+        """The runs that are always made, with one for each way through the branches, and further ones."""
+        switches = {
+            name: self._values[name].choices
+            for name, port in self._ports.items()
+            if name in self._values and self._values[name].choices and set(port.shape or ()) <= {1}
+        }
+        settings: list[tuple[float, ...]]
+        if math.prod(map(len, switches.values())) <= MOST_COMBINATIONS:
+            settings = list(itertools.product(*switches.values()))
+        else:  # each value of each switch at least once, then at random
+            generator = np.random.default_rng(self._seed)
+            settings = [
+                tuple(c[row] if row < len(c) else c[generator.integers(len(c))] for c in switches.values())
+                for row in range(MOST_COMBINATIONS)
+            ]
+        kinds = [NORMAL] * (len(settings) - 1) + [*ALWAYS, *FURTHER]
+        recipes = [
+            Recipe(kind, dict(zip(switches, setting, strict=True)), overrides=kind.second_size)
+            for kind, setting in zip(kinds, itertools.cycle(settings))
+        ]
+        return recipes[: -len(FURTHER)], recipes[-len(FURTHER) :]
+
+    def feed(self, number: int, recipe: Recipe, shapes: Shapes, defaults: Tensors) -> Tensors:
+        """The inputs of one run."""
+        generator = np.random.default_rng([self._seed, number])
+        feed = {}
+        for name, shape in shapes.items():
+            dtype = np.dtype(self._ports[name].dtype)
+            if name in recipe.switches:
+                feed[name] = np.full(shape, recipe.switches[name]).astype(dtype)
+            else:
+                feed[name] = np.asarray(
+                    _draw(generator, recipe.kind, dtype, shape, self._values.get(name)), dtype
+                )
+        for name, default in defaults.items() if recipe.overrides else ():
+            if default.dtype.kind == "f":  # near the default, and of its sign: it may be a variance
+                near = (default + (default == 0) / 64) * generator.uniform(0.5, 1.5, default.shape)
+                feed[name] = np.asarray(near, default.dtype)
+        return feed
+
+
+def _draw(
+    generator: np.random.Generator,
+    kind: Kind,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    values: Values | None,
+) -> Any:
+    if dtype.kind in "OSU":
+        return generator.choice(WORDS, shape)
+    if values and values.choices:
+        chosen = generator.choice(values.choices, shape)
+        if chosen.ndim:
+            chosen[..., :1] = values.choices[0]  # a mask leaves something in each row
+        return chosen.astype(dtype)
+    if values is None and dtype.kind not in "iu":
+        return kind.floats(generator.standard_normal(shape, np.float32))
+    low, high = (values.low, values.high) if values else kind.integers
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        if (
+            values is None and dtype.itemsize <= 2 and kind is not POSITIVE
+        ):  # pixels, samples or quantized values
+            shrink = 4 if kind is NORMAL and limits.min else 1
+            low, high = limits.min // shrink, limits.max // shrink
+        low, high = max(low, limits.min), min(high, limits.max)
+    if kind is ZEROS:
+        return np.full(shape, min(max(0, low), high))
+    return generator.integers(low, high, shape, endpoint=True)

@@ -1,0 +1,175 @@
+"""Compare quantized models layer by layer.
+
+Where a value lies on the edge of a quantization step, rounding decides which way it falls, and one such flip
+spreads through all later layers. So the result is run with each of its tensors of codes replaced by the
+reference's, provided that the two differ by flips alone. Then every layer is judged on equal inputs, and the
+outputs must agree as closely as those of a float model.
+
+Tensors are paired by value, not by name: the result may hold them in another layout and with another offset.
+"""
+
+import contextlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphport.verify.ends import Candidate
+from graphport.verify.matching import Matcher
+from graphport.verify.onnx_file import OnnxFile
+from graphport.verify.outline import fed_as, shown_as
+from graphport.verify.process import Session
+from graphport.verify.reference import Reference, Run
+from graphport.verify.sensitivity import trials
+from graphport.verify.subject import Array, Tensors
+from graphport.verify.tflite_file import TfliteFile
+from graphport.verify.verdict import Parting
+
+MOST_ROUNDS = 8
+RARE = 1e-4  # so small a share of flips needs no explanation
+LARGEST_CODE = 1 << 24
+
+# LiteRT's integer kernels round twice, break ties their own way and look functions up in tables.
+KERNEL_STEPS = {1: 2, 2: 64}  # by bytes in a code
+KERNEL_MEAN = 0.3  # the mean difference that they may cause, as a share of that
+KERNEL_FEW = 2  # elements that may be off by the most, however small the tensor
+
+
+@dataclass
+class Aligned:
+    """A run of the result in which flips did not spread."""
+
+    outputs: Tensors
+    held: Tensors = field(default_factory=dict)  # the reference's tensors that were fed
+    flips: int = 0
+    integer_kernels: bool = False
+    parting: Parting | None = None  # the first tensor that differs from its counterpart by more than flips
+
+
+@dataclass(frozen=True)
+class _Pair:
+    counterpart: str
+    differences: Array  # in steps
+    corrected: Array  # the result's tensor without them
+    spread: float  # of the counterpart's codes around their median
+
+
+def aligned(reference: Reference, candidate: Candidate, run: Run) -> Aligned | None:
+    """Run the result on the reference's codes. None if one of the models has no codes."""
+    theirs, ours = reference.file.codes(), candidate.file.codes()
+    if not theirs or not ours:
+        return None
+    with Session(reference.file.program(reference.streams, theirs)) as session:
+        shown = session.run(run.feed)
+    known = {name: shown[shown_as(name)] for name in theirs}
+    matcher = Matcher({name: coded[0] for name, array in known.items() if (coded := _as_codes(array))})
+    judge = _FlipJudge(reference, candidate, run, known)
+
+    fed: dict[str, _Pair] = {}
+    for attempt in range(MOST_ROUNDS):
+        with candidate.loaded(ours, fed) as result:
+            outputs = result(run.feed | {fed_as(name): pair.corrected for name, pair in fed.items()})
+        pairs = {name: pair for name in ours if (pair := _pair(matcher, name, outputs[shown_as(name)]))}
+        similar = {name: p for name, p in pairs.items() if np.abs(p.differences).mean() <= p.spread / 2}
+        if attempt == 0:  # flips have spread, so likeness is all that can be asked
+            fed = similar | {name: p for name, p in pairs.items() if np.abs(p.differences).max() <= 1}
+            continue
+        close = {name: pair for name, pair in pairs.items() if judge.only_flips(pair)}
+        needed = {name for name, pair in close.items() if name in fed or pair.differences.any()}
+        if needed == fed.keys() and all(np.array_equal(close[n].corrected, fed[n].corrected) for n in fed):
+            apart = (_parting(candidate, name, pair) for name, pair in similar.items() if name not in close)
+            return Aligned(
+                outputs,
+                {pair.counterpart: known[pair.counterpart] for pair in close.values()},
+                sum(int(np.count_nonzero(pair.differences)) for pair in close.values()),
+                any(map(judge.in_integer_kernel, close.values())),
+                next(apart, None),
+            )
+        fed = close
+    return None
+
+
+class _FlipJudge:
+    """Tells whether rounding explains the differences in a pair."""
+
+    def __init__(self, reference: Reference, candidate: Candidate, run: Run, known: Tensors) -> None:
+        self._reference, self._run, self._known = reference, run, known
+        self._lite = any(isinstance(side.file, TfliteFile) for side in (reference, candidate))
+        self._fragile: dict[str, Array] = {name: np.zeros(array.shape, bool) for name, array in known.items()}
+        self._exhausted = False
+
+    def in_integer_kernel(self, pair: _Pair) -> bool:
+        dtype = pair.corrected.dtype
+        return self._lite and dtype.kind in "iu" and dtype.itemsize in KERNEL_STEPS
+
+    def only_flips(self, pair: _Pair) -> bool:
+        steps = np.abs(pair.differences)
+        if self.in_integer_kernel(pair):
+            most = KERNEL_STEPS[pair.corrected.dtype.itemsize]
+            return bool(
+                steps.max() <= most and steps.sum() <= most * max(KERNEL_MEAN * steps.size, KERNEL_FEW)
+            )
+        flips = np.count_nonzero(steps)
+        if steps.max() > 1 or flips <= RARE * steps.size:
+            return bool(steps.max() <= 1)
+        if not isinstance(self._reference.file, OnnxFile):
+            return bool(flips == 1)
+        return self._has_fragile(pair.counterpart, int(flips))
+
+    def _has_fragile(self, name: str, count: int) -> bool:
+        """Whether noise flips that many elements of a tensor of the reference."""
+        if self._fragile[name].sum() < count and not self._exhausted:
+            with contextlib.closing(trials(self._reference, self._run, held=self._known)) as shaken:
+                for outputs in filter(None, shaken):
+                    for other, array in self._known.items():
+                        if (moved := outputs[shown_as(other)]).shape == array.shape:
+                            self._fragile[other] |= moved != array
+                    if self._fragile[name].sum() >= count:
+                        return True
+            self._exhausted = True
+        return bool(self._fragile[name].sum() >= count)
+
+
+def _as_codes(array: Array) -> tuple[Array, float] | None:
+    """A tensor as whole numbers, and the size of one step; None if its values lie on no grid."""
+    if array.dtype.kind in "biu":
+        return array.astype(np.int32), 1.0
+    if not array.size or not np.abs(array).max() < LARGEST_CODE:
+        return None
+    levels = np.unique(array).astype(np.float64)
+    if levels[0] and np.ptp(np.abs(levels)) == 0:  # bipolar
+        return (array > 0).astype(np.int32), 2 * abs(float(levels[0]))
+    step = 1.0 if np.array_equal(levels, np.round(levels)) else float(np.diff(np.union1d(levels, [0])).min())
+    if np.ptp(levels) > step * LARGEST_CODE or not np.allclose(
+        levels / step, np.round(levels / step), atol=0.01
+    ):
+        return None
+    return np.round(array / step).astype(np.int32), step
+
+
+def _pair(matcher: Matcher, name: str, array: Array) -> _Pair | None:
+    if not (coded := _as_codes(array)):
+        return None
+    codes, step = coded
+
+    def centred(differences: Array) -> Array:
+        offsets = np.round(np.median(differences, axis=1, keepdims=True))
+        if array.dtype.kind != "f":  # the only offset is that between signed and unsigned bytes
+            offsets = np.round(offsets / 128) * 128
+        return np.asarray(differences - offsets)
+
+    if not (match := matcher.nearest(name, codes, lambda rows: np.abs(centred(rows)).mean(axis=1))):
+        return None
+    differences = centred((codes - match.values).reshape(1, -1)).reshape(array.shape)
+    corrected: Array = array - differences * step
+    if array.dtype.kind in "iu":
+        corrected = np.clip(corrected, np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
+    spread = float(np.abs(match.values - np.median(match.values)).mean())
+    return _Pair(match.name, differences, np.asarray(corrected, array.dtype), spread)
+
+
+def _parting(candidate: Candidate, name: str, pair: _Pair) -> Parting:
+    maker = next(step for step in candidate.file.steps() if name in step.outputs)
+    span = max(float(np.ptp(coded[0])) if (coded := _as_codes(pair.corrected)) else 0, 1)
+    return Parting(
+        name, maker.operator, maker.name, pair.counterpart, float(np.abs(pair.differences).max()) / span
+    )

@@ -1,0 +1,156 @@
+"""Changes to a copy of an ONNX model that make it fit for comparison: fixed draws, and noisy arithmetic."""
+
+# ruff: noqa: SIM905
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from graphport.verify.outline import stream
+from graphport.verify.subject import Unverifiable
+from graphport.verify.tolerance import NOISE, SPLITTER
+
+RANDOM = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli"})
+DRAWS_OPSET = 11  # the first with Range
+
+# Runtimes compute these with an error that is small beside 1, not beside the result.
+APPROXIMATED = frozenset(
+    """Celu Cos Elu Erf Gelu GRU HardSigmoid Log LogSoftmax LSTM Mish RNN Selu Sigmoid Sin
+    Softplus Tanh""".split()
+)
+ROUNDING = APPROXIMATED | frozenset(
+    """Acos Acosh Add Asin Asinh Atan Atanh Attention AveragePool BatchNormalization Conv ConvTranspose
+    Cosh CumSum DequantizeLinear Det DFT Div Einsum Exp Gemm GlobalAveragePool GlobalLpPool
+    GridSample GroupNormalization HardSwish InstanceNormalization LayerNormalization LeakyRelu
+    LpNormalization LpPool LRN MatMul Mean MeanVarianceNormalization Mul Pow PRelu Reciprocal
+    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd ReduceSum ReduceSumSquare
+    Resize RMSNormalization RoiAlign Sinh Softmax Softsign Sqrt STFT Sub Sum Tan Upsample""".split()
+)
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    """The graphs among a node's attributes."""
+    return [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
+
+
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """A graph and all those nested in it. The caller may replace the nodes of a graph when it gets it."""
+    pending = [graph]
+    while pending:
+        current = pending.pop()
+        yield current
+        pending += [body for node in current.node for body in subgraphs(node)]
+
+
+def set_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
+    """Replace the nodes of a graph by a list that may hold some of them."""
+    copies = GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(copies.node)
+
+
+def flattened(model: ModelProto) -> ModelProto:
+    """The model without functions, at an opset in which `fix_draws` works."""
+    import onnx.inliner
+    import onnx.version_converter
+
+    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+    try:
+        model = onnx.inliner.inline_local_functions(model) if model.functions else model
+        return onnx.version_converter.convert_version(model, DRAWS_OPSET) if opset < DRAWS_OPSET else model
+    except RuntimeError as error:
+        raise Unverifiable(f"its random operators cannot be given fixed draws ({error})") from error
+
+
+class _Chain:
+    """New nodes, with names derived from one tensor's."""
+
+    def __init__(self, nodes: list[NodeProto], stem: str) -> None:
+        self._nodes = nodes
+        self._names = (f"{stem}/graphport.{count}" for count in itertools.count())
+
+    def name(self) -> str:
+        return next(self._names)
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        self._nodes.append(helper.make_node(operator, inputs, [self.name()], **attributes))
+        return str(self._nodes[-1].output[0])
+
+    def constant(self, value: Any, kind: int) -> str:
+        array = np.asarray(value, helper.tensor_dtype_to_np_dtype(kind))
+        return self.add("Constant", value=numpy_helper.from_array(array))
+
+    def finish(self, name: str) -> None:
+        self._nodes[-1].output[0] = name
+
+
+def fix_draws(model: ModelProto, streams: Mapping[str, int]) -> None:
+    """Make each random operator read a fixed stream, since ONNX Runtime would seed it by its position."""
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    values = [value for graph in all_graphs(inferred) for value in (*graph.value_info, *graph.output)]
+    types = {value.name: value.type.tensor_type.elem_type for value in values}
+    for graph in all_graphs(model.graph):
+        nodes: list[NodeProto] = []
+        for node in graph.node:
+            if node.op_type in RANDOM and (name := node.output[0]) in streams:
+                _read_stream(_Chain(nodes, name), node, streams[name], types.get(name) or TensorProto.FLOAT)
+            else:
+                nodes.append(node)
+        set_nodes(graph, nodes)
+
+
+def _read_stream(chain: _Chain, node: NodeProto, number: int, kind: int) -> None:
+    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    if "Normal" in node.op_type:
+        table = stream(number, normal=True) * given.get("scale", 1) + given.get("mean", 0)
+    else:
+        table = stream(number, normal=False) * (given.get("high", 1) - given.get("low", 0)) + given.get(
+            "low", 0
+        )
+    shape = (
+        chain.add("Shape", node.input[0]) if node.input else chain.constant(given["shape"], TensorProto.INT64)
+    )
+    zero, one, length = (chain.constant(value, TensorProto.INT64) for value in (0, 1, len(table)))
+    places = chain.add("Range", zero, chain.add("ReduceProd", shape, keepdims=0), one)
+    draws = chain.add("Gather", chain.constant(table, TensorProto.FLOAT), chain.add("Mod", places, length))
+    draws = chain.add("Reshape", draws, shape)
+    if node.op_type == "Bernoulli":
+        draws = chain.add("Less", draws, chain.add("Cast", node.input[0], to=TensorProto.FLOAT))
+    chain.add("Cast", draws, to=kind)
+    chain.finish(node.output[0])
+
+
+def shake(model: ModelProto, types: Mapping[str, int]) -> None:
+    """Add fresh noise in every run to each result of float arithmetic that has an entry in `types`."""
+    seeds = itertools.count(1)
+    for graph in all_graphs(model.graph):
+        nodes: list[NodeProto] = []
+        for node in graph.node:
+            nodes.append(node)
+            for place, name in enumerate(node.output if node.op_type in ROUNDING else ()):
+                if name in types and helper.tensor_dtype_to_np_dtype(types[name]) in NOISE:
+                    chain = _Chain(nodes, f"{name}/shaken")
+                    node.output[place] = quiet = chain.name()
+                    _add_noise(chain, quiet, types[name], next(seeds), node.op_type in APPROXIMATED)
+                    chain.finish(name)
+        set_nodes(graph, nodes)
+
+
+def _add_noise(chain: _Chain, value: str, kind: int, seed: int, absolute: bool) -> None:
+    """The graph form of `tolerance.shaken`, in operators that every opset has."""
+    size = NOISE[helper.tensor_dtype_to_np_dtype(kind)]
+    wide = TensorProto.DOUBLE if kind == TensorProto.DOUBLE else TensorProto.FLOAT
+    single = chain.add("Cast", value, to=TensorProto.FLOAT)
+    noise = chain.add("RandomUniformLike", single, low=-size, high=size, seed=float(seed))
+    if kind == TensorProto.FLOAT and not absolute:
+        scaled = chain.add("Mul", single, chain.constant(SPLITTER, TensorProto.FLOAT))
+        rest = chain.add("Sub", single, chain.add("Sub", scaled, chain.add("Sub", scaled, single)))
+        inexact = chain.add("Greater", chain.add("Abs", rest), chain.constant(0, TensorProto.FLOAT))
+        noise = chain.add("Mul", noise, chain.add("Cast", inexact, to=TensorProto.FLOAT))
+    noise, value = chain.add("Cast", noise, to=wide), chain.add("Cast", value, to=wide)
+    result = chain.add("Mul", value, chain.add("Add", noise, chain.constant(1, wide)))
+    chain.add("Cast", chain.add("Add", result, noise) if absolute else result, to=kind)

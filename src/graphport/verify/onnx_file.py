@@ -1,0 +1,196 @@
+"""An ONNX file as the verifier sees it."""
+
+import functools
+import math
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from graphport.formats import wire
+from graphport.verify import onnx_edits
+from graphport.verify.onnx_edits import all_graphs, subgraphs
+from graphport.verify.outline import Draw, Port, Step, fed_as, shown_as, varying
+from graphport.verify.process import Program
+from graphport.verify.subject import Array
+
+LARGEST_INLINE = 1 << 16  # bytes of a weight that are parsed; a larger one stays in the file
+
+QUANTIZERS = frozenset(
+    {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"}
+)
+STEPPED = frozenset({"Round", "Floor", "Ceil", "Sign", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+
+_GRAPH = ModelProto.DESCRIPTOR.fields_by_name["graph"].number
+_INITIALIZER = GraphProto.DESCRIPTOR.fields_by_name["initializer"].number
+_RAW_DATA = TensorProto.DESCRIPTOR.fields_by_name["raw_data"].number
+
+
+class OnnxFile:
+    """The graph of an ONNX file, with its large weights left on disk."""
+
+    def __init__(self, path: Path, outputs: Sequence[str] = (), codes: Collection[str] = ()) -> None:
+        self.path = path.absolute()
+        self.model = _without_weights(self.path)
+        self._given_codes = codes
+        graph = self.model.graph
+        self._stored = {tensor.name: tensor for tensor in graph.initializer}
+        constant = self._stored if self.model.ir_version < 4 else ()
+        self.inputs = {
+            v.name: _port(v, v.name in self._stored) for v in graph.input if v.name not in constant
+        }
+        self.outputs = {v.name: _port(v) for v in graph.output if not outputs or v.name in outputs}
+        self.operators = {node.op_type for body in all_graphs(graph) for node in body.node}
+        self.operators |= {node.op_type for function in self.model.functions for node in function.node}
+        self.loops, self.branches = "Loop" in self.operators, "If" in self.operators
+        self.size = max(path.stat().st_size, sum(math.prod(tensor.dims) for tensor in graph.initializer))
+        self.draws = []
+        if not self.operators.isdisjoint(onnx_edits.RANDOM):
+            self.model = onnx_edits.flattened(self.model)
+            self.draws = [Draw(node.output[0], node.name) for node in self._live_random_nodes()]
+
+    def default(self, name: str) -> Array:
+        """The stored value of an optional input."""
+        tensor = TensorProto()
+        tensor.CopyFrom(self._stored[name])
+        return numpy_helper.to_array(tensor, str(self.path.parent))
+
+    def steps(self) -> list[Step]:
+        """See `ModelFile`."""
+        return [
+            Step(n.op_type, n.name, _reads(n), tuple(filter(None, n.output))) for n in self.model.graph.node
+        ]
+
+    def codes(self) -> list[str]:
+        """See `ModelFile`."""
+        if not self._given_codes and self.operators.isdisjoint(QUANTIZERS | STEPPED):
+            return []
+        steps = self.steps()
+        makers = QUANTIZERS | (
+            {"Round"} if self._given_codes else STEPPED
+        )  # not the steps of a threshold search
+        live, found = varying(steps, self.inputs), dict[str, None]()
+        for step in steps:
+            pooled = step.operator == "MaxPool" and step.inputs[0] in found
+            if step.operator in makers or pooled or step.outputs[0] in self._given_codes:
+                found[step.outputs[0]] = None
+        return [name for name in found if name in live]
+
+    def tensors(self) -> list[str]:
+        """See `ModelFile`."""
+        steps = self.steps()
+        live = varying(steps, self.inputs)
+        return [name for step in steps for name in step.outputs if name in live and name in self.types]
+
+    @functools.cached_property
+    def types(self) -> dict[str, int]:
+        """The element type of each tensor for which ONNX can infer it."""
+        inferred = onnx.shape_inference.infer_shapes(self.model).graph
+        values = [value for g in all_graphs(inferred) for value in (*g.input, *g.value_info, *g.output)]
+        return {v.name: v.type.tensor_type.elem_type for v in values if v.type.tensor_type.elem_type}
+
+    def program(
+        self,
+        streams: Sequence[int],
+        shown: Collection[str] = (),
+        fed: Collection[str] = (),
+        shaken: bool = False,
+    ) -> Program:
+        """See `ModelFile`. A `shaken` model adds noise of the size of rounding errors to its arithmetic."""
+        outputs = [*self.outputs, *map(shown_as, shown)]
+        if not (streams or shown or shaken):
+            return Program("onnx", {"path": str(self.path), "content": None, "outputs": outputs})
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        if shaken:
+            steps = self.steps()
+            fixed = {name for step in steps for name in step.outputs} - varying(steps, self.inputs)
+            onnx_edits.shake(model, {name: kind for name, kind in self.types.items() if name not in fixed})
+        _probe(model.graph, shown, {name: self.types[name] for name in fed})
+        if streams:
+            onnx_edits.fix_draws(model, dict(zip((draw.tensor for draw in self.draws), streams, strict=True)))
+        return Program(
+            "onnx", {"path": str(self.path), "content": model.SerializeToString(), "outputs": outputs}
+        )
+
+    def _live_random_nodes(self) -> Iterator[NodeProto]:
+        needed, live = set(self.outputs), []
+        for node in reversed(self.model.graph.node):
+            if not needed.isdisjoint(node.output):
+                needed.update(_reads(node))
+                live.append(node)
+        for node in reversed(live):
+            inner = (n for body in subgraphs(node) for graph in all_graphs(body) for n in graph.node)
+            yield from (n for n in (node, *inner) if n.op_type in onnx_edits.RANDOM)
+
+
+def _probe(graph: GraphProto, shown: Collection[str], fed: dict[str, int]) -> None:
+    renamed, nodes = set(shown), []
+    for node in graph.node:
+        nodes.append(node)
+        for place, name in enumerate(node.output):
+            if name in renamed:
+                node.output[place] = shown_as(name)
+                nodes.append(
+                    helper.make_node("Identity", [fed_as(name) if name in fed else shown_as(name)], [name])
+                )
+    onnx_edits.set_nodes(graph, nodes)
+    graph.output.extend(onnx.ValueInfoProto(name=shown_as(name)) for name in shown)
+    graph.input.extend(helper.make_tensor_value_info(fed_as(name), kind, None) for name, kind in fed.items())
+
+
+def _reads(node: NodeProto) -> tuple[str, ...]:
+    bodies = [graph for body in subgraphs(node) for graph in all_graphs(body)]
+    inner = [name for graph in bodies for child in graph.node for name in child.input]
+    return tuple(filter(None, (*node.input, *inner, *(value.name for g in bodies for value in g.output))))
+
+
+def _port(value: onnx.ValueInfoProto, optional: bool = False) -> Port:
+    tensor = value.type.tensor_type
+    if not tensor.elem_type:
+        return Port(value.name, None, None)
+    shape = tuple(map(_size, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Port(value.name, helper.tensor_dtype_to_np_dtype(tensor.elem_type), shape, optional=optional)
+
+
+def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return dim.dim_param if dim.dim_param not in ("", "?", "-1") else None
+
+
+def _without_weights(path: Path) -> ModelProto:
+    """The model, with each large initializer turned into a reference to its place in the file itself."""
+    model, offset = ModelProto(), 0
+    for field in wire.fields(wire.map_file(path)):
+        offset += len(field.whole)
+        if field.number != _GRAPH or len(field.payload) <= LARGEST_INLINE:
+            model.MergeFromString(bytes(field.whole))
+            continue
+        position, light = offset - len(field.payload), []
+        for part in field.fields():
+            position += len(part.whole)
+            if part.number == _INITIALIZER and len(part.payload) > LARGEST_INLINE:
+                _refer(model.graph.initializer.add(), part, path.name, position - len(part.payload))
+            else:
+                light.append(part.whole)
+        model.graph.MergeFromString(b"".join(light))
+    return model
+
+
+def _refer(tensor: TensorProto, message: wire.Field, location: str, position: int) -> None:
+    for field in message.fields():
+        position += len(field.whole)
+        if field.number != _RAW_DATA:
+            tensor.MergeFromString(bytes(field.whole))
+            continue
+        entries = {
+            "location": location,
+            "offset": position - len(field.payload),
+            "length": len(field.payload),
+        }
+        for key, value in entries.items():
+            tensor.external_data.add(key=key, value=str(value))
+    if tensor.external_data:
+        tensor.data_location = TensorProto.EXTERNAL

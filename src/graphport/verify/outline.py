@@ -1,0 +1,115 @@
+"""What the verifier sees of a model file, whatever its format."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from graphport.verify.process import Program
+from graphport.verify.subject import Array, Shape
+
+# Operators whose results depend on the shape of their input alone, in either vocabulary.
+SHAPE_OPERATORS = frozenset({"Shape", "Size", "SHAPE", "RANK"})
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output."""
+
+    name: str
+    dtype: np.dtype[Any] | None  # None for anything but a tensor
+    shape: Shape | None
+    grid: tuple[float, int] | None = None  # scale and zero point, if it is quantized
+    optional: bool = False  # an input with a default
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node of the main graph. Its inputs include what its subgraphs capture."""
+
+    operator: str
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A random operator, by the names under which the other model may know it."""
+
+    tensor: str
+    node: str
+
+
+class ModelFile(Protocol):
+    """An ONNX or TFLite file."""
+
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    size: int  # in bytes, with the weights
+    loops: bool
+    branches: bool
+    draws: list[Draw]
+
+    def steps(self) -> list[Step]:
+        """The nodes, each after those that it reads."""
+
+    def codes(self) -> list[str]:
+        """The tensors in which rounding can flip a whole step, in the order of their nodes."""
+
+    def tensors(self) -> list[str]:
+        """The computed tensors that can be looked at."""
+
+    def program(
+        self, streams: Sequence[int], shown: Collection[str] = (), fed: Collection[str] = ()
+    ) -> Program:
+        """The model, ready to run.
+
+        Each of its `draws` reads the fixed stream of numbers that `streams` gives it. Each tensor in `shown`
+        is also the output `shown_as(tensor)`. Those that are in `fed` too are cut off from their readers,
+        which get the new input `fed_as(tensor)`.
+        """
+
+
+def shown_as(tensor: str) -> str:
+    """The name of the output that shows what a probed model computed for `tensor`."""
+    return f"{tensor}/graphport.shown"
+
+
+def fed_as(tensor: str) -> str:
+    """The name of the input that takes the place of `tensor` in a probed model."""
+    return f"{tensor}/graphport.fed"
+
+
+def varying(steps: Iterable[Step], inputs: Iterable[str]) -> set[str]:
+    """The tensors that depend on the values of the inputs."""
+    found = set(inputs)
+    for step in steps:
+        if step.operator not in SHAPE_OPERATORS and not found.isdisjoint(step.inputs):
+            found.update(step.outputs)
+    return found
+
+
+def same_name(name: str, offered: Collection[str]) -> str | None:
+    """The offered name that stands for `name`. TensorFlow's suffix `:0` is optional."""
+    return next((n for n in (name, name.removesuffix(":0"), f"{name}:0") if n in offered), None)
+
+
+def stream(number: int, normal: bool) -> Array:
+    """The numbers that stand in for a random operator's draws, over and over. Their count is a prime."""
+    generator = np.random.default_rng(number)
+    return (generator.standard_normal if normal else generator.random)(8191, dtype=np.float32)
+
+
+def streams_for(draws: Sequence[Draw], reference: Sequence[Draw]) -> list[int]:
+    """For each of `draws` the place of its counterpart in `reference`: by tensor, by node, then by order."""
+    free = list(range(len(reference)))
+    found: dict[int, int] = {}
+    for key in (lambda draw: draw.tensor, lambda draw: draw.node, lambda draw: True):
+        for place, draw in enumerate(draws):
+            matches = [other for other in free if key(draw) and key(reference[other]) == key(draw)]
+            if matches and place not in found:
+                found[place] = matches[0]
+                free.remove(matches[0])
+    return [found.get(place, len(reference) + place) for place in range(len(draws))]

@@ -1,0 +1,79 @@
+"""Find the first tensor at which two models part.
+
+Both run once with every tensor shown. From the output that differs, the search walks back through tensors
+that equal none of the reference's, and stops at those that do. A difference that heals, such as a scale that
+was moved downstream, is therefore never blamed.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from graphport.verify.ends import Candidate
+from graphport.verify.matching import Matcher
+from graphport.verify.outline import Step, shown_as
+from graphport.verify.process import Session
+from graphport.verify.reference import Reference, Run
+from graphport.verify.subject import Array, Tensors
+from graphport.verify.tolerance import gap, magnitude
+from graphport.verify.verdict import Parting
+
+AGREEING = 1e-4  # at most; relative to a tensor's largest magnitude
+SIMILAR = 0.25  # the mean difference, relative to the mean magnitude, up to which a tensor is a counterpart
+
+
+def first_parting(
+    reference: Reference, candidate: Candidate, run: Run, output: str, error: float
+) -> Parting | None:
+    """Where the relative `error` of `output` begins."""
+    theirs, ours = reference.file.tensors(), candidate.file.tensors()
+    with Session(reference.file.program(reference.streams, theirs)) as session:
+        known = run.feed | _numbers(session.run(run.feed), theirs)
+    with candidate.loaded(ours) as result:
+        found = _numbers(result(run.feed), ours)
+    known = {name: array for name, array in known.items() if array.dtype.kind in "biuf"}
+    matcher, agreed = Matcher(known), set()
+    nearest: dict[str, tuple[str, float]] = {}
+
+    def differs(name: str) -> bool:
+        array = found[name]
+        match = matcher.nearest(name, array, lambda rows: np.abs(np.nan_to_num(rows)).mean(axis=1))
+        if match is None:
+            return bool(array.size)
+        if _relative(array, match.values) <= min(AGREEING, error / 4):
+            agreed.add(match.name)
+            return False
+        with np.errstate(all="ignore"):
+            if gap(array, match.values).mean <= SIMILAR * np.abs(match.values.astype(np.float32)).mean():
+                nearest[name] = (match.name, _relative(array, match.values))
+        if name in known and known[name].shape == array.shape:
+            nearest[name] = (name, _relative(array, known[name]))
+        return True
+
+    steps = candidate.file.steps()
+    suspects = _upstream(steps, candidate.outputs[output].name, lambda name: name in found and differs(name))
+    lost = _upstream(reference.file.steps(), output, lambda name: name not in agreed)
+    ordered = [(name, step) for step in steps for name in step.outputs if name in suspects]
+    # Tensors without a counterpart may be the inner steps of an operator that was spelled out.
+    paired = [(name, step) for name, step in ordered if name in nearest and nearest[name][0] in lost]
+    for name, step in paired:
+        return Parting(name, step.operator, step.name, *nearest[name])
+    return next((Parting(name, step.operator, step.name) for name, step in ordered), None)
+
+
+def _numbers(outputs: Tensors, names: list[str]) -> Tensors:
+    return {name: array for name in names if (array := outputs[shown_as(name)]).dtype.kind in "biuf"}
+
+
+def _relative(got: Array, expected: Array) -> float:
+    return gap(got, expected).largest / (magnitude(expected) or 1)
+
+
+def _upstream(steps: list[Step], start: str, passes: Callable[[str], bool]) -> set[str]:
+    """The tensors from which `start` is reached through tensors that pass."""
+    wanted, found = {start}, set()
+    for step in reversed(steps):
+        if passed := [name for name in step.outputs if name in wanted and passes(name)]:
+            found.update(passed)
+            wanted.update(step.inputs)
+    return found

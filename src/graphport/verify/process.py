@@ -1,0 +1,180 @@
+"""The parent's side of the child process that runs models (see `worker.py`).
+
+One idle child is kept for the next model, which saves its start-up.
+"""
+
+import atexit
+import contextlib
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphport.verify.subject import Tensors
+
+LONGEST_WAIT = 900.0  # seconds, for loading, and for a run that has no loop
+LONGEST_MESSAGE = 300
+
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[2:]; import runpy; runpy.run_path(sys.argv[1], run_name='__main__')"
+)
+_SOURCE_LOCATION = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : |\S+\.(?:cc|h):\d+ (?:[^()]*::\S+\(.*?\)(?: const)? )?"
+)
+
+
+class RunFailure(Exception):
+    """The runtime gave no answer."""
+
+
+class Rejected(RunFailure):
+    """The runtime refused the model or its input."""
+
+
+class Crashed(RunFailure):
+    """The runtime took its process down."""
+
+
+class TimedOut(RunFailure):
+    """The runtime was stopped, since it took too long."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A model as the child loads it: a key of `worker.OPENERS`, and that function's arguments."""
+
+    runtime: str
+    arguments: dict[str, Any]
+
+
+class _Child:
+    def __init__(self) -> None:
+        self.parent = os.getpid()
+        self.process = subprocess.Popen(
+            [
+                sys.executable,
+                "-c",
+                _BOOTSTRAP,
+                str(Path(__file__).with_name("worker.py")),
+                *filter(None, sys.path),
+            ],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def ask(self, kind: str, argument: Any, seconds: float) -> Any:
+        assert self.process.stdin and self.process.stdout
+        late = threading.Event()
+
+        def interrupt() -> None:
+            late.set()
+            self.process.kill()
+
+        timer = threading.Timer(seconds, interrupt)
+        timer.daemon = True
+        timer.start()
+        try:
+            pickle.dump((kind, argument), self.process.stdin, pickle.HIGHEST_PROTOCOL)
+            self.process.stdin.flush()
+            succeeded, answer = pickle.load(self.process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self.stop()
+            if late.is_set():
+                raise TimedOut(f"it did not finish in {seconds:.0f} seconds") from None
+            code = self.process.returncode
+            raise Crashed(f"the runtime crashed ({signal.strsignal(-code) if code < 0 else code})") from None
+        except BaseException:  # Ctrl-C: the reply would go to the next request
+            self.stop()
+            raise
+        finally:
+            timer.cancel()
+        if not succeeded:
+            raise Rejected(_SOURCE_LOCATION.sub("", " ".join(answer.split()))[:LONGEST_MESSAGE].rstrip(". "))
+        return answer
+
+    def usable(self) -> bool:
+        return self.parent == os.getpid() and self.process.poll() is None
+
+    def stop(self) -> None:
+        if self.parent == os.getpid():  # a forked copy of the parent leaves it alone
+            self.process.kill()
+            with contextlib.suppress(OSError), self.process:  # closes the pipes and waits
+                pass
+
+
+_idle: list[_Child] = []
+
+
+def warm_up() -> None:
+    """Start a child now, so that it is ready when the first model is."""
+    if not _idle:
+        _idle.append(_Child())
+
+
+@atexit.register
+def _stop_idle() -> None:
+    while _idle:
+        _idle.pop().stop()
+
+
+def _take_child() -> _Child:
+    with contextlib.suppress(IndexError):
+        if (child := _idle.pop()).usable():
+            return child
+        child.stop()
+    return _Child()
+
+
+class Session:
+    """A model that is loaded in a child process for the length of a `with` block."""
+
+    def __init__(self, program: Program, seconds: float = LONGEST_WAIT) -> None:
+        self.seconds = seconds  # for each run
+        self._program = program
+        self._child: _Child | None = None
+        self._aborted = False
+
+    def __enter__(self) -> "Session":
+        try:
+            self._load()
+        except RunFailure:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        child, self._child = self._child, None
+        if child is None or not child.usable():
+            return
+        if _idle or self._program.runtime == "tensorflow":  # which never gives its memory back
+            child.stop()
+            return
+        with contextlib.suppress(RunFailure):
+            child.ask("unload", None, LONGEST_WAIT)
+            _idle.append(child)
+
+    def run(self, feed: Tensors) -> Tensors:
+        """The model's outputs. After a crash or a time-out, the next run loads the model again."""
+        child = self._child if self._child and self._child.usable() else self._load()
+        outputs: Tensors = child.ask("run", feed, self.seconds)
+        return outputs
+
+    def abort(self) -> None:
+        """From any thread: make the run under way fail, and all later ones."""
+        self._aborted = True
+        if child := self._child:
+            child.process.kill()
+
+    def _load(self) -> _Child:
+        if self._aborted:
+            raise Crashed("the check was stopped")
+        child = self._child = _take_child()
+        child.ask(self._program.runtime, self._program.arguments, LONGEST_WAIT)
+        return child

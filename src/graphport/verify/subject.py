@@ -1,0 +1,53 @@
+"""What the verifier is told about a model file."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Tensors: TypeAlias = dict[str, Array]
+Shape: TypeAlias = tuple[int | str | None, ...]  # a word is a symbolic size, None an unknown one
+
+
+class Unverifiable(Exception):
+    """The check cannot be made. The message completes "Could not verify, because"."""
+
+
+@dataclass(frozen=True)
+class Values:
+    """The values that an input may take: some `choices`, or else the whole numbers from `low` to `high`."""
+
+    low: int = 0
+    high: int = 0
+    choices: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model file, and how to call it."""
+
+    path: Path
+    format: Literal["onnx", "tflite", "tensorflow"]
+    label: str = "the source"
+    signature: str | None = None
+
+    # Makes an ONNX form of the same model, which tells what inputs it takes and how it rounds.
+    # A TensorFlow model needs one, and is cut wherever the twin's inputs and outputs are.
+    twin: Callable[[], Path] | None = None
+    # Tensors of whole numbers that a quantizer makes, where the file does not show it.
+    codes: Collection[str] = ()
+
+    # For a reference: what to ask of it.
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    values: Mapping[str, Values] = field(default_factory=dict)
+    outputs: Sequence[str] = ()  # default: all
+    overridable: bool = True  # whether to try other values for inputs that have a default
+
+    # For a result: how its ends differ from the reference's, whose names are the keys.
+    names: Mapping[str, str] = field(default_factory=dict)
+    permutations: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    retyped: bool = False

@@ -1,0 +1,61 @@
+"""The outcome of a verification."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """The largest difference in one output, over all runs."""
+
+    name: str
+    absolute: float
+    relative: float  # to the output's largest magnitude in that run
+
+
+@dataclass(frozen=True)
+class Parting:
+    """The first tensor of the second model that does not agree with the first model."""
+
+    tensor: str
+    operator: str
+    node: str
+    counterpart: str | None = None  # the first model's tensor that it should equal
+    relative: float | None = None
+
+    def __str__(self) -> str:
+        maker = f"{self.operator} node {self.node!r}" if self.node else f"a {self.operator} node"
+        text = f"tensor {self.tensor!r}, made by {maker}"
+        if self.counterpart is None:
+            return f"{text}, which equals no tensor of the other model"
+        other = "" if self.counterpart == self.tensor else f" from {self.counterpart!r}"
+        return f"{text}, which differs{other} by {self.relative:.2g} of its range"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What was compared, and what came of it."""
+
+    status: Literal["verified", "mismatch", "unverified"]
+    reason: str = ""  # the cause of a mismatch, or why there was no check
+    reference: str = ""
+    runs: int = 0
+    dropped: int = 0  # inputs that the reference rejected, or that prove nothing
+    errors: tuple[OutputError, ...] = ()
+    seed: int = 0
+    notes: tuple[str, ...] = ()
+    parting: Parting | None = None
+
+    def summary(self) -> str:
+        """The outcome in a sentence or two."""
+        if self.status == "unverified":
+            return f"Could not verify, because {self.reason}."
+        if self.status == "mismatch":
+            where = f" They part at {self.parting}." if self.parting else ""
+            return f"Mismatch with {self.reference} (seed {self.seed}): {self.reason}.{where}"
+        runs = f"{self.runs} input{'s' * (self.runs != 1)}" + f" ({self.dropped} dropped)" * bool(
+            self.dropped
+        )
+        worst = max((error.relative for error in self.errors), default=0)
+        error = f"largest relative error {worst:.1e}" if worst else "identical outputs"
+        return "; ".join([f"Verified against {self.reference} on {runs}: {error}", *self.notes]) + "."
