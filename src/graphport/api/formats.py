@@ -1,0 +1,51 @@
+"""Which reader and which writer a file needs. Each is imported only when it does."""
+
+import importlib
+from pathlib import Path
+from typing import Literal
+
+from graphport.errors import InputError
+from graphport.graph import Model
+from graphport.options import Options
+
+Format = Literal["onnx", "caffe", "tensorflow", "tflite"]
+Target = Literal["onnx", "tflite"]
+
+SOURCE_SUFFIXES: dict[str, Format] = {
+    ".onnx": "onnx",
+    ".prototxt": "caffe",
+    ".caffemodel": "caffe",
+    ".tflite": "tflite",
+    ".lite": "tflite",
+    **dict.fromkeys((".pb", ".pbtxt", ".meta", ".index", ".ckpt", ".h5", ".hdf5", ".keras"), "tensorflow"),
+}
+TARGET_SUFFIXES: dict[str, Target] = {".onnx": "onnx", ".tflite": "tflite"}
+
+
+def format_of(path: Path) -> Format:
+    if path.is_dir() or Path(f"{path}.meta").exists():
+        return "tensorflow"
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if found := SOURCE_SUFFIXES.get(path.suffix.lower()):
+        return found
+    raise InputError(
+        f"{path}: the name does not tell the format. graphport reads .onnx, .tflite, Caffe's .prototxt and "
+        ".caffemodel, and TensorFlow's .pb, .pbtxt, .meta and SavedModel folders."
+    )
+
+
+def target_of(path: Path) -> Target:
+    if found := TARGET_SUFFIXES.get(path.suffix.lower()):
+        return found
+    raise InputError(f"{path}: the output's name must end in .onnx or .tflite.")
+
+
+def read(path: Path, options: Options) -> Model:
+    model: Model = importlib.import_module(f"graphport.readers.{format_of(path)}").read(path, options)
+    return model
+
+
+def write(model: Model, path: Path) -> None:
+    """Write a model that the pipeline made for this path's target."""
+    importlib.import_module(f"graphport.writers.{target_of(path)}").write(model, path)

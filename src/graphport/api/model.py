@@ -1,0 +1,52 @@
+"""The model that the Python API hands out."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from graphport import graph
+from graphport.api import formats
+from graphport.options import Options
+from graphport.report.summary import Report
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The file that a model was read from, and how. Verification runs it as the reference where it can."""
+
+    path: Path
+    format: formats.Format
+    options: Options
+
+
+class Model:
+    """A network from any format. Nothing changes it once it is made."""
+
+    def __init__(self, core: graph.Model, origin: Origin | None = None, report: Report | None = None) -> None:
+        self._core = core
+        self._origin = origin
+        #: What `optimize` did to make this model, if it did.
+        self.report = report
+
+    @property
+    def input_names(self) -> list[str]:
+        return [value.name or "" for value in self._core.graph.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._core.output_names)
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The model as an ONNX message, with all its weights in memory."""
+        from graphport.passes.pipeline import literal
+        from graphport.writers.onnx import to_proto
+
+        return to_proto(literal(self._core))
+
+    def __repr__(self) -> str:
+        return f"<graphport.Model {self.input_names} -> {self.output_names}>"
+
+
+Source = Model | onnx.ModelProto | str | os.PathLike[str]

@@ -1,0 +1,48 @@
+"""A whole model: its main graph, the names at its ends, and what its file said besides."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from graphport.graph.facts import Array
+from graphport.graph.nodes import Graph, Node
+from graphport.graph.permutation import Permutation
+from graphport.graph.traversal import ordered
+
+if TYPE_CHECKING:
+    import onnx
+
+#: The opset of a model that was not read from ONNX, unless one of its operators needs a later one.
+DEFAULT_OPSET = 17
+
+
+@dataclass
+class Model:
+    """Inputs are called by their value's name. Outputs have names of their own, since one value may be
+    several outputs, or an input, or a constant."""
+
+    graph: Graph
+    output_names: tuple[str, ...]
+    #: The version of each domain. Without one for the standard domain, the pipeline chooses it.
+    opsets: dict[str, int] = field(default_factory=dict)
+    #: What an input holds unless the caller feeds it, by name.
+    defaults: dict[str, Array] = field(default_factory=dict)
+    #: How an ONNX source declared its inputs and outputs, by name. Drop the entry of an end that changes.
+    declared: dict[str, onnx.ValueInfoProto] = field(default_factory=dict)
+    #: An ONNX source without its graph's contents: IR version, producer, doc strings and metadata.
+    header: onnx.ModelProto | None = None
+    #: For a training step: the output that holds the next value of an input, by the input's name.
+    state: dict[str, str] = field(default_factory=dict)
+    #: Ends whose axes were reordered on request, by name: the result's tensor is the source's, transposed so.
+    permuted_ends: dict[str, Permutation] = field(default_factory=dict)
+    #: What the reader has to tell the user.
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", DEFAULT_OPSET)
+
+    def nodes(self) -> list[Node]:
+        """Every node, those of subgraphs too, each after all that it needs."""
+        return ordered(self.graph.outputs)

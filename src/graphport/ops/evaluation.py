@@ -1,0 +1,79 @@
+"""Computing a standard operator on constants: by a NumPy kernel if one vouches for it, else by ONNX Runtime."""
+
+from collections.abc import Sequence
+
+import onnx
+from onnx import numpy_helper
+
+from graphport.graph import Array, Node, Value, protos, schemas
+from graphport.graph.traversal import upstream
+from graphport.ops import kernels, traits
+from graphport.ops.build import constant, make_node
+from graphport.ops.spelling import LEGACY, obstacle, spell
+
+#: Tried in this order: a runtime is usually some opsets behind the standard.
+_OPSETS = (17, 21, *range(22, schemas.NEWEST_OPSET + 1), 12, 10, 8)
+
+
+def evaluate(node: Node) -> list[Array] | None:
+    """The outputs of a pure node whose inputs are all constant, or `None` if they cannot be computed."""
+    if node.domain not in ("", LEGACY) or node.subgraphs or traits.has_effects(node):
+        return None
+    if all(value.is_static for value in node.outputs):
+        shapes = [value.static_shape for value in node.outputs]
+        if arrays := kernels.run_kernel(node, shapes, [value.array for value in node.given]):
+            return arrays
+    return _run(node)
+
+
+def evaluated(value: Value) -> Array | None:
+    """The contents of a value that depends on constants alone, however large. The graph is left as it is."""
+    known: dict[Value, Value] = {}
+    for node in upstream([value], lambda node: any(output.constant is None for output in node.outputs)):
+        inputs = [value and known.get(value, value) for value in node.inputs]
+        if node.subgraphs or any(value.constant is None for value in inputs if value):
+            return None
+        arrays = evaluate(make_node(node.domain, node.op_type, inputs, node.attributes, len(node.outputs)))
+        if arrays is None:
+            return None
+        known.update(zip(node.outputs, map(constant, arrays), strict=True))
+    return known.get(value, value).constant
+
+
+def _run(node: Node) -> list[Array] | None:
+    opset = next((opset for opset in _OPSETS if obstacle(node, opset) is None), None)
+    if opset is None or not all(
+        v.facts.dtype is not None and kernels.is_ordinary(v.dtype) for v in node.outputs
+    ):
+        return None
+    spelled = spell(node, opset)
+    if node.kind in ("Div", "Mod") and node.input(1).dtype.kind != "f":
+        return None  # the kernel refused a division by zero, which would kill the process
+    names = ["" if value is None else f"in{index}" for index, value in enumerate(spelled.inputs)]
+    outputs = [f"out{index}" for index in range(len(node.outputs))]
+    graph = onnx.helper.make_graph(
+        [protos.node_proto(spelled.op_type, names, outputs, spelled.attributes, opset)],
+        "constant",
+        [],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
+        [numpy_helper.from_array(v.array, name) for name, v in zip(names, spelled.inputs, strict=True) if v],
+    )
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=10)
+    arrays = _run_model(model)
+    fits = arrays and all(a.dtype == v.dtype for a, v in zip(arrays, node.outputs, strict=True))
+    return list(arrays) if fits else None
+
+
+def _run_model(model: onnx.ModelProto) -> Sequence[Array]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        results: Sequence[Array] = session.run(None, {})
+    except Exception:  # the runtime's errors share no narrower base class
+        return []
+    return results

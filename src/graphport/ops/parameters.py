@@ -1,0 +1,123 @@
+"""The parameters of standard operators, with defaults filled in and negative axes resolved."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from graphport.graph import Node, NotKnown, Permutation, Size, Value
+
+#: Exporters write "to the end" as the largest int32 or int64, or a number near it.
+ENDLESS = 2**31 - 2
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise IndexError(f"axis {axis} is outside rank {rank}")
+    return axis % rank
+
+
+def axes_in(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    return tuple(axis_in(axis, rank) for axis in axes)
+
+
+def axis_of(node: Node) -> int:
+    """The `axis` attribute, as an axis of the first input."""
+    return axis_in(node.attr("axis"), node.input(0).rank)
+
+
+def permutation(transpose: Node) -> Permutation:
+    perm = transpose.attr("perm")
+    return Permutation(reversed(range(transpose.input(0).rank)) if perm is None else perm)
+
+
+def reduced_axes(node: Node) -> tuple[int, ...]:
+    """The axes that a Reduce operator folds, ascending."""
+    rank, axes = node.input(0).rank, node.optional(1)
+    if axes is not None and axes.ints:
+        return tuple(sorted(set(axes_in(axes.ints, rank))))
+    return () if node.attr("noop_with_empty_axes") else tuple(range(rank))
+
+
+class Cut(NamedTuple):
+    """What a Slice takes of one axis. The bounds are as the node has them: maybe negative or too large."""
+
+    start: Size
+    end: Size
+    step: int
+
+
+def cuts(node: Node) -> dict[int, Cut]:
+    """A Slice's parameters, by axis."""
+    starts, ends = node.input(1).elements, node.input(2).elements
+    axes, steps = node.optional(3), node.optional(4)
+    return {
+        axis: Cut(start, end, step)
+        for axis, start, end, step in zip(
+            axes_in(axes.ints, node.input(0).rank) if axes else range(len(starts)),
+            starts,
+            ends,
+            steps.ints if steps else [1] * len(starts),
+            strict=True,
+        )
+    }
+
+
+def indices_of(cut: Cut, length: int) -> range:
+    """The indices that a cut with constant bounds takes from an axis of known length."""
+    assert isinstance(cut.start, int) and isinstance(cut.end, int)
+    start, end = (bound + length if bound < 0 else bound for bound in (cut.start, cut.end))
+    if cut.step > 0:
+        return range(min(max(start, 0), length), min(max(end, 0), length), cut.step)
+    if cut.end >= ENDLESS:  # ONNX Runtime reads this as "through index 0", and the standard as "nothing"
+        raise ValueError("the end of a backward slice is ambiguous")
+    return range(min(max(start, 0), length - 1), min(max(end, -1), length - 1), cut.step)
+
+
+def padding(pad: Node) -> list[tuple[Size, Size]]:
+    """What a Pad adds before and after each axis."""
+    rank, amounts, axes = pad.input(0).rank, pad.input(1).elements, pad.optional(3)
+    padded = axes_in(axes.ints, rank) if axes else range(rank)
+    half = len(amounts) // 2
+    given = dict(zip(padded, zip(amounts[:half], amounts[half:], strict=True), strict=True))
+    return [given.get(axis, (0, 0)) for axis in range(rank)]
+
+
+class Window(NamedTuple):
+    """How a convolution or pool slides, per spatial axis. `pads` has all beginnings, then all ends."""
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: tuple[int, ...]
+    auto_pad: str
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        """The kernel's extent once it is dilated."""
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
+
+    @property
+    def is_same(self) -> bool:
+        return self.auto_pad.startswith("SAME")
+
+    def explicit_pads(self, x: Value) -> tuple[int, ...]:
+        """The padding of a Conv or pool over `x`, with `auto_pad` worked out."""
+        if not self.is_same:
+            return self.pads
+        totals = []
+        for size, span, stride in zip(x.shape[2:], self.spans, self.strides, strict=True):
+            overhang = -size % stride
+            if not isinstance(overhang, int):
+                if span > 1:
+                    raise NotKnown("shape", x)
+                overhang = 0
+            totals.append(max(0, overhang + span - stride))
+        small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
+        return tuple(small + large if self.auto_pad == "SAME_UPPER" else large + small)
+
+
+def window(node: Node) -> Window:
+    """Of a Conv, ConvTranspose or pool."""
+    kernel = node.attr("kernel_shape") or tuple(node.input(1).size(a) for a in range(2, node.input(1).rank))
+    ones, auto_pad = (1,) * len(kernel), node.attr("auto_pad") or "NOTSET"
+    pads = (auto_pad == "NOTSET" and node.attr("pads")) or (0,) * (2 * len(kernel))
+    return Window(kernel, node.attr("strides") or ones, node.attr("dilations") or ones, pads, auto_pad)

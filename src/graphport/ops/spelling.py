@@ -1,0 +1,353 @@
+"""Between an opset's spelling of an operator and the newest one, which is all that the rest of graphport sees.
+
+`lift` reads and `spell` writes. Where an old operator means something that the newest one of its name
+cannot say, it stays apart in the domain `legacy`, and is written back as it came.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphport.graph import Node, NotKnown, Value, protos, schemas
+from graphport.ops import traits
+from graphport.ops.build import constant
+from graphport.ops.parameters import axes_in, axis_in
+
+LEGACY = "legacy"
+OLDEST_OPSET = 7
+
+
+class Unspellable(Exception):
+    """The opset has no single node that does this. The message says what it lacks."""
+
+
+@dataclass
+class Spelling:
+    """A node's operator, inputs and attributes, being edited."""
+
+    domain: str
+    op_type: str
+    inputs: list[Value | None]
+    attributes: dict[str, Any]
+
+    def input(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def set_input(self, index: int, value: Value | None) -> None:
+        self.inputs += [None] * (index + 1 - len(self.inputs))
+        self.inputs[index] = value
+
+    @property
+    def data(self) -> Value:
+        assert self.inputs[0] is not None
+        return self.inputs[0]
+
+
+class Move(NamedTuple):
+    """An attribute that became an input. Without a `dtype` it has the data's."""
+
+    attribute: str
+    index_: int
+    since: int
+    dtype: type | None = np.int64
+    scalar: bool = False
+
+
+MOVES: dict[str, Sequence[Move]] = {
+    **{kind: [Move("axes", 1, 18)] for kind in traits.REDUCTIONS},
+    "Clip": [Move("min", 1, 11, None, scalar=True), Move("max", 2, 11, None, scalar=True)],
+    "DFT": [Move("axis", 2, 20, scalar=True)],
+    "Dropout": [Move("ratio", 1, 12, np.float32, scalar=True)],
+    "Pad": [Move("pads", 1, 11), Move("value", 2, 11, None, scalar=True)],
+    "ReduceSum": [Move("axes", 1, 13)],
+    "Slice": [Move("starts", 1, 10), Move("ends", 2, 10), Move("axes", 3, 10)],
+    "Split": [Move("split", 1, 13)],
+    "Squeeze": [Move("axes", 1, 13)],
+    "TopK": [Move("k", 1, 10)],
+    "Unsqueeze": [Move("axes", 1, 13)],
+    "Upsample": [Move("scales", 1, 9, np.float32)],
+}
+#: The opsets in which each legacy operator has its old meaning.
+LEGACY_OPSETS = {
+    **dict.fromkeys(traits.SOFTMAXES, range(13)),
+    "BatchNormalization": range(14),
+    "GroupNormalization": range(18, 21),
+    "Resize": range(10, 11),
+    "Scan": range(9),
+}
+#: Values of attributes that only some opsets have.
+VALUE_OPSETS = {
+    ("Pad", "mode", "wrap"): range(19, 1000),
+    ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): range(19, 1000),
+    ("Resize", "coordinate_transformation_mode", "tf_half_pixel_for_nn"): range(13),
+    **{
+        (kind, "reduction", word): range(18, 1000)
+        for kind in ("ScatterElements", "ScatterND")
+        for word in ("max", "min")
+    },
+}
+_OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+_OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
+
+
+def lift(
+    op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any], count: int, opset: int
+) -> Spelling:
+    """The newest spelling of a standard node of `opset` that has `count` outputs."""
+    node = Spelling("", op_type, list(inputs), dict(attributes))
+    for move in MOVES.get(op_type, ()):
+        if opset < move.since and move.attribute in node.attributes:
+            dtype = move.dtype or node.data.facts.dtype or np.float32
+            with np.errstate(over="ignore"):
+                array = np.array(node.attributes.pop(move.attribute)).astype(dtype)
+            node.set_input(move.index_, constant(array if move.scalar else array.reshape(-1)))
+    if opset in LEGACY_OPSETS.get(op_type, ()):
+        node.domain = LEGACY
+    if special := _LIFTS.get(op_type):
+        special(node, count, opset)
+    return node
+
+
+def _lift_softmax(node: Spelling, _: int, opset: int) -> None:
+    if opset < 13:
+        axis, shape = node.attributes.setdefault("axis", 1), node.data.facts.shape
+        if axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:])):
+            node.domain = ""
+
+
+def _lift_batch_norm(node: Spelling, count: int, _: int) -> None:
+    if count == 1 and node.attributes.get("spatial", 1):
+        node.domain = ""
+        node.attributes.pop("spatial", None)
+
+
+def _lift_resize(node: Spelling, _: int, opset: int) -> None:
+    if opset > 10 and node.op_type == "Resize":
+        node.inputs[1:] = [
+            None if value and value.facts.shape == (0,) else value for value in node.inputs[1:]
+        ]
+    elif node.op_type == "Upsample" or _enlarges(node.input(1), node.attributes):
+        node.domain, node.op_type = "", "Resize"
+        node.inputs.insert(1, None)
+        node.attributes.update(_OLD_RESIZE)
+
+
+def _enlarges(scales: Value | None, attributes: Mapping[str, Any]) -> bool:
+    """Opset 10's nearest neighbour rounds up when it shrinks, so only here is it the newest one's `floor`."""
+    grows = scales is not None and scales.constant is not None and bool((scales.constant >= 1).all())
+    return grows or attributes.get("mode") == "linear"
+
+
+def _lift_scatter(node: Spelling, *_: int) -> None:
+    node.op_type = "ScatterElements"
+
+
+def _lift_roi_align(node: Spelling, _: int, opset: int) -> None:
+    if opset < 16:
+        node.attributes["coordinate_transformation_mode"] = "output_half_pixel"
+
+
+def _lift_grid_sample(node: Spelling, _: int, opset: int) -> None:
+    if opset < 20 and "mode" in node.attributes:
+        node.attributes["mode"] = node.attributes["mode"].removeprefix("bi")
+
+
+def _lift_dft(node: Spelling, _: int, opset: int) -> None:
+    if opset < 20 and node.input(2) is None:
+        node.set_input(2, constant(1, np.int64))
+
+
+_LIFTS: dict[str, Callable[[Spelling, int, int], None]] = {
+    **dict.fromkeys(traits.SOFTMAXES, _lift_softmax),
+    "BatchNormalization": _lift_batch_norm,
+    "DFT": _lift_dft,
+    "GridSample": _lift_grid_sample,
+    "Resize": _lift_resize,
+    "RoiAlign": _lift_roi_align,
+    "Scatter": _lift_scatter,
+    "Upsample": _lift_resize,
+}
+
+
+def spell(source: Node, opset: int) -> Spelling:
+    """The node as `opset` writes it. Raises `Unspellable`."""
+    node = Spelling(source.domain, source.op_type, list(source.inputs), dict(source.attributes))
+    if source.domain == LEGACY:
+        if opset not in LEGACY_OPSETS[source.op_type]:
+            raise Unspellable("the operator of this name means something else there")
+        node.domain = ""
+        return node
+    if source.domain or schemas.schema(source.op_type) is None:
+        return node
+    try:
+        if special := _SPELLS.get(source.op_type):
+            special(node, source, opset)
+        for move in MOVES.get(node.op_type, ()):
+            if opset < move.since and (value := node.input(move.index_)) is not None:
+                elements = value.array.astype(float if value.dtype.kind == "f" else np.int64).ravel().tolist()
+                if elements or move.attribute == "pads":
+                    single = move.scalar or move.attribute == "k"
+                    node.attributes[move.attribute] = elements[0] if single else tuple(elements)
+                node.inputs[move.index_] = None
+        if opset < 11:
+            _count_axes_from_the_front(node, source)
+    except NotKnown as missing:
+        raise Unspellable(str(missing)) from None
+    while node.inputs and node.inputs[-1] is None:
+        node.inputs.pop()
+    _fit_schema(node, source, opset)
+    return node
+
+
+def obstacle(node: Node, opset: int) -> str | None:
+    """Why `opset` cannot hold this node, element types included, or `None` if it can."""
+    try:
+        spelled = spell(node, opset)
+    except Unspellable as reason:
+        return str(reason)
+    allowed = () if spelled.domain else schemas.input_types(spelled.op_type, opset)
+    for index, value in enumerate(spelled.inputs if allowed else ()):
+        if value is not None and value.facts.dtype is not None:
+            name = protos.type_name(value.dtype)
+            if f"tensor({name})" not in allowed[min(index, len(allowed) - 1)]:
+                return f"it does not take {name} there"
+    return None
+
+
+def _fit_schema(node: Spelling, source: Node, opset: int) -> None:
+    schema = schemas.schema(node.op_type, opset)
+    if (
+        schema is None
+        or schema.deprecated
+        or (not source.domain and opset in _NEWEST_MEANING_ABSENT.get(node.op_type, ()))
+    ):
+        raise Unspellable("it has no such operator")
+    if len(node.inputs) > schema.max_input:
+        raise Unspellable(f"it takes at most {schema.max_input} inputs there")
+    known, defaults = schemas.attribute_types(node.op_type, opset), schemas.defaults(source.op_type)
+    for name, value in list(node.attributes.items()):
+        if isinstance(value, str) and opset not in VALUE_OPSETS.get((node.op_type, name, value), [opset]):
+            raise Unspellable(f"it has no {name} {value!r} there")
+        if name not in known and name in schemas.attribute_types(source.op_type):
+            if value != defaults.get(name) and not (name == "dilations" and set(value) == {1}):
+                raise Unspellable(f"it has no attribute {name!r} there")
+            del node.attributes[name]
+
+
+_NEWEST_MEANING_ABSENT = {"GroupNormalization": range(21), "Scan": range(9)}
+
+
+def _count_axes_from_the_front(node: Spelling, source: Node) -> None:
+    """Negative axes came with opset 11. Runtimes take them earlier too, so they stay if the rank is unknown."""
+    ranked = source.output if node.op_type in ("Unsqueeze", "OneHot") else source.optional(0)
+    if ranked is None or not ranked.facts.shape:
+        return
+    if node.attributes.get("axis", 0) < 0:
+        node.attributes["axis"] = axis_in(node.attributes["axis"], ranked.rank)
+    if "axes" in node.attributes:
+        node.attributes["axes"] = axes_in(node.attributes["axes"], ranked.rank)
+
+
+def _spell_softmax(node: Spelling, source: Node, opset: int) -> None:
+    if opset < 13:
+        axis = node.attributes["axis"] = source.attr("axis")
+        if axis != -1 and any(size != 1 for size in node.data.shape[axis:][1:]):
+            raise Unspellable("it takes in all later axes there")
+
+
+def _spell_resize(node: Spelling, source: Node, opset: int) -> None:
+    if opset >= 13:
+        return
+    if opset >= 11:
+        for index in (1, 2):
+            node.set_input(index, node.input(index) or constant([], np.float32))
+        return
+    scales, mode = source.optional(2), source.attr("mode")
+    wanted = _OLD_RESIZE if mode == "nearest" else {"coordinate_transformation_mode": "asymmetric"}
+    plain = mode != "cubic" and all(source.attr(name) == value for name, value in wanted.items())
+    if scales is None or not plain or source.attr("antialias") or source.attr("axes"):
+        raise Unspellable("it only scales asymmetrically there")
+    if (opset == 10 and not _enlarges(scales, node.attributes)) or (
+        opset < 10 and scales.constant is not None and (scales.constant < 1).any()
+    ):
+        raise Unspellable("it cannot shrink in this way there")
+    node.op_type = "Resize" if opset == 10 else "Upsample"
+    node.inputs, node.attributes = [node.data, scales], {"mode": mode}
+
+
+def _spell_split(node: Spelling, source: Node, opset: int) -> None:
+    uneven_allowed = node.attributes.pop("num_outputs", None)
+    if node.input(1) is not None:
+        return
+    if opset >= 18:
+        node.attributes["num_outputs"] = len(source.outputs)
+    elif uneven_allowed and node.data.shape[source.attr("axis")] % len(source.outputs) != 0:
+        node.set_input(1, constant([part.size(source.attr("axis")) for part in source.outputs], np.int64))
+
+
+def _spell_slice(node: Spelling, _: Node, opset: int) -> None:
+    if opset < 10 and (steps := node.input(4)) is not None and set(steps.ints) <= {1}:
+        node.inputs[4] = None
+
+
+def _spell_dropout(node: Spelling, source: Node, opset: int) -> None:
+    if opset < 12 and not traits.has_effects(source):
+        del node.inputs[2:]
+        node.attributes.pop("seed", None)
+
+
+def _spell_gemm(node: Spelling, _: Node, opset: int) -> None:
+    if opset < 11 and node.input(2) is None:
+        node.set_input(2, constant([0], node.data.dtype))
+
+
+def _spell_scatter(node: Spelling, _: Node, opset: int) -> None:
+    if opset < 11:
+        node.op_type = "Scatter"
+
+
+def _spell_roi_align(node: Spelling, _: Node, opset: int) -> None:
+    if opset < 16 and node.attributes.pop("coordinate_transformation_mode", None) != "output_half_pixel":
+        raise Unspellable("it has no half-pixel offset there")
+
+
+def _spell_grid_sample(node: Spelling, source: Node, opset: int) -> None:
+    if opset < 20:
+        node.attributes["mode"] = _OLD_GRID_MODES.get(source.attr("mode"), source.attr("mode"))
+        if node.data.facts.shape is not None and node.data.rank != 4:
+            raise Unspellable("it takes only images there")
+
+
+def _spell_dft(node: Spelling, _: Node, opset: int) -> None:
+    if opset < 20 and node.input(2) is None:
+        node.attributes["axis"] = node.data.rank - 2
+
+
+def _spell_quantizer(node: Spelling, source: Node, opset: int) -> None:
+    if opset < 13:
+        node.attributes.pop("axis", None)
+        if any(size != 1 for size in source.input(1).facts.shape or ()):
+            raise Unspellable("it has one scale per tensor there")
+
+
+def _spell_without_broadcast(_: Spelling, source: Node, opset: int) -> None:
+    if opset < 8 and any(value.facts.shape != source.output.facts.shape for value in source.given):
+        raise Unspellable("it does not broadcast there")
+
+
+_SPELLS: dict[str, Callable[[Spelling, Node, int], None]] = {
+    **dict.fromkeys(traits.SOFTMAXES, _spell_softmax),
+    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _spell_quantizer),
+    **dict.fromkeys(("Max", "Mean", "Min", "Sum"), _spell_without_broadcast),
+    "DFT": _spell_dft,
+    "Dropout": _spell_dropout,
+    "Gemm": _spell_gemm,
+    "GridSample": _spell_grid_sample,
+    "Resize": _spell_resize,
+    "RoiAlign": _spell_roi_align,
+    "ScatterElements": _spell_scatter,
+    "Slice": _spell_slice,
+    "Split": _spell_split,
+}

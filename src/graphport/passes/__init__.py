@@ -1,0 +1,1 @@
+"""The rules and passes, by subject, and the pipeline that runs them."""

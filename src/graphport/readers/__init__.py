@@ -1,0 +1,1 @@
+"""One literal reader for each format. A reader never optimizes."""

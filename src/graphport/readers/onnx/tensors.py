@@ -1,0 +1,96 @@
+"""The weights of an ONNX file, as views of the mapped file and its external data."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from graphport.errors import InputError
+from graphport.formats import wire
+from graphport.graph import Array, protos
+
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+#: Smaller tensors are left to protobuf's parser.
+_MAPPED_FROM = 1024
+#: Marks a tensor whose bytes were left in the file. No path holds this character.
+_LEFT_IN_FILE = "\0"
+
+
+class Weights:
+    """Parses a model without copying its initializers, and then gives each tensor's array."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._views: dict[str, memoryview] = {}
+
+    def parse(self, file: memoryview) -> onnx.ModelProto:
+        parts: list[bytes | memoryview] = []
+        for field in wire.fields(file):
+            if field.number == _GRAPH:
+                graph = b"".join(self._lightened(part) for part in field.fields())
+                parts += [wire.header(_GRAPH, len(graph)), graph]
+            else:
+                parts.append(field.whole)
+        return onnx.ModelProto.FromString(b"".join(parts))
+
+    def _lightened(self, field: wire.Field) -> bytes | memoryview:
+        if field.number != _INITIALIZER or len(field.payload) < _MAPPED_FROM:
+            return field.whole
+        parts = list(field.fields())
+        marker = onnx.TensorProto()
+        if raw := [part.payload for part in parts if part.number == _RAW_DATA]:
+            key = f"{_LEFT_IN_FILE}{len(self._views)}"
+            self._views[key] = raw[-1]
+            marker.data_location = onnx.TensorProto.EXTERNAL
+            for entry, value in (("location", key), ("offset", "0"), ("length", str(len(raw[-1])))):
+                marker.external_data.add(key=entry, value=value)
+        tensor = (
+            b"".join(part.whole for part in parts if part.number != _RAW_DATA) + marker.SerializeToString()
+        )
+        return wire.header(_INITIALIZER, len(tensor)) + tensor
+
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        try:
+            if any(size < 0 for size in tensor.dims):
+                raise ValueError("a size is negative")
+            if tensor.data_location != onnx.TensorProto.EXTERNAL:
+                return numpy_helper.to_array(tensor)
+            dtype, data = protos.dtype_of(tensor.data_type), self._bytes_of(tensor)
+            if not protos.is_plain(dtype):
+                packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
+                return numpy_helper.to_array(packed)
+            return np.frombuffer(data, dtype, math.prod(tensor.dims)).reshape(tuple(tensor.dims))
+        except (ValueError, TypeError, KeyError, OverflowError, UnicodeError) as error:
+            raise InputError(
+                f"the data of tensor {tensor.name!r} does not fit its type and shape {list(tensor.dims)} ({error})"
+            ) from None
+
+    def _bytes_of(self, tensor: onnx.TensorProto) -> memoryview:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if location not in self._views:
+            self._views[location] = wire.map_file(self._resolve(location, tensor.name))
+        offset, view = int(entries.get("offset") or 0), self._views[location]
+        length = int(entries.get("length") or len(view) - offset)
+        if min(offset, length) < 0 or offset + length > len(view):
+            raise InputError(
+                f"the external data file {location!r} is too short to hold tensor {tensor.name!r}"
+            )
+        return view[offset : offset + length]
+
+    def _resolve(self, location: str, name: str) -> Path:
+        """A model names files only in its own folder. If it is a link, its target's folder counts too."""
+        where = f"tensor {name!r} is stored in {location!r}"
+        if self._path is None:
+            raise InputError(f"{where}, but a model in memory has no folder. Pass the model's path")
+        folders = [self._path.parent.resolve(), self._path.resolve().parent]
+        candidates = [(folder / location.replace("\\", "/")).resolve() for folder in folders]
+        inside = [file for file in candidates if any(file.is_relative_to(folder) for folder in folders)]
+        if not inside:
+            raise InputError(f"{where}, which lies outside the model's folder. Move it beside the model")
+        found = next((file for file in inside if file.is_file()), None)
+        if found is None:
+            raise InputError(f"{where}, which is missing. Put it beside the model")
+        return found

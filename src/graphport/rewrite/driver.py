@@ -1,0 +1,105 @@
+"""Runs rules and passes until none of them changes the graph.
+
+Rules are tried on a worklist that starts in the graph's order. A node comes back when one of its inputs
+is replaced, or when a fork that made its rewrite too dear loses a reader.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from graphport.graph import Node, NotKnown, Value
+from graphport.rewrite.editor import Editor
+from graphport.rewrite.steps import ANY, Context, Decline, Step
+
+#: Steps that undo each other are a bug. These bounds turn it into an error in place of a hang.
+MAX_EDITS_PER_NODE = 200
+MAX_ROUNDS = 100
+PROGRESS_EVERY = 256
+
+
+def run(editor: Editor, steps: Iterable[Step]) -> bool:
+    """Alternate the rules among `steps` with each pass among them, to a fixed point. True if anything changed."""
+    enabled = [step for step in steps if step.is_enabled(editor.options)]
+    rules = [step for step in enabled if step.roots]
+    start = inferred = editor.edits
+    for _ in range(MAX_ROUNDS):
+        before = editor.edits
+        run_rules(editor, rules)
+        for step in enabled:
+            if not step.roots and _run_pass(editor, step):
+                run_rules(editor, rules)
+        if editor.edits == before:
+            return editor.edits > start
+        if editor.edits > inferred and not all(node.output.is_static for node in editor.nodes()):
+            editor.reinfer()
+            inferred = editor.edits
+    raise RuntimeError(f"rewriting does not settle; the last rewrites were {editor.journal.rewrites[-4:]}")
+
+
+def run_rules(editor: Editor, rules: Sequence[Step]) -> None:
+    """Work off one worklist. `run` repeats this, for patterns that changed further upstream than an input."""
+    table: dict[str, list[Step]] = {}
+    context = editor.context
+    worklist = deque(editor.nodes())
+    queued, total = set(worklist), len(worklist)
+    stale: set[Node] = set(editor.touched)
+    waiting: dict[Node, list[Node]] = {}
+    editor.touched, editor.relieved = [], []
+    ceiling, visits = editor.edits + MAX_EDITS_PER_NODE * (total + 10), 0
+    while worklist:
+        node = worklist.popleft()
+        queued.remove(node)
+        if (visits := visits + 1) % PROGRESS_EVERY == 0:
+            editor.journal.progress("Rewriting", max(0, total - len(worklist)), total)
+        if not editor.is_live(node):
+            continue
+        if node in stale:
+            stale.remove(node)
+            editor.refresh(node)
+        if node.kind not in table:
+            table[node.kind] = [step for step in rules if node.kind in step.roots or ANY in step.roots]
+        for step in table[node.kind]:
+            if _try_rule(editor, step, node, context):
+                worklist.appendleft(node)  # it may live on through its other outputs
+                queued.add(node)
+                break
+            for fork in editor.blockers:
+                if fork.node is not None:
+                    waiting.setdefault(fork.node, []).append(node)
+        if editor.edits > ceiling:
+            raise RuntimeError(f"rewriting does not settle at {node.label}; the last rule was {step.name}")
+        if editor.touched or editor.relieved:
+            stale.update(editor.touched)
+            again = editor.touched + [root for fork in editor.relieved for root in waiting.pop(fork, ())]
+            editor.touched, editor.relieved = [], []
+            for other in reversed(again):
+                if other not in queued:
+                    queued.add(other)
+                    worklist.appendleft(other)
+
+
+def _try_rule(editor: Editor, step: Step, node: Node, context: Context) -> bool:
+    editor.step, editor.blockers = step, []
+    if node in editor.journal.refusals:
+        editor.journal.refusals[node].pop(step.name, None)
+    try:
+        outcome = step.function(node, context) if step.wants_context else step.function(node)
+    except NotKnown as missing:
+        if step.phase.required:
+            editor.journal.refuse(step.name, node, str(missing))
+        return False
+    if isinstance(outcome, Decline):
+        if outcome.reason:
+            editor.journal.refuse(step.name, node, outcome.reason)
+        return False
+    values = [outcome] if isinstance(outcome, Value) else outcome
+    return editor.replace(
+        {old: new for old, new in zip(node.outputs, values, strict=False) if new is not None}
+    )
+
+
+def _run_pass(editor: Editor, step: Step) -> bool:
+    before, editor.step = editor.edits, step
+    editor.journal.progress(step.name.replace("_", " ").capitalize(), 0, 0)
+    step.function(editor)
+    return editor.edits > before

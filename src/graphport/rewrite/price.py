@@ -1,0 +1,79 @@
+"""What an edit costs: the nodes that it adds against those that really die.
+
+An edit never changes what a value means, so a fork cannot make it wrong. A fork can only keep old nodes
+alive, which shows here as a higher price.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphport.graph import Node, Value
+from graphport.ops import traits
+
+
+class Price(NamedTuple):
+    """Compared in this order."""
+
+    heavy: int
+    nodes: int
+    transposes: int
+
+    @staticmethod
+    def of(nodes: Sequence[Node]) -> "Price":
+        kinds = [node.kind for node in nodes]
+        return Price(sum(kind in traits.HEAVY for kind in kinds), len(kinds), kinds.count("Transpose"))
+
+
+@dataclass
+class Effect:
+    """What an edit would do to the graph."""
+
+    added: list[Node]
+    dying: list[Node]
+    #: Values that lose a reader but have another, so their nodes stay.
+    forks: list[Value]
+    #: How much the stored constants grow, in bytes.
+    growth: int
+
+    def pays(self, *, ties: bool) -> bool:
+        added, saved = Price.of(self.added), Price.of(self.dying)
+        return added <= saved if ties else added < saved
+
+    @property
+    def repeats_effects(self) -> bool:
+        """Whether an operator with state or randomness would run more often than before."""
+        added = _count_effects(self.added)
+        return added > 0 and added > _count_effects(self.dying)
+
+
+def effect_of(
+    replacements: Mapping[Value, Value], added: list[Node], use_count: Callable[[Value], int]
+) -> Effect:
+    change: Counter[Value] = Counter(value for node in added for value in node.operands())
+    for old, new in replacements.items():
+        change[new] += use_count(old)
+        change[old] -= use_count(old)
+
+    def remains(value: Value) -> bool:
+        return use_count(value) + change.get(value, 0) > 0
+
+    dying: dict[Node, None] = {}
+    pending = list(replacements)
+    while pending:
+        node = pending.pop().node
+        if node is not None and node not in dying and not any(map(remains, node.outputs)):
+            dying[node] = None
+            for value in node.operands():
+                change[value] -= 1
+                pending.append(value)
+    forks = [value for value, count in change.items() if count < 0 and value.node and value.node not in dying]
+    growth = sum(
+        value.array.nbytes * (remains(value) - (use_count(value) > 0)) for value in change if value.is_stored
+    )
+    return Effect(added, list(dying), forks, growth)
+
+
+def _count_effects(nodes: Iterable[Node]) -> int:
+    return sum(map(traits.has_effects, nodes))

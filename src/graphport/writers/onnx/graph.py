@@ -1,0 +1,187 @@
+"""A model as an ONNX message, without the contents of its initializers."""
+
+from collections import Counter
+from typing import Any
+
+import onnx
+from onnx import numpy_helper
+
+from graphport.graph import Array, Facts, Graph, Model, Node, Value, protos, schemas
+from graphport.ops.spelling import spell
+
+#: From this version on, an initializer need not be listed as an input.
+LOWEST_IR_VERSION = 4
+#: A constant output is a Constant node up to this size, and a copy of an initializer above it.
+MAX_CONSTANT_NODE_BYTES = 1 << 16
+
+
+class Skeleton:
+    """`proto` lacks only the main graph's initializers, which are in `arrays`, by name."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._names: dict[Value, str] = {}
+        self._value_names = _Names([*(value.name or "" for value in model.graph.inputs), *model.output_names])
+        self._node_names = _Names([])
+        self._nodes: dict[Graph | None, list[Node]] = {}
+        self._used = set(model.graph.outputs)
+        for node in model.nodes():
+            self._nodes.setdefault(node.graph, []).append(node)
+            self._used.update(node.operands())
+        self.arrays: dict[str, Array] = dict(model.defaults)
+        self.proto = self._header()
+        self._main_graph(self.proto.graph)
+
+    def _header(self) -> onnx.ModelProto:
+        model, proto = self._model, onnx.ModelProto()
+        proto.CopyFrom(model.header or onnx.ModelProto(producer_name="graphport"))
+        used = {node.domain for nodes in self._nodes.values() for node in nodes} - {"", "legacy"}
+        opsets = {"": model.opset} | dict.fromkeys(sorted(used), 1) | model.opsets
+        proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in opsets.items())
+        needed = min(row[1] for row in onnx.helper.VERSION_TABLE if row[2] >= model.opset)
+        proto.ir_version = max(proto.ir_version or needed, LOWEST_IR_VERSION)
+        return proto
+
+    def _main_graph(self, proto: onnx.GraphProto) -> None:
+        model = self._model
+        for value in model.graph.inputs:
+            self._names[value] = value.name or self._value_names.fresh("input")
+            proto.input.append(self._end(self._names[value], value.facts))
+        ends = list(zip(model.output_names, model.graph.outputs, strict=True))
+        for name, value in ends:
+            if value.node is not None:
+                self._names.setdefault(value, name)
+        self._contents(model.graph, proto, set(model.output_names))
+        for name, value in dict(ends).items():
+            if self._names.get(value) != name:
+                self._copy(value, name, proto)
+        proto.output.extend(self._end(name, value.facts) for name, value in ends)
+        noted = {name: value for value, name in self._names.items()} | dict(ends)
+        for name, value in noted.items():
+            if value.notes and name:
+                annotation = proto.quantization_annotation.add(tensor_name=name)
+                for key, text in value.notes.items():
+                    annotation.quant_parameter_tensor_names.add(key=key, value=text)
+
+    def _subgraph(self, graph: Graph) -> onnx.GraphProto:
+        proto = onnx.GraphProto()
+        proto.input.extend(_info(self._name(value), value.facts) for value in graph.inputs)
+        own = [
+            value
+            for value in graph.outputs
+            if value in graph.inputs or (value.node and value.node.graph is graph)
+        ]
+        self._contents(graph, proto, {self._name(value) for value in own})
+        for value in graph.outputs:
+            if value in own and all(info.name != self._name(value) for info in proto.output):
+                name = self._name(value)
+            else:
+                name = self._copy(value, self._value_names.fresh("result"), proto)
+            proto.output.append(_info(name, value.facts))
+        return proto
+
+    def _contents(self, graph: Graph, proto: onnx.GraphProto, outputs: set[str]) -> None:
+        proto.name = graph.name or "graph"
+        for node in self._nodes.get(graph, ()):
+            written = self._node(node)
+            proto.node.append(written)
+            for name, value in zip(written.output, node.outputs, strict=False):
+                if name and name not in outputs and (value.facts.dtype is not None or value.facts.container):
+                    proto.value_info.append(_info(name, value.facts))
+
+    def _node(self, node: Node) -> onnx.NodeProto:
+        opset = self._model.opset
+        spelled = spell(node, opset)
+        inputs = [self._name(value) if value else "" for value in spelled.inputs]
+        attributes = {name: self._attribute(value) for name, value in spelled.attributes.items()}
+        # BatchNormalization's outputs say whether it trains, so these stay although nothing reads them.
+        omissible = (
+            ()
+            if spelled.domain or node.op_type == "BatchNormalization"
+            else schemas.optional_outputs(spelled.op_type, opset)
+        )
+        outputs = [
+            ""
+            if value not in self._used and (value.index in omissible or (node.domain and value.name == ""))
+            else self._name(value)
+            for value in node.outputs
+        ]
+        while outputs and not outputs[-1]:
+            outputs.pop()
+        proto = protos.node_proto(
+            node.kind if spelled.domain else spelled.op_type, inputs, outputs, attributes, opset
+        )
+        if spelled.domain:
+            proto.domain, proto.op_type = spelled.domain, spelled.op_type
+        proto.name = self._node_names.fresh(node.name or node.op_type)
+        proto.MergeFromString(node.extras)
+        return proto
+
+    def _attribute(self, value: Any) -> Any:
+        if isinstance(value, tuple) and value and isinstance(value[0], Graph):
+            return [self._subgraph(graph) for graph in value]
+        return self._subgraph(value) if isinstance(value, Graph) else value
+
+    def _copy(self, value: Value, name: str, graph: onnx.GraphProto) -> str:
+        """An output must be made in its graph, under a name of its own."""
+        if value.is_stored and value.array.nbytes <= MAX_CONSTANT_NODE_BYTES and self._model.opset >= 9:
+            node = onnx.helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value.array))
+        else:
+            node = onnx.helper.make_node("Identity", [self._name(value)], [name])
+        node.name = self._node_names.fresh(name)
+        graph.node.append(node)
+        return name
+
+    def _name(self, value: Value) -> str:
+        if value not in self._names:
+            # No source is likely to use this form, so a name that stayed means a tensor that stayed.
+            wish = value.name or f"{value.node.op_type if value.node else 'constant'}__"
+            self._names[value] = self._value_names.fresh(wish)
+            if value.is_stored:
+                self.arrays[self._names[value]] = value.array
+        return self._names[value]
+
+    def _end(self, name: str, facts: Facts) -> onnx.ValueInfoProto:
+        """An input or output as the source declared it, with what was missing or wrong there filled in."""
+        inferred, declared = _info(name, facts), self._model.declared.get(name)
+        if declared is None:
+            return inferred
+        info = onnx.ValueInfoProto()
+        info.CopyFrom(declared)
+        stated = info.type.tensor_type
+        if facts.dtype is None:
+            return info if info.HasField("type") else inferred
+        if facts.shape is None:
+            stated.elem_type = protos.code_of(facts.dtype)
+        elif (
+            stated.elem_type != protos.code_of(facts.dtype)
+            or not stated.HasField("shape")
+            or len(stated.shape.dim) != len(facts.shape)
+        ):
+            info.type.CopyFrom(inferred.type)
+        else:
+            for dim, size in zip(stated.shape.dim, facts.shape, strict=True):
+                if isinstance(size, int) and not dim.dim_param:
+                    dim.dim_value = size
+        return info
+
+
+class _Names:
+    """Hands out names that are unique in the whole model."""
+
+    def __init__(self, taken: list[str]) -> None:
+        self._taken = set(taken)
+        self._counts: Counter[str] = Counter()
+
+    def fresh(self, wish: str) -> str:
+        name = wish
+        while name in self._taken or (name.endswith("__") and not self._counts[wish]):
+            self._counts[wish] += 1
+            name = f"{wish.removesuffix('__')}__{self._counts[wish]}"
+        self._taken.add(name)
+        return name
+
+
+def _info(name: str, facts: Facts) -> onnx.ValueInfoProto:
+    known = facts.dtype is not None or facts.container is not None
+    return onnx.ValueInfoProto(name=name, type=protos.type_of(facts) if known else None)
