@@ -44,13 +44,7 @@ class TfliteFile:
         self.inputs = {name: self._port(name, index) for name, index in self._inputs.items()}
         self.outputs = {name: self._port(name, index) for name, index in self._outputs.items()}
 
-        keys = {index: name for name, index in (ends | self._inputs).items()}
-        self._indices: dict[str, int] = {}
-        for index, tensor in enumerate(self._graph.tensors):
-            name = keys.get(index, _text(tensor.name))
-            taken = name in self._indices or (index not in keys and name in (ends | self._inputs))
-            self._indices[f"{name}#{index}" if taken else name] = index
-
+        self._indices = self._unique_names()
         operators = [(graph, op) for graph in self.model.subgraphs for op in graph.operators or ()]
         self.loops = any(self._operator(op) == "WHILE" for _, op in operators)
         self.branches = any(self._operator(op) == "IF" for _, op in operators)
@@ -101,6 +95,7 @@ class TfliteFile:
                     ):
                         op.inputs[place] = _add_constant(self.model, graph, _dequantized(tensor, data))
                         found = self._edited = True
+        self._indices = self._unique_names()
         return found
 
     def program(
@@ -126,6 +121,15 @@ class TfliteFile:
         return Program(
             "tflite", {"path": str(self.path), "content": content, "inputs": inputs, "outputs": outputs}
         )
+
+    def _unique_names(self) -> dict[str, int]:
+        ends = self._outputs | self._inputs
+        keys, indices = {index: name for name, index in ends.items()}, dict[str, int]()
+        for index, tensor in enumerate(self._graph.tensors):
+            name = keys.get(index, _text(tensor.name))
+            taken = name in indices or (index not in keys and name in ends)
+            indices[f"{name}#{index}" if taken else name] = index
+        return indices
 
     def _fix_draws(self, model: Any, streams: Sequence[int]) -> None:
         """Make each random operator read a fixed stream, as `onnx_edits.fix_draws` does."""
