@@ -1,0 +1,94 @@
+"""Casts that undo or repeat each other, side by side or with data movement between them."""
+
+import ml_dtypes
+import numpy as np
+
+from graphport.graph import DType, Node, Value
+from graphport.ops import cast, rebuild, traits
+from graphport.passes.movement.spelling import KINDS
+from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
+
+#: They pick or repeat elements of their first input and never look at them.
+BLIND = KINDS | {"Expand", "Gather", "Slice"}
+#: How many of those may stand between two Casts. Longer runs shrink first.
+MAX_BETWEEN = 8
+#: Runtimes lack kernels of these operators for many types, so they keep theirs.
+_PICKY = frozenset({"DepthToSpace", "SpaceToDepth"})
+
+
+@rule("Cast", exact=True)
+def drop_idle_cast(node: Node) -> Outcome:
+    """Cast(x) = x, where x has that type"""
+    return node.input(0) if node.input(0).dtype == node.output.dtype else NO_MATCH
+
+
+@rule("Cast", exact=True, ties=True)
+def merge_casts(outer: Node) -> Outcome:
+    """Cast(Cast(x, wide), t) = Cast(x, t), where `wide` holds every value of x; data may move in between"""
+    inner, between = _earlier_cast(outer)
+    if inner is None:
+        return NO_MATCH
+    source, middle, target = inner.input(0).dtype, inner.output.dtype, outer.output.dtype
+    if not holds(middle, source):
+        if source != target:
+            return NO_MATCH
+        return Decline(
+            f"{middle} cannot hold every {source}; --allow-lossy-casts drops the pair all the same"
+        )
+    # Out of range, a float and an integer turn into different integers.
+    changes_kind = target.kind in "iu" and traits.is_float(middle) != traits.is_float(source)
+    if (changes_kind or not is_plain(target)) and not holds(target, source):
+        return NO_MATCH
+    if between and source != target:
+        return NO_MATCH
+    return cast(_moved(inner.input(0), between), target)
+
+
+@rule("Cast", exact=False, lossy=True)
+def drop_lossy_round_trip(outer: Node) -> Outcome:
+    """Cast(Cast(x, narrow), type of x) = x, although `narrow` rounds"""
+    inner, between = _earlier_cast(outer)
+    if inner is None or inner.input(0).dtype != outer.output.dtype:
+        return NO_MATCH
+    if inner.output.dtype.kind == "b":
+        return Decline("a Cast to bool is a test for zero, not a loss of precision")
+    return _moved(inner.input(0), between)
+
+
+def holds(wide: DType, narrow: DType) -> bool:
+    """Whether every value of type `narrow` is exactly a value of type `wide`."""
+    if wide == narrow:
+        return True
+    if not (is_plain(wide) and is_plain(narrow)) or wide.kind == "b":
+        return False
+    if narrow.kind == "b":
+        return True
+    if wide.kind in "iu":
+        return narrow.kind in "iu" and np.can_cast(narrow, wide)
+    room = ml_dtypes.finfo(wide)
+    if narrow.kind in "iu":
+        return bool(np.iinfo(narrow).max <= 2 ** (room.nmant + 1))
+    need = ml_dtypes.finfo(narrow)
+    return bool(room.nmant >= need.nmant and room.nexp >= need.nexp)
+
+
+def is_plain(dtype: DType) -> bool:
+    """Strings and types of under 8 bits or of 8-bit floats have rules of their own for rounding."""
+    return dtype.kind in "biu" or traits.is_float(dtype)
+
+
+def _earlier_cast(outer: Node) -> tuple[Node | None, list[Node]]:
+    between: list[Node] = []
+    value = outer.input(0)
+    while value.node and value.node.kind in BLIND and len(between) < MAX_BETWEEN:
+        if value.node.kind in _PICKY and outer.output.dtype != np.float32:
+            break
+        between.append(value.node)
+        value = value.node.input(0)
+    return value.made_by("Cast"), between
+
+
+def _moved(x: Value, between: list[Node]) -> Value:
+    for node in reversed(between):
+        (x,) = rebuild(node, x, *node.inputs[1:])
+    return x

@@ -1,0 +1,80 @@
+"""Every run of movement in its shortest form."""
+
+from collections import Counter
+
+from graphport.graph import Node, Value
+from graphport.ops import rebuild, traits
+from graphport.passes.movement.algebra import Movement
+from graphport.passes.movement.spelling import KINDS, Step, step_of
+from graphport.passes.movement.trees import Forest, Tree, Want
+from graphport.rewrite import Editor, graph_pass
+
+
+@graph_pass(exact=True, late=True)
+def shorten_movement(editor: Editor) -> None:
+    """A run of Transposes, Reshapes and their kin = at most Reshape, Transpose, Reshape; forks share theirs"""
+    forest = Forest(editor)
+    done: set[Value] = set()
+    for node in editor.nodes():
+        if node.kind not in KINDS or node.output in done or not editor.is_live(node) or step_of(node) is None:
+            continue
+        tree = forest.tree(node.output, node.graph)
+        done.update(tree.steps)
+        plan = tree.plan(tree.wants)
+        if plan and plan.cost < tree.cost and plan.cost.transposes <= tree.cost.transposes:
+            editor.replace({value: route.build(tree.root) for (value, _), route in plan.routes.items()})
+            forest.forget()
+
+
+@graph_pass(exact=True, late=True)
+def join_interrupted_movement(editor: Editor) -> None:
+    """move(f(move(x))) = move(move(f(x))), where f has one operand besides scalars, along a whole chain"""
+    forest = Forest(editor)
+    done: set[Node] = set()
+    for node in editor.nodes():
+        if node.kind in KINDS and node not in done and editor.is_live(node):
+            chain = _chain_from(node, editor)
+            done.update(chain)
+            if any(link.kind not in KINDS for link in chain):
+                _join(chain, forest)
+
+
+def _chain_from(node: Node, editor: Editor) -> list[Node]:
+    """Movement and operators that ignore shapes, each the only reader of the one before; movement at both ends."""
+    chain: list[Node] = []
+    while step_of(node) or (chain and _ignores_shape(node, chain[-1].output)):
+        chain.append(node)
+        if editor.use_count(node.output) != 1:
+            break
+        reader, index = next(editor.uses(node.output))
+        if not isinstance(reader, Node) or reader.graph is not node.graph or (index and reader.kind in KINDS):
+            break
+        node = reader
+    while chain and chain[-1].kind not in KINDS:
+        chain.pop()
+    return chain
+
+
+def _ignores_shape(node: Node, x: Value) -> bool:
+    main = node.kind not in ("Clip", "PRelu") or node.inputs[0] is x
+    return node.kind in traits.ELEMENTWISE and main and all(v is x or v.facts.shape == () for v in node.given)
+
+
+def _join(chain: list[Node], forest: Forest) -> None:
+    root = last = chain[0].input(0)
+    steps: dict[Value, tuple[Value, Step]] = {}
+    for link in chain:
+        if step := step_of(link):
+            steps[link.output], last = (last, step), link.output
+    want: Want = last, None
+    tree = Tree(forest, root, steps, Counter([want]))
+    plan = tree.plan([want], Movement.reshape(root.shape, root.shape))
+    if plan is None or plan.cost[:2] == tree.cost[:2] or not plan.cost.within(tree.cost):
+        return
+    x, old = root, root
+    for link in chain:
+        if link.kind not in KINDS:
+            (x,) = rebuild(link, *(x if value is old else value for value in link.inputs))
+            x.notes = link.output.notes
+        old = link.output
+    forest.editor.replace({last: plan.routes[want].build(x)})

@@ -1,0 +1,103 @@
+"""Carry movement through the operators behind or before it, until it meets other movement and merges.
+
+A run of movement proposes a frame to the operator next to it. The frame spreads to every neighbour that can
+follow it. That region is trimmed to the part that gains, and is rebuilt if fewer nodes or Transposes remain and
+no more data moves. So the blocks of an accelerator's layout are never made for an activation, and a shuffle of
+windows passes a MatMul to join the split into heads.
+
+This is a local search over composite movements. The layout solver, which is exact over permutations, runs first.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from graphport.graph import Node, Value
+from graphport.passes.movement.algebra import Movement
+from graphport.passes.movement.following import FOLLOWERS, QUANTIZERS, Move, follow
+from graphport.passes.movement.spelling import KINDS, step_of
+from graphport.passes.movement.trees import Forest
+from graphport.passes.movement.trial import Trial
+from graphport.rewrite import Editor, graph_pass
+
+#: A movement takes up to three nodes.
+LONGEST_RUN = 3
+#: How many regions an operator may be tried in. This keeps the pass linear.
+MAX_VISITS = 12
+
+
+@graph_pass(exact=False, late=True)
+def carry_movement(editor: Editor) -> None:
+    """f(move(x)) = move(f(x)), for a region of operators f, where that lets movement cancel or merge"""
+    search = _Search(editor)
+    for node in editor.nodes():
+        if editor.is_live(node):
+            for start, frame in _proposals(node):
+                if search.attempt(start, frame):
+                    break
+
+
+def _proposals(node: Node) -> Iterator[tuple[Node, Movement]]:
+    """An operator may undo the movement before it, or do at once the movement after it."""
+    if node.kind in FOLLOWERS:
+        for value in node.given:
+            for _, movement in reversed(list(runs_to(value))):
+                yield node, movement.inverse
+    elif node.kind in KINDS:
+        for source, movement in runs_to(node.output):
+            if source.node and source.node.kind in FOLLOWERS and source.node.graph is node.graph:
+                yield source.node, movement
+
+
+def runs_to(value: Value) -> Iterator[tuple[Value, Movement]]:
+    """The values a little further upstream that `value` is a movement of, nearest first."""
+    whole: Movement | None = None
+    for _ in range(LONGEST_RUN):
+        if value.node is None or (step := step_of(value.node)) is None:
+            return
+        if (whole := step.movement.then(whole) if whole else step.movement) is None:
+            return
+        value = value.node.input(0)
+        yield value, whole
+
+
+class _Search:
+    def __init__(self, editor: Editor) -> None:
+        self.editor = editor
+        self.forest = Forest(editor)
+        self.visits: Counter[Node] = Counter()
+        self.tried: set[tuple[Value, Movement | None]] = set()
+
+    def attempt(self, start: Node, frame: Movement) -> bool:
+        first = follow(start, frame)
+        if first is None or first.makes[0] in self.tried:
+            return False
+        trial = Trial(self.forest, self._spread(first))
+        if sum(tree.cost.nodes for tree in trial.trees) < 2:
+            return False
+        trial.appraise()
+        trial.trim()
+        if not trial.pays:
+            return False
+        # Movement between a quantizer and its operator would hide the pattern that runtimes look for.
+        if any(move.nodes[0].kind in QUANTIZERS for move in trial.moves.values()) and trial.remaining:
+            return False
+        return trial.commit()
+
+    def _spread(self, first: Move) -> list[Move]:
+        moves, taken, graph = [first], set(first.nodes), first.nodes[0].graph
+        seen: set[Value] = set()
+        for move in moves:
+            self.visits[move.nodes[0]] += 1
+            self.tried.add(move.makes[0])
+            for value, frame in move.reads + move.makes:
+                if frame is None or value.is_stored or value in seen:
+                    continue
+                seen.add(value)
+                for node in (value.node, *self.editor.readers(value)):
+                    if node is None or node.kind not in FOLLOWERS or node in taken or node.graph is not graph:
+                        continue
+                    found = follow(node, frame) if self.visits[node] < MAX_VISITS else None
+                    if found and (value, frame) in found.reads + found.makes:
+                        taken.add(node)
+                        moves.append(found)
+        return moves

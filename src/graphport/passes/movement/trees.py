@@ -1,0 +1,246 @@
+"""A tree of movement: one tensor, and all that Transposes and Reshapes make of it.
+
+What matters of a tree is what the operators around it want: the tensor in certain arrangements. `Tree.plan`
+finds cheap routes to all of them, which share their common beginnings. It can also be asked what the tree
+would cost if those operators worked in other arrangements, their frames.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Iterable
+from functools import cache, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from graphport.graph import Graph, Node, Shape, Value, sizes
+from graphport.ops import op, placeholder
+from graphport.passes.movement.algebra import Movement
+from graphport.passes.movement.spelling import Latitude, Step, nonzero_sizes, spell, step_of
+from graphport.rewrite import Editor
+
+#: How far back a route is composed: two movements of three nodes each.
+WINDOW = 6
+#: What a symbolic size counts for when amounts of data are compared.
+NOMINAL_SIZE = 32
+
+#: How a value is rearranged for an operator, or `None` to leave it as it is.
+Frame = Movement | None
+Want = tuple[Value, Frame]
+
+
+class Cost(NamedTuple):
+    nodes: int = 0
+    transposes: int = 0
+    #: How many elements change their place in memory.
+    moved: int = 0
+
+    @staticmethod
+    def of(step: Step) -> Cost:
+        return Cost(1, step.kind == "Transpose", _amount(step.movement.blocks) if step.movement.blocks else 0)
+
+    def within(self, other: Cost) -> bool:
+        """Whether it is no higher in any respect."""
+        return self[0] <= other[0] and self[1] <= other[1] and self[2] <= other[2]
+
+    def plus(self, other: Cost, sign: int = 1) -> Cost:
+        return Cost(self[0] + sign * other[0], self[1] + sign * other[1], self[2] + sign * other[2])
+
+
+class Route:
+    """A way from a tree's root. Routes that begin alike share these objects."""
+
+    __slots__ = ("children", "free", "last", "paid", "value")
+
+    def __init__(self, last: tuple[Route, Step] | None = None) -> None:
+        self.last = last
+        self.children: dict[object, Route] = {}
+        self.paid = False
+        #: Whether something needs it anyway, so that going on from here costs only the further steps.
+        self.free = False
+        self.value: Value | None = None
+
+    def along(self, steps: Iterable[Step]) -> Route:
+        route = self
+        for step in steps:
+            key = step if isinstance(step.operand, Value) else (step.movement, step.kind == "Transpose")
+            route = route.children.get(key) or route.children.setdefault(key, Route((route, step)))
+        return route
+
+    def cost_from(self, base: Route) -> Cost:
+        cost, route = Cost(), self
+        while route is not base and not route.free and route.last:
+            route, step = route.last
+            cost = cost.plus(Cost.of(step))
+        return cost
+
+    def pay(self) -> Cost:
+        cost, route = Cost(), self
+        while not route.paid and route.last:
+            route.paid = route.free = True
+            route, step = route.last
+            cost = cost.plus(Cost.of(step))
+        return cost
+
+    def build(self, root: Value) -> Value:
+        """The value at the end of the route. Nodes that exist, or were built before, are used again."""
+        missing, route = [], self
+        while route.value is None and route.last:
+            missing.append((route, route.last[1]))
+            route = route.last[0]
+        value = route.value or root
+        for route, step in reversed(missing):
+            value = route.value = step.apply(value)
+        return value
+
+
+class Plan(NamedTuple):
+    cost: Cost
+    routes: dict[Want, Route]
+
+
+class Forest:
+    """The trees of a model, found as they are asked for. An edit makes them stale: call `forget`."""
+
+    def __init__(self, editor: Editor) -> None:
+        self.editor = editor
+        self.spell = cache(spell)
+        probe = op("DepthToSpace", placeholder(None, np.float32, (1, 4, 1, 1)), blocksize=2, mode="CRD")
+        self.block_operators = probe.node is not None and editor.objection(probe.node) is None
+        self._trees: dict[tuple[Value, Graph | None], Tree] = {}
+
+    def tree(self, value: Value, graph: Graph | None) -> Tree:
+        """The tree that `value` belongs to. It ends at the border of `graph`, so no work moves into a loop."""
+        if (value, graph) not in self._trees:
+            root = value
+            while root.node and root.node.graph is graph and step_of(root.node):
+                root = root.node.input(0)
+            tree = self._grow(root, graph)
+            self._trees.update({(member, graph): tree for member in (root, *tree.steps)})
+        return self._trees[value, graph]
+
+    def forget(self) -> None:
+        self._trees = {}
+
+    def _grow(self, root: Value, graph: Graph | None) -> Tree:
+        steps: dict[Value, tuple[Value, Step]] = {}
+        wants: Counter[Want] = Counter()
+        members = [root]
+        for value in members:
+            for reader, index in self.editor.uses(value):
+                if (
+                    isinstance(reader, Node)
+                    and index == 0
+                    and reader.graph is graph
+                    and (step := step_of(reader))
+                ):
+                    steps[reader.output] = value, step
+                    members.append(reader.output)
+                else:
+                    wants[value, None] += 1
+        return Tree(self, root, steps, wants)
+
+
+class Tree:
+    def __init__(
+        self, forest: Forest, root: Value, steps: dict[Value, tuple[Value, Step]], wants: Counter[Want]
+    ) -> None:
+        self.root = root
+        #: For each value but the root, from which it is made and how: parents first.
+        self.steps = steps
+        #: How many readers outside the tree each value has.
+        self.wants = wants
+        self.cost = reduce(Cost.plus, (Cost.of(step) for _, step in steps.values()), Cost())
+        self._costs: dict[object, Cost | None] = {(frozenset(wants), None): self.cost}
+        self._spell = forest.spell
+        # Runtimes have DepthToSpace for few other types.
+        block_operators = forest.block_operators and root.facts.dtype == np.float32
+        self._latitude = Latitude(block_operators, nonzero_sizes(step for _, step in steps.values()))
+
+    def cost_of(self, wants: list[Want], frame: Frame) -> Cost | None:
+        """The cost of `plan`, remembered. If nothing changes, the tree stays as it is."""
+        key = frozenset(wants), frame
+        if key not in self._costs:
+            plan = self.plan(wants, frame)
+            self._costs[key] = plan.cost if plan else None
+        return self._costs[key]
+
+    def plan(self, wants: Iterable[Want], frame: Frame = None) -> Plan | None:
+        """Routes to `wants` from a root that is made in `frame`, or `None` if one cannot be spelled."""
+        frames: dict[Value, list[Frame]] = {}
+        for value, wanted in wants:
+            frames.setdefault(value, []).append(wanted)
+        plan = self._plan(frames, frame, ())
+        parents = Counter(parent for parent, _ in self.steps.values())
+        if forks := {value for value, count in parents.items() if count > 1}:
+            other = self._plan(frames, frame, forks)
+            if other and (plan is None or other.cost < plan.cost):
+                return other
+        return plan
+
+    def _plan(self, frames: dict[Value, list[Frame]], frame: Frame, forks: Container[Value]) -> Plan | None:
+        """Each route is the cheapest given those before it. It helps at times to take `forks` as given."""
+        start = Route()
+        start.value = None if frame else self.root
+        # A way back from the frame need not have a spelling if all that follows composes with it.
+        reached: dict[Value, tuple[Route, Frame]] = {self.root: (start, frame and frame.inverse)}
+        cost, routes = Cost(), {}
+        for value in (self.root, *self.steps):
+            if value in self.steps:
+                parent, step = self.steps[value]
+                if (place := self._advance(*reached[parent], step.movement, step)) is None:
+                    return None
+                reached[value] = route, _ = place
+                if (
+                    route.value is None
+                    and route.last
+                    and route.last[0].value is parent
+                    and route.last[1] is step
+                ):
+                    route.value = value
+                route.free |= value in forks
+            for wanted in frames.get(value, ()):
+                place = self._advance(*reached[value], wanted or Movement.reshape(value.shape, value.shape))
+                if place is None or place[1] is not None:
+                    return None
+                routes[value, wanted] = place[0]
+                cost = cost.plus(place[0].pay())
+        return Plan(cost, routes)
+
+    def _advance(
+        self, route: Route, pending: Frame, movement: Movement, literal: Step | None = None
+    ) -> tuple[Route, Frame] | None:
+        """Go on by `movement`. The second of the pair is what is still to be done, for want of a spelling."""
+        if pending is None:
+            if literal is None and movement.is_identity:
+                return route, None
+            found = self._cheapest(route, movement, literal, [route.along([literal])] if literal else [])
+            return (found, None) if found else (route, movement)
+        whole, settled = pending.then(movement), self._cheapest(route, pending, None, [])
+        options = [settled.along([literal])] if settled and literal else []
+        if whole is not None:
+            found = self._cheapest(route, whole, literal, options)
+            return (found, None) if found else (route, whole)
+        return settled and self._advance(settled, None, movement, literal)
+
+    def _cheapest(
+        self, route: Route, movement: Movement, literal: Step | None, options: list[Route]
+    ) -> Route | None:
+        latitude = self._latitude
+        if literal and literal.kind == "Reshape" and isinstance(literal.operand, Value):
+            latitude = latitude._replace(computed=literal)
+        for _ in range(WINDOW):
+            if (steps := self._spell(movement, latitude)) is not None:
+                options.append(route.along(steps))
+            if route.last is None or (longer := route.last[1].movement.then(movement)) is None:
+                break
+            route, movement = route.last[0], longer
+        return min(options, key=lambda option: option.cost_from(route), default=None)
+
+
+def _amount(shape: Shape) -> int:
+    total = sizes.product(shape)
+    if isinstance(total, int):
+        return total
+    return max(1, sum(factor * NOMINAL_SIZE ** len(unknowns) for unknowns, factor in total.terms.items()))
