@@ -1,0 +1,241 @@
+"""Protobuf text, read without a schema.
+
+Every fork of Caffe adds fields of its own, so no one schema fits. A value stays a token until someone asks
+for it with a type, and a message remembers what was asked for. What is left over is thus exactly what the
+reader does not know, and can be reported instead of ignored.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from google.protobuf import text_format
+
+from graphport.errors import InputError
+
+MAX_NESTING = 64
+
+_T = TypeVar("_T")
+_CLOSERS = {"{": "}", "<": ">"}
+_QUOTES = ("'", '"')
+_BARE_VALUE = re.compile(r"[\w.+-]+")
+_INT32 = range(-(2**31), 2**31)
+
+
+class Token(NamedTuple):
+    """A value that is not a message: a number, a word, or the contents of a string."""
+
+    text: str
+    line: int = 0
+    quoted: bool = False
+
+
+class Message:
+    """Fields by name. A singular accessor without a `default` requires the field."""
+
+    def __init__(self, line: int = 0) -> None:
+        self.line = line  # 0 if it does not come from text
+        self._fields: dict[str, list[Token | Message]] = {}
+        self._asked: set[str] = set()
+        self._ignored: set[str] = set()
+
+    def add(self, name: str, value: "Token | Message") -> None:
+        self._fields.setdefault(name, []).append(value)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._fields
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def integers(self, name: str, least: int = _INT32.start) -> list[int]:
+        values = self._tokens(name, _parse_int32, "a 32-bit integer")
+        if values and min(values) < least:
+            raise self._error(name, f"must be at least {least}, not {min(values)}")
+        return values
+
+    def numbers(self, name: str) -> list[float]:
+        return self._tokens(name, text_format.ParseFloat, "a number")
+
+    def texts(self, name: str) -> list[str]:
+        """Strings, quoted or not."""
+        return self._tokens(name, str, "a string", may_be_quoted=True)
+
+    def choices(self, name: str, options: Sequence[str], first: int = 0) -> list[str]:
+        """Values of an enum, each given by its name or by its number: `options` count from `first`."""
+        spellings = {str(number): option for number, option in enumerate(options, first)}
+        spellings |= {option: option for option in options}
+        return self._tokens(name, spellings.__getitem__, f"one of {', '.join(options)}")
+
+    def messages(self, name: str) -> list["Message"]:
+        self._asked.add(name)
+        values = self._fields.get(name, [])
+        blocks = [value for value in values if isinstance(value, Message)]
+        if len(blocks) < len(values):
+            raise self._error(name, "must be a block in braces")
+        return blocks
+
+    def integer(self, name: str, default: int | None = None, least: int = _INT32.start) -> int:
+        return self._only(name, self.integers(name, least), default)
+
+    def number(self, name: str, default: float | None = None) -> float:
+        return self._only(name, self.numbers(name), default)
+
+    def flag(self, name: str, default: bool | None = None) -> bool:
+        return self._only(name, self._tokens(name, text_format.ParseBool, "true or false"), default)
+
+    def text(self, name: str, default: str | None = None) -> str:
+        return self._only(name, self.texts(name), default)
+
+    def choice(self, name: str, options: Sequence[str], default: str | None = None, first: int = 0) -> str:
+        return self._only(name, self.choices(name, options, first), default)
+
+    def message(self, name: str) -> "Message":
+        """A nested message; an absent one is empty."""
+        return self._only(name, self.messages(name), Message(self.line))
+
+    def ignore(self, *names: str) -> None:
+        """Accept these fields, and whatever they hold, without reading them."""
+        self._ignored.update(names)
+
+    def unasked(self) -> list[str]:
+        """The names of this message's own fields that nobody asked for or ignored."""
+        return [name for name in self._fields if name not in self._asked and name not in self._ignored]
+
+    def unread(self, but: Collection[str] = ()) -> Iterator[str]:
+        """Path and line of each field that nobody asked for or ignored. Names in `but` pass at any depth."""
+        for name, values in self._fields.items():
+            if name in self._ignored or name in but:
+                continue
+            if name not in self._asked:
+                yield name + at_line(values[0].line)
+                continue
+            for value in values:
+                if isinstance(value, Message):
+                    yield from (f"{name}.{inner}" for inner in value.unread(but))
+
+    def _tokens(
+        self, name: str, convert: Callable[[str], _T], kind: str, may_be_quoted: bool = False
+    ) -> list[_T]:
+        self._asked.add(name)
+        converted = []
+        for value in self._fields.get(name, []):
+            problem = f"{name}{at_line(value.line)} must be {kind}"
+            if isinstance(value, Message):
+                raise InputError(f"{problem}, not a block.")
+            if value.quoted and not may_be_quoted:
+                raise InputError(f"{problem}, without quotes.")
+            try:
+                converted.append(convert(value.text))
+            except (ValueError, KeyError):
+                raise InputError(f"{problem}, not {value.text!r}.") from None
+        return converted
+
+    def _only(self, name: str, values: list[_T], default: _T | None) -> _T:
+        if len(values) > 1:
+            raise self._error(name, f"is given {len(values)} times, but takes one value")
+        if values:
+            return values[0]
+        if default is None:
+            raise InputError(f"{name} is missing.")
+        return default
+
+    def _error(self, name: str, problem: str) -> InputError:
+        return InputError(f"{name}{at_line(self._fields[name][-1].line)} {problem}.")
+
+
+def at_line(line: int) -> str:
+    """What to put after the name of a thing to say where it stands, if that is known."""
+    return f" (line {line})" if line else ""
+
+
+def read(path: Path) -> Message:
+    """Parse a file. A syntax error names the file and the line."""
+    try:
+        # Caffe takes the file as bytes, so comments in any code page are legal.
+        text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    try:
+        return parse(text)
+    except InputError as error:
+        raise InputError(f"{path}, {error}") from None
+
+
+def parse(text: str) -> Message:
+    """Parse the text of one message."""
+    return _Parser(text).block(Message(1), closer="", depth=0)
+
+
+def _parse_int32(text: str) -> int:
+    value: int = text_format.ParseInteger(text, is_signed=True, is_long=True)
+    if value not in _INT32:
+        raise ValueError(text)
+    return value
+
+
+class _Parser:
+    """Recursive descent over protobuf's own tokenizer."""
+
+    def __init__(self, text: str) -> None:
+        self._line = 0
+        self._tokens = text_format.Tokenizer(self._counted_lines(text))
+
+    def _counted_lines(self, text: str) -> Iterator[str]:
+        # The tokenizer pulls lines only as it needs them, so the count is the line of its current token.
+        for line in text.split("\n"):
+            self._line += 1
+            yield line
+
+    def block(self, message: Message, closer: str, depth: int) -> Message:
+        if depth > MAX_NESTING:
+            raise InputError(f"line {self._line}: blocks are nested more than {MAX_NESTING} deep.")
+        while not self._tokens.TryConsume(closer):  # the token after the last is the empty string
+            if self._tokens.AtEnd():
+                raise InputError(f"line {message.line}: the block that opens here has no closing {closer!r}.")
+            self._field(message, depth)
+        return message
+
+    def _field(self, message: Message, depth: int) -> None:
+        tokens = self._tokens
+        name = tokens.token
+        if not name.isidentifier():
+            raise self._expected("the name of a field")
+        tokens.NextToken()
+        if not tokens.TryConsume(":") and tokens.token not in (*_CLOSERS, "["):
+            raise self._expected(f"':' or '{{' after {name!r}")
+        if not tokens.TryConsume("["):
+            message.add(name, self._value(name, depth))
+        elif not tokens.TryConsume("]"):
+            message.add(name, self._value(name, depth))
+            while not tokens.TryConsume("]"):
+                if not tokens.TryConsume(","):
+                    raise self._expected("',' or ']'")
+                message.add(name, self._value(name, depth))
+        if tokens.token in (",", ";"):
+            tokens.NextToken()
+
+    def _value(self, name: str, depth: int) -> Token | Message:
+        tokens, line = self._tokens, self._line
+        first = tokens.token
+        if first.startswith(_QUOTES):
+            try:
+                return Token(tokens.ConsumeByteString().decode("utf-8", "backslashreplace"), line, True)
+            except text_format.ParseError:
+                raise InputError(
+                    f"line {self._line}: a string lacks its closing quote or has a bad escape."
+                ) from None
+        if first not in _CLOSERS and not _BARE_VALUE.fullmatch(first):
+            raise self._expected(f"a value for {name!r}")
+        tokens.NextToken()
+        if first in _CLOSERS:
+            return self.block(Message(line), _CLOSERS[first], depth + 1)
+        if first == "-":  # the sign is a token of its own in the grammar, so a space may follow it
+            first += tokens.token
+            tokens.NextToken()
+        return Token(first, line)
+
+    def _expected(self, what: str) -> InputError:
+        found = "the end of the file" if self._tokens.AtEnd() else repr(self._tokens.token[:40])
+        return InputError(f"line {self._line}: expected {what}, found {found}.")
