@@ -75,7 +75,7 @@ def test_an_input_with_a_default_is_overridden(write):
     weights = {"w": np.float32([1, 2]), "folded": np.float32([1, 2])}
     texts = [f"g (float[2] x, float[2] w) => (float[2] y) {{ y = Mul(x, {name}) }}" for name in weights]
     assert verify(write(texts[0], weights), write(texts[1], weights)).status == "mismatch"
-    assert verify(write(texts[0], weights, overridable=False), write(texts[1], weights)).status == "verified"
+    assert verify(write(texts[0], weights, overridable=()), write(texts[1], weights)).status == "verified"
 
 
 def test_promised_values_and_pinned_inputs_are_kept_to(write):

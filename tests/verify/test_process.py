@@ -51,7 +51,7 @@ def test_a_child_leaves_in_the_middle_of_a_run_when_its_parent_is_gone(write):
 def test_closing_stops_a_reference_that_is_still_running(write):
     with Verifier(write(f"g {VECTOR} {{ {ENDLESS} }}", YES)) as verifier:
         pass
-    assert "did not finish" not in verifier.obstacle() != ""
+    assert not verifier.obstacle().final  # it did not wait for the time limit
 
 
 def test_a_source_that_the_runtime_cannot_load_is_not_verified(write):

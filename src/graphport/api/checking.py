@@ -1,35 +1,120 @@
 """Verifying a conversion: what serves as the reference, and which rewrite is to blame for a mismatch."""
 
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from graphport import graph
 from graphport.api.model import Origin
+from graphport.api.subjects import References, Scratch
+from graphport.errors import InputError
+from graphport.graph.permutation import Permutation
 from graphport.options import Options
-from graphport.report.summary import Verdict
 from graphport.rewrite import Journal
+from graphport.verify import Culprit, Subject, Verification, Verifier
+
+
+class Judge:
+    """A verifier that moves on to the next reference when one cannot run."""
+
+    def __init__(self, references: Iterable[Subject], data: Path | None) -> None:
+        self._verifiers = (Verifier(reference, data=data) for reference in references)
+        self._verifier = next(self._verifiers, None)
+        self.passed_over = ""  # why the first reference did not serve
+        if self._verifier and self._verifier.is_ready():
+            self.settle()
+
+    def close(self) -> None:
+        """Stop a reference that is still running."""
+        if self._verifier:
+            self._verifier.close()
+
+    def settle(self) -> None:
+        """Wait for the reference, and take the next one if it cannot serve."""
+        obstacle = self._verifier.obstacle() if self._verifier else None
+        if obstacle and not obstacle.final and (following := next(self._verifiers, None)):
+            self._verifier, self.passed_over = following, str(obstacle)
+
+    def judge(self, result: Subject, *, lossy: bool = False, locate: bool = True) -> Verification:
+        """See `Verifier.judge`."""
+        self.settle()
+        if self._verifier is None:
+            return Verification("unverified", "the source has no form that a runtime takes")
+        return self._verifier.judge(result, lossy=lossy, locate=locate)
 
 
 class Check:
     """Entered right after reading, so that the reference can run while the graph is rewritten."""
 
-    def __init__(self, source: graph.Model, origin: Origin | None, options: Options, scratch: Path) -> None:
+    def __init__(
+        self,
+        source: graph.Model,
+        origin: Origin | None,
+        options: Options,
+        scratch: Path,
+        target: str = "onnx",
+    ) -> None:
         """`origin` is `None` for a model that no file stands for. `scratch` is a folder that goes afterwards."""
+        self._source, self._origin, self._options = source, origin, options
+        self._scratch = Scratch(scratch)
+        self._references = References(source, origin, self._scratch, "the source")
+        # TFLite has no defaults, so only the state of a training step stays an input.
+        overridable: Collection[str] = source.defaults if target == "onnx" else source.state
+        self._judge = Judge((replace(s, overridable=overridable) for s in self._references), options.data)
 
     def __enter__(self) -> "Check":
         return self
 
     def __exit__(self, *_: object) -> None:
-        pass
+        self._judge.close()
 
     def judge(
         self, result: graph.Model, path: Path, journal: Journal, redo: Callable[[int], graph.Model]
-    ) -> Verdict | None:
+    ) -> Verification:
         """`path` holds `result`. `redo(n)` converts again with only the first `n` of `journal.rewrites`."""
-        return None
+        try:
+            subject = self._subject(result, path)
+        except InputError as error:
+            return Verification("unverified", f"the result has no form that a runtime takes ({error})")
+        outcome = self._judge.judge(subject, lossy=self._options.lossy)
+        if outcome.status == "mismatch":
+            return replace(outcome, culprit=self._culprit(path.suffix, journal, redo))
+        why = self._references.why_not_native() or self._judge.passed_over
+        if outcome.status == "verified" and why and self._origin:
+            return replace(outcome, notes=(*outcome.notes, f"this does not check the reader, since {why}"))
+        return outcome
 
+    def _subject(self, result: graph.Model, path: Path) -> Subject:
+        before = self._source.permuted_ends
+        permutations = {
+            name: before.get(name, Permutation.identity(len(order))).inverse.then(order)
+            for name, order in result.permuted_ends.items()
+        }
+        subject = self._scratch.result(path, result)
+        return replace(subject, permutations=permutations, retyped=self._options.io_type != "keep")
 
-def compare_models(
-    first: tuple[graph.Model, Origin | None], second: tuple[graph.Model, Origin | None], data: Path | None
-) -> Verdict:
-    raise NotImplementedError
+    def _culprit(self, suffix: str, journal: Journal, redo: Callable[[int], graph.Model]) -> Culprit:
+        """Bisect the rewrites. If the result is wrong without any, tell the reader's fault from the rest."""
+
+        def is_wrong(count: int) -> bool:
+            journal.progress(f"Looking for the wrong rewrite (trying {count})", 0, 0)
+            try:
+                model = redo(count)
+                path = self._scratch.written(model, suffix)
+            except InputError:  # the target needs a later rewrite, so there is nothing to blame yet
+                return False
+            outcome = self._judge.judge(self._subject(model, path), lossy=self._options.lossy, locate=False)
+            shutil.rmtree(path.parent, ignore_errors=True)
+            return outcome.status == "mismatch"
+
+        right, wrong = -1, len(journal.rewrites)
+        while wrong - right > 1:
+            middle = (right + wrong + 1) // 2 if wrong > 1 else 0
+            right, wrong = (right, middle) if is_wrong(middle) else (middle, wrong)
+        if wrong:
+            return Culprit("rewrite", *journal.rewrites[wrong - 1], number=wrong)
+        if self._references.why_not_native() or self._judge.passed_over:
+            return Culprit("lowering")
+        misread = self._judge.judge(self._references.literal, locate=False).status == "mismatch"
+        return Culprit("reading" if misread else "lowering")

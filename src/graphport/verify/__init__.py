@@ -4,8 +4,22 @@ This package knows files and runtimes only. It shares no code with the readers, 
 checks.
 """
 
+from graphport.verify.files import fits, is_loadable
+from graphport.verify.pairing import paired
 from graphport.verify.subject import Subject, Values
-from graphport.verify.verdict import OutputError, Parting, Verification
+from graphport.verify.verdict import Culprit, OutputError, Parting, Verification
 from graphport.verify.verifier import Verifier, verify
 
-__all__ = ["OutputError", "Parting", "Subject", "Values", "Verification", "Verifier", "verify"]
+__all__ = [
+    "Culprit",
+    "OutputError",
+    "Parting",
+    "Subject",
+    "Values",
+    "Verification",
+    "Verifier",
+    "fits",
+    "is_loadable",
+    "paired",
+    "verify",
+]

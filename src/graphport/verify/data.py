@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from graphport.errors import InputError, suggest
-from graphport.verify.outline import Port, same_name
+from graphport.verify.outline import Port, same_name, sizes_agree
 from graphport.verify.subject import Array, Tensors
 
 
@@ -39,13 +39,7 @@ def read_data(path: Path, ports: Mapping[str, Port], pinned: Mapping[str, Array]
         feeds = [{name: array[row, ...] for name, array in feed.items()} for row in range(counts.pop())]
     for name, array in feeds[0].items():
         shape = ports[name].shape
-        if shape is not None and (
-            len(shape) != array.ndim
-            or any(
-                isinstance(size, int) and size != given
-                for size, given in zip(shape, array.shape, strict=True)
-            )
-        ):
+        if shape is not None and not sizes_agree(array.shape, shape):
             wanted = ", ".join(str("?" if size is None else size) for size in shape)
             raise InputError(
                 f"{path}: {name!r} has the shape {list(array.shape)}, but the model takes [{wanted}]."

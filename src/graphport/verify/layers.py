@@ -152,7 +152,7 @@ def _pair(matcher: Matcher, name: str, array: Array) -> _Pair | None:
     codes, step = coded
 
     def centred(differences: Array) -> Array:
-        offsets = np.round(np.median(differences, axis=1, keepdims=True))
+        offsets: Array = np.round(np.median(differences, axis=1, keepdims=True))
         if array.dtype.kind != "f":  # the only offset is that between signed and unsigned bytes
             offsets = np.round(offsets / 128) * 128
         return np.asarray(differences - offsets)

@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 from graphport.formats import wire
 from graphport.verify import onnx_edits
 from graphport.verify.onnx_edits import all_graphs, subgraphs
-from graphport.verify.outline import Draw, Port, Step, fed_as, shown_as, varying
+from graphport.verify.outline import Draw, Port, Step, fed_as, same_name, shown_as, varying
 from graphport.verify.process import Program
 from graphport.verify.subject import Array
 
@@ -21,6 +21,8 @@ QUANTIZERS = frozenset(
     {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"}
 )
 STEPPED = frozenset({"Round", "Floor", "Ceil", "Sign", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+# A quantizer may stand before one of these in one model, and behind it in the other.
+SELECTING = frozenset({"MaxPool", "DepthToSpace", "SpaceToDepth", "Resize"})
 
 _GRAPH = ModelProto.DESCRIPTOR.fields_by_name["graph"].number
 _INITIALIZER = GraphProto.DESCRIPTOR.fields_by_name["initializer"].number
@@ -40,7 +42,7 @@ class OnnxFile:
         self.inputs = {
             v.name: _port(v, v.name in self._stored) for v in graph.input if v.name not in constant
         }
-        self.outputs = {v.name: _port(v) for v in graph.output if not outputs or v.name in outputs}
+        self.outputs = {v.name: _port(v) for v in graph.output if not outputs or same_name(v.name, outputs)}
         self.operators = {node.op_type for body in all_graphs(graph) for node in body.node}
         self.operators |= {node.op_type for function in self.model.functions for node in function.node}
         self.loops, self.branches = "Loop" in self.operators, "If" in self.operators
@@ -72,7 +74,7 @@ class OnnxFile:
         )  # not the steps of a threshold search
         live, found = varying(steps, self.inputs), dict[str, None]()
         for step in steps:
-            pooled = step.operator == "MaxPool" and step.inputs[0] in found
+            pooled = step.operator in SELECTING and step.inputs[0] in found
             if step.operator in makers or pooled or step.outputs[0] in self._given_codes:
                 found[step.outputs[0]] = None
         return [name for name in found if name in live]

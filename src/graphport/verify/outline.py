@@ -96,6 +96,16 @@ def same_name(name: str, offered: Collection[str]) -> str | None:
     return next((n for n in (name, name.removesuffix(":0"), f"{name}:0") if n in offered), None)
 
 
+def sizes_agree(a: Shape | None, b: Shape | None, *, strictly: bool = False) -> bool:
+    """Whether a tensor can have both shapes; `strictly`, whether every tensor of shape `a` has shape `b`."""
+    if a is None or b is None:
+        return True
+    fixed = [
+        (m, n) for m, n in zip(a, b, strict=False) if isinstance(n, int) and (strictly or isinstance(m, int))
+    ]
+    return len(a) == len(b) and all(m == n for m, n in fixed)
+
+
 def stream(number: int, normal: bool) -> Array:
     """The numbers that stand in for a random operator's draws, over and over. Their count is a prime."""
     generator = np.random.default_rng(number)

@@ -1,5 +1,6 @@
 """Run the reference, once, on inputs that it accepts, and keep its answers."""
 
+import dataclasses
 import functools
 import threading
 import time
@@ -16,9 +17,9 @@ from graphport.verify.files import open_file
 from graphport.verify.hints import Hints, hints_from
 from graphport.verify.inputs import ZEROS, InputMaker, Recipe
 from graphport.verify.onnx_file import OnnxFile
-from graphport.verify.outline import same_name
+from graphport.verify.outline import Port, same_name
 from graphport.verify.process import LONGEST_WAIT, Rejected, RunFailure, Session, TimedOut
-from graphport.verify.subject import Subject, Tensors, Unverifiable
+from graphport.verify.subject import Array, Subject, Tensors, Unverifiable
 
 LOOP_SECONDS = (
     10.0  # for the first run of a model with a loop; doubled by each further `LOOP_BYTES` of weights
@@ -51,10 +52,17 @@ class Reference:
         self.streams = range(len(self.file.draws))
         self.dropped = 0
         inputs = self.file.inputs
-        self.pinned = {same_name(name, inputs) or name: value for name, value in subject.constants.items()}
-        self._ports = {name: port for name, port in inputs.items() if name not in self.pinned}
+        constants = {same_name(name, inputs) or name: value for name, value in subject.constants.items()}
+        self.pinned = {name: _fitted(value, inputs.get(name)) for name, value in constants.items()}
+        shapes = {same_name(name, inputs): shape for name, shape in (subject.inputs or {}).items()}
+        self._ports = {
+            name: port if shapes.get(name) is None else dataclasses.replace(port, shape=shapes[name])
+            for name, port in inputs.items()
+            if name not in self.pinned
+        }
         self._problem = ""  # the first reason for which a run was dropped
         self._breakdowns = self._rejections = 0
+        self._endless = False
 
         self._first_wait = (
             LOOP_SECONDS * (1 + self.file.size / LOOP_BYTES) if self.file.loops else LONGEST_WAIT
@@ -68,6 +76,10 @@ class Reference:
         """The runs that can serve. Raises `Unverifiable` if there are none."""
         return self._runs.result()
 
+    def is_done(self) -> bool:
+        """Whether `runs` would answer at once."""
+        return self._runs.done()
+
     def close(self) -> None:
         """Stop running, if it is still at it."""
         if not self._runs.done():
@@ -79,7 +91,7 @@ class Reference:
         if isinstance(self.file, OnnxFile):
             return self.file
         try:
-            return OnnxFile(self.subject.twin()) if self.subject.twin else None
+            return OnnxFile(path) if (path := self.subject.twin and self.subject.twin()) else None
         except Unverifiable:
             return None
 
@@ -95,6 +107,8 @@ class Reference:
             except RunFailure as failure:
                 raise Unverifiable(f"{self.subject.label} does not load: {failure}") from failure
         except Exception as error:  # for the thread that waits
+            if isinstance(error, Unverifiable):
+                error.final = self._endless
             self._runs.set_exception(error)
         else:
             self._runs.set_result(runs)
@@ -111,7 +125,7 @@ class Reference:
     def _generated(self, seed: int) -> Iterator[Run]:
         """Look at the model now, and return the runs still to be made."""
         required = {name: port for name, port in self._ports.items() if not port.optional}
-        declared = {name: self.subject.shapes.get(name, port.shape) for name, port in required.items()}
+        declared = {name: port.shape for name, port in required.items()}
         static = all(
             shape is not None and all(isinstance(n, int) for n in shape) for shape in declared.values()
         )
@@ -121,8 +135,10 @@ class Reference:
             n: v for n, v in hints.values.items() if np.dtype(required[n].dtype).kind in "iu" or not v.choices
         }
         maker = InputMaker(required, whole | dict(self.subject.values), seed)
-        optional = [name for name in self._ports if name not in required and self.subject.overridable]
-        defaults = {name: self.default(name)[name] for name in optional}
+        varied = self._ports if self.subject.overridable is None else self.subject.overridable
+        defaults = {
+            name: self.default(name)[name] for name in self._ports if name in varied and name not in required
+        }
         return self._search(
             maker, [sizes.guesses(declared, hints, second) for second in (False, True)], defaults
         )
@@ -181,7 +197,7 @@ class Reference:
                 self._breakdowns += 1
                 self._problem = ""  # this says more than a rejection
             if isinstance(failure, TimedOut):
-                self._session.seconds = self._first_wait / 4
+                self._endless, self._session.seconds = True, self._first_wait / 4
             self._problem = self._problem or str(failure)
             return None
         seconds = time.monotonic() - start
@@ -196,7 +212,19 @@ class Reference:
         return f"{self.subject.label} gave no usable answer on generated inputs ({self._problem}){way_out}"
 
 
-def _finite(array: np.ndarray) -> np.ndarray:
+def _fitted(value: Array, port: Port | None) -> Array:
+    """A pinned value in its input's type and shape. One number fills a tensor."""
+    if port is None or port.shape is None:
+        return value.astype(port.dtype) if port else value
+    sizes = [size if isinstance(size, int) else -1 for size in port.shape]
+    if value.size == 1 and -1 not in sizes:
+        return np.full(sizes, value.item(), port.dtype)
+    if value.ndim != len(sizes) and sizes.count(-1) <= 1:
+        value = value.reshape(sizes)
+    return value.astype(port.dtype)
+
+
+def _finite(array: Array) -> Array:
     return np.isfinite(array) if array.dtype.kind in "fc" else np.ones(array.shape, bool)
 
 

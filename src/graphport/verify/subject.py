@@ -15,6 +15,9 @@ Shape: TypeAlias = tuple[int | str | None, ...]  # a word is a symbolic size, No
 class Unverifiable(Exception):
     """The check cannot be made. The message completes "Could not verify, because"."""
 
+    #: Whether another form of the same model would fare no better, and take as long.
+    final = False
+
 
 @dataclass(frozen=True)
 class Values:
@@ -36,16 +39,16 @@ class Subject:
 
     # Makes an ONNX form of the same model, which tells what inputs it takes and how it rounds.
     # A TensorFlow model needs one, and is cut wherever the twin's inputs and outputs are.
-    twin: Callable[[], Path] | None = None
+    twin: Callable[[], Path | None] | None = None
     # Tensors of whole numbers that a quantizer makes, where the file does not show it.
     codes: Collection[str] = ()
 
     # For a reference: what to ask of it.
-    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    inputs: Mapping[str, Shape | None] | None = None  # default: all; without a shape, the file's holds
     constants: Mapping[str, Array] = field(default_factory=dict)
     values: Mapping[str, Values] = field(default_factory=dict)
     outputs: Sequence[str] = ()  # default: all
-    overridable: bool = True  # whether to try other values for inputs that have a default
+    overridable: Collection[str] | None = None  # the inputs whose default is varied; default: all
 
     # For a result: how its ends differ from the reference's, whose names are the keys.
     names: Mapping[str, str] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphport.formats import tflite, wire
-from graphport.verify.outline import Draw, Port, Step, fed_as, shown_as, stream, varying
+from graphport.verify.outline import Draw, Port, Step, fed_as, same_name, shown_as, stream, varying
 from graphport.verify.process import Program
 from graphport.verify.subject import Array, Unverifiable
 
@@ -40,7 +40,9 @@ class TfliteFile:
         self._graph = self.model.subgraphs[0]
         self._inputs = self._ends(entry and entry.inputs, self._graph.inputs)
         ends = self._ends(entry and entry.outputs, self._graph.outputs)
-        self._outputs = {name: index for name, index in ends.items() if not outputs or name in outputs}
+        self._outputs = {
+            name: index for name, index in ends.items() if not outputs or same_name(name, outputs)
+        }
         self.inputs = {name: self._port(name, index) for name, index in self._inputs.items()}
         self.outputs = {name: self._port(name, index) for name, index in self._outputs.items()}
 

@@ -33,6 +33,25 @@ class Parting:
 
 
 @dataclass(frozen=True)
+class Culprit:
+    """The step of a conversion that makes it wrong."""
+
+    stage: Literal["reading", "rewrite", "lowering"]
+    rule: str = ""
+    node: str = ""
+    number: int = 0  # of the rewrite, from 1
+
+    def __str__(self) -> str:
+        if self.stage == "rewrite":
+            return (
+                f"The first wrong rewrite is number {self.number}, {self.rule} at {self.node}. "
+                f"Pass --skip {self.rule} to avoid it."
+            )
+        step = "reading the source" if self.stage == "reading" else "fitting the model to its target"
+        return f"No optional rewrite is to blame: the fault lies in {step}."
+
+
+@dataclass(frozen=True)
 class Verification:
     """What was compared, and what came of it."""
 
@@ -45,6 +64,7 @@ class Verification:
     seed: int = 0
     notes: tuple[str, ...] = ()
     parting: Parting | None = None
+    culprit: Culprit | None = None
 
     def summary(self) -> str:
         """The outcome in a sentence or two."""
@@ -52,7 +72,8 @@ class Verification:
             return f"Could not verify, because {self.reason}."
         if self.status == "mismatch":
             where = f" They part at {self.parting}." if self.parting else ""
-            return f"Mismatch with {self.reference} (seed {self.seed}): {self.reason}.{where}"
+            blame = f" {self.culprit}" if self.culprit else ""
+            return f"Mismatch with {self.reference} (seed {self.seed}): {self.reason}.{where}{blame}"
         runs = f"{self.runs} input{'s' * (self.runs != 1)}" + f" ({self.dropped} dropped)" * bool(
             self.dropped
         )

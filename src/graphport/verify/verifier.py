@@ -49,11 +49,11 @@ class Verifier:
     def __init__(self, reference: Subject, *, data: Path | None = None, seed: int = 0) -> None:
         warm_up()
         self._outcome = Verification("unverified", reference=reference.label, seed=seed)
-        self._reference: Reference | None = None
+        self._reference: Reference | Unverifiable
         try:
             self._reference = Reference(reference, data, seed)
         except Unverifiable as error:
-            self._outcome = dataclasses.replace(self._outcome, reason=str(error))
+            self._reference = error
 
     def __enter__(self) -> "Verifier":
         return self
@@ -63,26 +63,27 @@ class Verifier:
 
     def close(self) -> None:
         """Stop the reference, if it is still running."""
-        if self._reference:
+        if isinstance(self._reference, Reference):
             self._reference.close()
 
-    def obstacle(self) -> str:
-        """Why the reference cannot serve, or nothing. Waits for its runs."""
+    def is_ready(self) -> bool:
+        """Whether `obstacle` would answer at once."""
+        return isinstance(self._reference, Unverifiable) or self._reference.is_done()
+
+    def obstacle(self) -> Unverifiable | None:
+        """Why the reference cannot serve, if so. Waits for its runs."""
+        if isinstance(self._reference, Unverifiable):
+            return self._reference
         try:
-            return (
-                self._outcome.reason
-                if self._reference is None
-                else ""
-                if self._reference.runs()
-                else "no run"
-            )
+            self._reference.runs()
         except Unverifiable as error:
-            return str(error)
+            return error
+        return None
 
     def judge(self, result: Subject, *, lossy: bool = False, locate: bool = True) -> Verification:
         """Compare a result with the reference. A mismatch is traced to a tensor if `locate` is set."""
-        if (obstacle := self.obstacle()) or self._reference is None:
-            return dataclasses.replace(self._outcome, reason=obstacle)
+        if (obstacle := self.obstacle()) or isinstance(self._reference, Unverifiable):
+            return dataclasses.replace(self._outcome, reason=str(obstacle))
         trial = _Trial(self._reference, dataclasses.replace(self._outcome, dropped=self._reference.dropped))
         try:
             return trial.judge(result, lossy, locate)

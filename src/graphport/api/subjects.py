@@ -1,0 +1,138 @@
+"""Which files stand for a model in a verification."""
+
+import contextlib
+import functools
+import importlib.util
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from graphport import graph
+from graphport.api import formats
+from graphport.api.model import Origin
+from graphport.errors import InputError
+from graphport.options import Options
+from graphport.passes import pipeline
+from graphport.verify import Subject, Values
+
+RUNTIMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "tensorflow": "TensorFlow"}
+
+
+def is_qonnx(model: graph.Model) -> bool:
+    """Whether a model has operators that run only through stand-ins."""
+    return any(node.domain.startswith("qonnx.") for node in model.nodes())
+
+
+class Scratch:
+    """A folder for the files that a check writes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._numbers = folder, itertools.count()
+
+    def written(self, model: graph.Model, suffix: str = ".onnx") -> Path:
+        """A new file, in a folder of its own, that holds a model which is ready for its writer."""
+        folder = self._folder / str(next(self._numbers))
+        folder.mkdir()
+        formats.write(model, folder / f"model{suffix}")
+        return folder / f"model{suffix}"
+
+    def imported(self, model: graph.Model, label: str) -> Subject:
+        """A model as it was read, in standard ONNX. QONNX operators are spelled out."""
+        if not is_qonnx(model):
+            return Subject(self.written(pipeline.literal(model)), "onnx", label)
+        from graphport.passes.qonnx import expanded
+
+        codes = {node.output.name or "" for node in model.nodes() if node.domain == "qonnx.custom_op.general"}
+        return Subject(self.written(expanded(model)), "onnx", label, codes=codes)
+
+    def result(self, path: Path, model: graph.Model, label: str = "the result") -> Subject:
+        """A file that we wrote. One with QONNX operators is read back, so that its writer is checked too."""
+        if is_qonnx(model):
+            return self.imported(formats.read(path, Options()), label)
+        return Subject(path, formats.target_of(path), label)
+
+
+class References:
+    """The references for a model, best first: its own file in its own runtime, then our literal import."""
+
+    def __init__(self, model: graph.Model, origin: Origin | None, scratch: Scratch, name: str) -> None:
+        self._model, self._origin, self._scratch, self._name = model, origin, scratch, name
+
+    def __iter__(self) -> Iterator[Subject]:
+        if not self.why_not_native():
+            yield self._native()
+        with contextlib.suppress(
+            InputError
+        ):  # a model that only TFLite can hold, or a quantizer of varying width
+            yield self.literal
+
+    def why_not_native(self) -> str:
+        """Why the model's own file cannot serve, as far as is known without running it."""
+        if self._origin is None:
+            return "the model is not a file"
+        if self._origin.format == "caffe":
+            return "Caffe itself is not run"
+        if is_qonnx(self._model):
+            return "its QONNX operators run as their standard equivalents"
+        if self._origin.format == "tensorflow" and importlib.util.find_spec("tensorflow") is None:
+            return "TensorFlow is not installed"
+        if self._origin.format == "tensorflow" and self._model.state:
+            return "a training step is not run in TensorFlow"
+        return ""
+
+    @functools.cached_property
+    def literal(self) -> Subject:
+        """Our import of the model."""
+        label = self._name if self._origin is None else f"the literal import of {self._name}"
+        return replace(self._scratch.imported(self._model, label), values=_promises(self._model))
+
+    def _native(self) -> Subject:
+        assert self._origin is not None and self._origin.format != "caffe"
+        options, kind = self._origin.options, self._origin.format
+        path = _tensorflow_path(self._origin.path) if kind == "tensorflow" else self._origin.path
+        names = [value.name or "" for value in self._model.graph.inputs]
+        return Subject(
+            path,
+            kind,
+            f"{self._name} in {RUNTIMES[kind]}",
+            options.signature,
+            twin=self._twin,
+            inputs={name: options.inputs.get(name) for name in names},
+            constants={name: np.asarray(contents) for name, contents in options.consts.items()},
+            values=_promises(self._model),
+            outputs=self._model.output_names,
+        )
+
+    def _twin(self) -> Path | None:
+        try:
+            return self.literal.path
+        except InputError:  # it may still have a form in TFLite
+            return None
+
+
+def _tensorflow_path(path: Path) -> Path:
+    """The SavedModel folder, `.meta` file or GraphDef that a path stands for."""
+    if path.name.lower().startswith("saved_model.pb"):
+        return path.parent
+    if path.suffix.lower() == ".index":
+        return path.with_suffix(".meta")
+    return meta if (meta := Path(f"{path}.meta")).exists() else path
+
+
+def _promises(model: graph.Model) -> dict[str, Values]:
+    """A QONNX datatype on an input is a promise about the data, on which rewrites may rely."""
+    annotated = [value for value in model.graph.inputs if value.notes]
+    if not annotated:
+        return {}
+    from graphport.ops.qonnx.datatypes import promised
+
+    return {
+        value.name or "": Values(choices=(1, -1))
+        if known.bipolar
+        else Values(int(known.low), int(known.high))
+        for value in annotated
+        if (known := promised(value))
+    }

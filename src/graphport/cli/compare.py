@@ -1,0 +1,38 @@
+"""`graphport compare`"""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphport.cli import flags
+from graphport.cli.terminal import say
+
+EXIT_NOT_EQUAL = 3
+
+
+@click.command()
+@click.argument("first", type=flags.FILE)
+@click.argument("second", type=flags.FILE)
+@flags.reading
+@flags.data
+@flags.as_json
+def compare(first: Path, second: Path, *, data: Path | None, as_json: bool, **keywords: Any) -> int:
+    """Tell whether two models compute the same, and if not, where they part.
+
+    They may be in any two formats, from any tool. The flags for reading apply to FIRST, so give those with which
+    SECOND was converted. Exit status: 0 they agree, 2 bad input or flags, 3 they differ or could not be compared.
+    """
+    from graphport.api.comparing import compare_models
+    from graphport.api.conversion import load
+
+    outcome = compare_models(load(first, **keywords) if any(keywords.values()) else first, second, data)
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(outcome), indent=1))
+    else:
+        say(outcome.summary())
+        for error in outcome.errors:
+            say(f"  {error.name}: largest difference {error.absolute:.3g}, {error.relative:.2g} of its range")
+    return 0 if outcome.status == "verified" else EXIT_NOT_EQUAL
