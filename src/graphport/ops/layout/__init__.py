@@ -1,0 +1,26 @@
+"""How each operator follows a change of layout. An operator that is not registered is pinned as written."""
+
+from graphport.ops.layout import broadcasting, images, indexing, products, reductions, reshapes  # noqa: F401
+from graphport.ops.layout.broadcasting import elementwise
+from graphport.ops.layout.followers import OUTPUT, Follower, Pinned, Plan, Spelling
+from graphport.ops.layout.labels import Axes, Order
+from graphport.ops.layout.products import dense
+from graphport.ops.layout.registry import FOLLOWERS, follower_of, follows
+from graphport.ops.layout.targets import Target, target_of
+
+__all__ = [
+    "FOLLOWERS",
+    "OUTPUT",
+    "Axes",
+    "Follower",
+    "Order",
+    "Pinned",
+    "Plan",
+    "Spelling",
+    "Target",
+    "dense",
+    "elementwise",
+    "follower_of",
+    "follows",
+    "target_of",
+]

@@ -1,0 +1,123 @@
+"""Matrix products."""
+
+import itertools
+from functools import partial
+
+import numpy as np
+
+from graphport.graph import Node, Value
+from graphport.ops.build import op
+from graphport.ops.layout.broadcasting import aligned
+from graphport.ops.layout.followers import OUTPUT, Follower, Listed, Pinned, Plan, Spelling, Tie
+from graphport.ops.layout.labels import Axes, Order
+from graphport.ops.layout.layouts import UNIT, Layout, plain
+from graphport.ops.layout.registry import follows
+from graphport.ops.layout.targets import Target
+
+_MOST_STEPS_FROM_WEIGHTS = 3
+_HIGHEST_CONV_RANK = 5
+
+
+def dense(node: Node, *, reads: int, writes: int) -> Axes | Follower:
+    """Rows times a matrix of weights (input 1), which has the row's length on axis `reads` and the result's
+    on axis `writes`, plus an optional bias (input 2). The axes before the row may take any order."""
+    ties: list[Tie] = [[(0, -1), (1, reads)], [(OUTPUT, -1), (1, writes), (2, -1)]]
+    axes = range(node.input(0).rank)
+    if node.input(0).shape[:-1] != node.output.shape[:-1] or node.output.rank != len(axes):
+        return Pinned(ties[1:])
+    return Axes([axes], [axes], lambda order: Spelling() if order[-1] == axes[-1] else None, axes[:-1], ties)
+
+
+@follows("MatMul")
+def matmul(node: Node, target: Target) -> Axes | Follower | None:
+    left, right = node.input(0), node.input(1)
+    if min(left.rank, right.rank) < 2:
+        return None
+    if right.rank == 2 and _is_weights(right):
+        return _pointwise(node, target)
+    if left.rank == right.rank == 2 and target.second_spellings and left.dtype == np.float32:
+        return gemm(node, target)
+    axes = range(node.output.rank)
+    rows, columns = axes[-2:]
+
+    def respell(order: Order) -> Spelling | None:
+        if order[-2:] == (rows, columns):
+            return Spelling()
+        if order[-2:] != (columns, rows) or _is_weights(right):
+            return None
+        return Spelling(build=lambda a, b: op("MatMul", b, a), rounds=True)
+
+    ties = [[(0, -2), (OUTPUT, -2)], [(0, -1), (1, -2)], [(1, -1), (OUTPUT, -1)]]
+    return Axes(aligned(node.inputs, len(axes)), [axes], respell, axes[:-2], ties, broadcasts=True)
+
+
+def _is_weights(value: Value) -> bool:
+    """Whether this is a constant, or one behind a quantizer. Runtimes repack those ahead of time."""
+    for _ in range(_MOST_STEPS_FROM_WEIGHTS):
+        operands = value.node.given if value.node else []
+        if operands and all(parameter.is_stored for parameter in operands[1:]):
+            value = operands[0]
+    return value.is_stored
+
+
+def _pointwise(node: Node, target: Target) -> Axes:
+    """Rows times weights. With the rows along axis 1 it is a 1x1 Conv."""
+    weights = node.input(1)
+    axes = range(node.output.rank)
+    row = axes[-1]
+    can_convolve = target.second_spellings and weights.is_stored and weights.dtype == np.float32
+
+    def convolve(data: Value, weights: Value) -> Value:
+        kernel = weights.array.T
+        return op("Conv", data, kernel.reshape(kernel.shape + (1,) * (data.rank - 2)))
+
+    def respell(order: Order) -> Spelling | None:
+        if order.place(row) == len(order) - 1:
+            return Spelling() if len(order) > 1 else None
+        if can_convolve and order.place(row) == 1 and len(order) <= _HIGHEST_CONV_RANK:
+            return Spelling(build=convolve, reluctant=True, rounds=True)
+        if can_convolve and order.place(row) == len(order) - 2:
+            return Spelling(build=lambda x, w: op("MatMul", w.array.T, x), reluctant=True, rounds=True)
+        return None
+
+    ties = [[(0, -1), (1, 0)], [(OUTPUT, -1), (1, 1)]]
+    return Axes([axes], [axes], respell, axes[:-1], ties, any_rank=target.second_spellings)
+
+
+@follows("Gemm")
+def gemm(node: Node, target: Target) -> Follower:
+    """Its flags read either operand either way, and swapping the operands transposes the result."""
+    flags = [bool(node.attr("transA")), bool(node.attr("transB"))]
+    bias = node.optional(2)
+    ties = [
+        [(0, 1 - flags[0]), (1, int(flags[1]))],
+        [(0, int(flags[0])), (OUTPUT, 0), *([(2, 0)] if bias and bias.rank == 2 else [])],
+        [(1, 1 - flags[1]), (OUTPUT, 1), *([(2, -1)] if bias and bias.rank else [])],
+    ]
+    if not target.second_spellings:
+        return Pinned(ties)
+
+    def build(turn_a: bool, turn_b: bool, turn_result: bool, a: Value, b: Value, *rest: Value) -> Value:
+        turned = [flags[0] ^ turn_a ^ turn_result, flags[1] ^ turn_b ^ turn_result]
+        step = -1 if turn_result else 1
+        attributes = dict(zip(("transA", "transB"), map(int, turned[::step]), strict=True))
+        return op("Gemm", *[a, b][::step], *rest, **{**node.attributes, **attributes})
+
+    plans = []
+    fixed = [_is_weights(value) for value in node.given[:2]]
+    quantized = fixed[1] and not node.input(1).is_stored  # such weights are only quick on the right
+    for turns in itertools.product(*([False] if stays else [False, True] for stays in (*fixed, quantized))):
+        operands = [*node.given[:2], *([bias] if bias else []), node.output]
+        turned = [*turns, turns[2]][: len(operands)]
+        layouts = tuple(_matrix(value, turn) for value, turn in zip(operands, turned, strict=True))
+        plans.append(
+            Plan(
+                layouts, Spelling(build=partial(build, *turns), reluctant=turns[2] and fixed[1], rounds=True)
+            )
+        )
+    return Listed(plans, ties)
+
+
+def _matrix(value: Value, turned: bool) -> Layout:
+    layout = plain(value.shape)
+    return (*layout[::-1], UNIT, UNIT)[:2] if turned else layout

@@ -1,0 +1,28 @@
+"""Chooses the layout of every tensor at once, so that the fewest conversions are left.
+
+`network` strips the conversions from a graph, `candidates` finds what each operator could do instead,
+`choice` has the solver pick, and `rebuilding` makes the result with the conversions that it still needs.
+"""
+
+from graphport.ops.layout import target_of
+from graphport.passes.layout.choice import choose
+from graphport.passes.layout.ends import change_io_layout, change_state_layout
+from graphport.passes.layout.network import Network, view_of
+from graphport.passes.layout.reasons import explain_transposes
+from graphport.passes.layout.rebuilding import rebuilt
+from graphport.rewrite import Editor, graph_pass
+
+__all__ = ["change_io_layout", "change_state_layout", "explain_transposes", "solve_layouts"]
+
+
+@graph_pass(exact=True, priced=False, late=True)
+def solve_layouts(editor: Editor) -> None:
+    """Every operator runs in the layout that leaves the fewest Transposes in the whole graph"""
+    if all(view_of(node) is None for node in editor.nodes()):
+        return
+    target = target_of(
+        editor.model, editor.nodes(), getattr(editor, "target", "onnx"), exact=editor.options.exact
+    )
+    network = Network(editor.model.graph, editor.nodes(), target)
+    if improved := choose(network):
+        editor.replace(rebuilt(network, improved))

@@ -1,0 +1,69 @@
+"""Finds the plans that are worth considering for each site.
+
+A tensor of rank 6 has 720 layouts, but a layout can only pay if it spares a conversion, that is, if a
+neighbour has it too. So layouts spread from the sites that care about theirs: each is offered to every site
+at the tensor, and a site that can follow passes it on to its other tensors.
+"""
+
+from collections import deque
+
+from graphport.ops.layout import Pinned, Plan, Target
+from graphport.ops.layout.layouts import Layout, within
+from graphport.passes.layout.network import End, Network, Site, Tensor
+
+#: Enough for every order of four axes. Layouts that come from pinned sites are offered first.
+MOST_PLANS = 32
+
+
+def spread_layouts(network: Network) -> None:
+    offered: set[tuple[Tensor, Layout]] = set()
+    reached: set[Site] = set()
+    queue: deque[tuple[Tensor, Layout]] = deque()
+
+    def offer(site: Site, plan: Plan) -> None:
+        for end in site.ends.values():
+            if (pair := (end.tensor, end.layout(plan))) not in offered:
+                offered.add(pair)
+                queue.append(pair)
+
+    def reach(site: Site) -> None:
+        if site not in reached:
+            reached.add(site)
+            offer(site, site.plans[0])
+
+    counts: dict[Tensor, int] = {}
+    seeds = [site for site in network.sites if not site.follower.indifferent]
+    for seed in sorted(seeds, key=lambda site: not isinstance(site.follower, Pinned)):
+        reach(seed)
+        while queue:
+            tensor, layout = queue.popleft()
+            counts[tensor] = counts.get(tensor, 0) + 1
+            for end in tensor.ends if counts[tensor] <= 2 * MOST_PLANS else ():
+                site = end.site
+                if layout == end.view:
+                    if site.follower.indifferent:
+                        reach(site)
+                    continue
+                for plan in plans_with(end, layout, network.target) if len(site.plans) < MOST_PLANS else ():
+                    if not _is_known(site, plan):
+                        site.plans.append(plan)
+                        offer(site, plan)
+
+
+def plans_with(end: End, layout: Layout, target: Target) -> list[Plan]:
+    """The plans that the target allows and by which a site has its tensor in this layout."""
+    site = end.site
+    plans = site.follower.plans(end.port, within(end.view, layout), site.plans)
+    return [
+        plan for plan in plans if not (target.exact and plan.spelling.rounds) and _fits(site, plan, target)
+    ]
+
+
+def _fits(site: Site, plan: Plan, target: Target) -> bool:
+    return all(len(end.layout(plan)) <= max(len(end.view), target.highest_rank) for end in site.ends.values())
+
+
+def _is_known(site: Site, plan: Plan) -> bool:
+    if any(known.layouts == plan.layouts for known in site.plans):
+        return True
+    return all(end.layout(plan) == end.view for end in site.ends.values())

@@ -1,0 +1,134 @@
+"""The nodes that turn a tensor from the layout it is given in into those it is wanted in, and their price."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from graphport.graph import Node, Shape, Size, Value
+from graphport.ops.build import op, reshape_target
+from graphport.ops.layout.layouts import UNIT, Layout, plain, shape_in, significant
+from graphport.ops.parameters import permutation
+
+#: What an unknown size is taken to be, to compare the bytes of tensors.
+ASSUMED_SIZE = 64
+_ASSUMED_ITEM_BYTES = 4
+
+
+class Price(NamedTuple):
+    transposes: int = 0
+    #: All nodes, Transposes included.
+    nodes: int = 0
+    bytes_moved: int = 0
+    #: Second spellings that may run a little slower.
+    reluctant: int = 0
+    #: Nodes that differ from what is written. It breaks ties, so that nothing changes for nothing.
+    changes: int = 0
+
+    @staticmethod
+    def total(prices: Iterable[Price]) -> Price:
+        return Price(*map(sum, zip(*prices, strict=True)))
+
+    def improves_on(self, other: Price) -> bool:
+        return self.bytes_moved <= other.bytes_moved and self[:3] < other[:3]
+
+
+class Step(NamedTuple):
+    kind: str
+    source: Layout
+    result: Layout
+
+    def price(self, size: int) -> Price:
+        moves = significant(self.source) != significant(self.result)
+        return Price(self.kind == "Transpose", 1, size * moves)
+
+    def build(self, value: Value, shape: Shape) -> Value:
+        if self.kind == "Transpose":
+            units = (place for place, axis in enumerate(self.source) if axis == UNIT)
+            perm = [next(units) if axis == UNIT else self.source.index(axis) for axis in self.result]
+            return op("Transpose", value, perm=perm)
+        if self.kind == "Reshape":
+            return op(
+                "Reshape", value, reshape_target(shape_in(self.source, shape), shape_in(self.result, shape))
+            )
+        return op(self.kind, value, _extra_units(*sorted((self.source, self.result), key=len)))
+
+
+def route(shape: Shape, given: Layout, wanted: Iterable[Layout]) -> list[Step]:
+    """One Transpose for each order of the elements that is wanted, and the Reshapes around them."""
+    steps: list[Step] = []
+    have = {given: None}
+    for layout in sorted(wanted, key=lambda layout: len(layout) != len(given)):
+        if layout in have:
+            continue
+        ways = (_steps(shape, source, layout) for source in have)
+        cheapest = min(ways, key=lambda way: Price.total(step.price(1) for step in way))
+        steps += cheapest
+        have.update(dict.fromkeys(step.result for step in cheapest))
+    return steps
+
+
+def _steps(shape: Shape, source: Layout, result: Layout) -> list[Step]:
+    if significant(source) == significant(result):
+        if reshaping := _reshaping(shape, source, result):
+            return [reshaping]
+        if len(source) != len(result):
+            bare = significant(source)
+            return [Step("Squeeze", source, bare), Step("Unsqueeze", bare, result)]
+    if len(source) == len(result):
+        return [Step("Transpose", source, result)]
+    if len(source) > len(result):  # transposing is quicker at the lower rank
+        middle = _with_rank(source, len(result))
+        return [*_steps(shape, source, middle), Step("Transpose", middle, result)]
+    middle = _with_rank(result, len(source))
+    return [Step("Transpose", source, middle), *_steps(shape, middle, result)]
+
+
+def _reshaping(shape: Shape, source: Layout, result: Layout) -> Step | None:
+    if _extra_units(*sorted((source, result), key=len)):
+        return Step("Squeeze" if len(source) > len(result) else "Unsqueeze", source, result)
+    if reshape_target(shape_in(source, shape), shape_in(result, shape)):
+        return Step("Reshape", source, result)
+    return None
+
+
+def _extra_units(short: Layout, long: Layout) -> list[int]:
+    """The places in `long` to leave out to get `short`. Empty if there are no such places."""
+    extra: list[int] = []
+    for place, axis in enumerate(long):
+        kept = place - len(extra)
+        if short[kept : kept + 1] != (axis,):
+            extra.append(place)
+    return extra if len(long) - len(extra) == len(short) else []
+
+
+def _with_rank(layout: Layout, rank: int) -> Layout:
+    """The layout without its last few axes of size 1."""
+    dropped = [place for place, axis in enumerate(layout) if axis == UNIT][rank - len(layout) :]
+    return tuple(axis for place, axis in enumerate(layout) if place not in dropped)
+
+
+def written_price(node: Node, size: int) -> Price:
+    """The price of a conversion that is in the graph."""
+    if node.kind != "Transpose":
+        return Price(nodes=1)
+    source = plain(node.input(0).shape)
+    return Step("Transpose", source, permutation(node).apply(source)).price(size)
+
+
+def bytes_of(value: Value) -> int:
+    item = _ASSUMED_ITEM_BYTES if value.facts.dtype is None else value.dtype.itemsize
+    return item * math.prod(map(_estimate, value.facts.shape or ()))
+
+
+@lru_cache(maxsize=4096)
+def _estimate(size: Size) -> int:
+    if isinstance(size, int):
+        return size
+    total = 0
+    for unknowns, factor in size.terms.items():
+        quotients = (unknown.quotient or (ASSUMED_SIZE, 1) for unknown in unknowns)
+        total += factor * math.prod(max(_estimate(dividend) // divisor, 1) for dividend, divisor in quotients)
+    return max(total, 1)

@@ -1,0 +1,72 @@
+"""Says why each Transpose that is left has to stay.
+
+To get rid of one, either what gives its tensor or what reads it would have to take the other's layout, then
+their neighbours, and so on. Trying both directions finds the nearest site on each side that refuses.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+
+from graphport.graph import Model
+from graphport.ops.layout import Target, target_of
+from graphport.ops.layout.layouts import Layout, significant
+from graphport.passes.layout.candidates import plans_with
+from graphport.passes.layout.network import End, Network, Tensor
+
+_MOST_VISITS = 256
+
+
+def explain_transposes(model: Model) -> list[str]:
+    """For each Transpose, the two operators or ends of the graph that it stands between."""
+    nodes = model.nodes()
+    transposes = [node for node in nodes if node.kind == "Transpose"]
+    if not transposes:
+        return []
+    network = Network(model.graph, nodes, target_of(model, nodes))
+    readers: dict[tuple[Tensor, Layout], list[End]] = {}
+    for tensor in network.tensors:
+        for end in tensor.readers if tensor.conversions else ():
+            readers.setdefault((tensor, significant(end.view)), []).append(end)
+
+    reasons = []
+    for node in transposes:
+        tensor, view = network.views[node.output]
+        if tensor.root is node.output:
+            source = node.input(0)
+            why = "is needed in two layouts" if source.is_stored else "has a shape that is not known"
+            reasons.append(f"{node.label} stays because {source.label} {why}")
+            continue
+        wanting = readers.get((tensor, significant(view)), tensor.readers)
+        before = _nearest_refusal([tensor.giver], view, network.target)
+        behind = _nearest_refusal(wanting, tensor.giver.view, network.target)
+        reasons.append(f"{node.label} stands between {_name(before, model)} and {_name(behind, model)}")
+    return reasons
+
+
+def _nearest_refusal(ends: Iterable[End], layout: Layout, target: Target) -> End:
+    """The nearest site that cannot follow. If all can, but at no gain, the farthest that would have to."""
+    queue = deque((end, layout) for end, _ in zip(ends, range(_MOST_VISITS), strict=False))
+    seen = {queue[0][0].tensor}
+    for _ in range(_MOST_VISITS):
+        end, layout = queue.popleft()
+        if not (plans := plans_with(end, layout, target)):
+            break
+        for own in end.site.ends.values():
+            moved = own.layout(plans[0])
+            if own.tensor not in seen and significant(moved) != significant(own.view):
+                seen.add(own.tensor)
+                others = [other for other in own.tensor.ends[:_MOST_VISITS] if other.site is not end.site]
+                queue += [(o, moved) for o in others if significant(o.view) != significant(moved)]
+        if not queue:
+            break
+    return end
+
+
+def _name(end: End, model: Model) -> str:
+    site = end.site
+    if site.node is not None:
+        return site.node.label
+    if not site.slots:
+        return f"input {end.tensor.root.label}"
+    _, index = site.slots[0]
+    return f"output {model.output_names[index]!r}"
