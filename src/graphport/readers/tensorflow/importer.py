@@ -1,0 +1,111 @@
+"""Runs the handlers over a function's nodes. The main graph is a function too."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from graphport.errors import InputError
+from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
+from graphport.graph import NotKnown, Value
+from graphport.graph.nodes import next_serial
+from graphport.readers.tensorflow import planning
+from graphport.readers.tensorflow.call import Call, Item, NodeError
+from graphport.readers.tensorflow.library import Library
+from graphport.readers.tensorflow.registry import OPERATORS, STRUCTURE
+from graphport.readers.tensorflow.variables import Variable, Variables
+
+# What a handler raises on a node that TensorFlow would reject too: too few inputs, a list for a number.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_SCAFFOLDING = ("Cast", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+
+
+class Unsupported(InputError):
+    """An operator without a handler was reached. The reader catches this, to list all such at once."""
+
+
+class Importer:
+    """One pass over a model. `placeholder` gives the value of a Placeholder node."""
+
+    def __init__(
+        self, library: Library, variables: Variables, placeholder: Callable[[NodeDef], Value]
+    ) -> None:
+        self.library = library
+        self.variables = variables
+        self.placeholder = placeholder
+        self.warnings: dict[str, None] = {}
+        #: For handlers that leave word for one downstream, by a key of their choosing.
+        self.memory: dict[str, Any] = {}
+        self._acyclic: dict[FunctionDef, FunctionDef] = {}
+        self._plans: dict[tuple[FunctionDef, frozenset[int]], planning.Plan] = {}
+
+    def plan(
+        self, function: FunctionDef, wanted: Collection[int] | None
+    ) -> tuple[FunctionDef, planning.Plan]:
+        """The function without calls and cycles, and the order in which to build it."""
+        if function not in self._acyclic:
+            flat = planning.flattened(function, self.library)
+            if any(node.op in STRUCTURE for node in flat.nodes.values()):
+                from graphport.readers.tensorflow.control.frames import functionalize
+
+                flat = planning.flattened(functionalize(flat), self.library)
+            self._acyclic[function] = flat
+        acyclic = self._acyclic[function]
+        key = function, frozenset(range(len(function.results)) if wanted is None else wanted)
+        if key not in self._plans:
+            self._plans[key] = planning.plan(acyclic, key[1], self.library)
+        return acyclic, self._plans[key]
+
+    def invoke(
+        self, function: FunctionDef, arguments: Sequence[Item], wanted: Collection[int] | None = None
+    ) -> list[Item]:
+        acyclic, plan = self.plan(function, wanted)
+        built: dict[Ref, Item] = dict(zip(acyclic.arguments, arguments, strict=True))
+        for node, ports in plan.steps:
+            results = self._build(node, [built.get(ref) for ref in node.inputs], ports)
+            for port in ports:
+                if port >= len(results):
+                    raise NodeError(
+                        f"Node {node.name!r} ({node.op}) has no output {port} that we can convert."
+                    )
+                built[Ref(node.name, port)] = results[port]
+        return [
+            built[ref] if wanted is None or i in wanted else None for i, ref in enumerate(acyclic.results)
+        ]
+
+    def _build(self, node: NodeDef, items: list[Item], ports: set[int]) -> Sequence[Item]:
+        if node.op not in OPERATORS:
+            raise Unsupported(f"Node {node.name!r} has the operator {node.op}, which is not supported.")
+        # A TF1 variable is read when its reader runs: TensorFlow passes it on by reference until then.
+        if any(map(_is_reference, items)) and node.op != "Identity" and not self.library.writes(node):
+            items = [item.value if _is_reference(item) else item for item in items]
+        call, since = Call(self, node, items, ports), next_serial()
+        try:
+            answer = OPERATORS[node.op].handler(call)
+        except (NodeError, Unsupported):
+            raise
+        except InputError as error:
+            raise call.error(str(error)) from None
+        except NotKnown as missing:
+            raise call.error(f"{missing}. Fix it with --input NAME=SHAPE or --const NAME=VALUE") from None
+        except MALFORMED as error:
+            raise call.error(f"its inputs or attributes do not fit the operator ({error})") from error
+        results = answer if isinstance(answer, list | tuple) else [answer]
+        _name(node.name, results, since)
+        return results
+
+
+def _is_reference(item: Item) -> bool:
+    return isinstance(item, Variable) and item.by_reference
+
+
+def _name(name: str, results: Sequence[Item], since: int) -> None:
+    """Give the node's name to its results, and to the operator at the heart of what was built for it."""
+    for port, value in enumerate(results):
+        if not isinstance(value, Value) or value.name:
+            continue
+        value.name, node = str(Ref(name, port)), value.node
+        while node is not None and node.position > since and not node.name:
+            node.origin = (name,)
+            inner = node.input(0).node if node.kind in _SCAFFOLDING else None
+            if inner is None or inner.position < since:
+                node.name = name
+            node = inner

@@ -1,0 +1,149 @@
+"""From a TensorFlow source and the flags to a model."""
+
+import functools
+from pathlib import Path
+
+from graphport.errors import InputError
+from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
+from graphport.formats.tensorflow.sources import Source, open_source
+from graphport.graph import Facts, Graph, Model, Value
+from graphport.options import Options
+from graphport.readers.tensorflow.call import Item
+from graphport.readers.tensorflow.diagnosis import unsupported_message
+from graphport.readers.tensorflow.ends import choose_ends
+from graphport.readers.tensorflow.importer import MALFORMED, Importer, Unsupported
+from graphport.readers.tensorflow.inputs import Inputs
+from graphport.readers.tensorflow.library import Library, is_write
+from graphport.readers.tensorflow.planning import writers_of
+from graphport.readers.tensorflow.registry import STRUCTURE
+from graphport.readers.tensorflow.storage import Storage, origin
+from graphport.readers.tensorflow.variables import VARIABLE_OPS, Variable, Variables
+
+
+def read(path: Path, options: Options) -> Model:
+    """Read a GraphDef, a checkpoint or a SavedModel."""
+    source = open_source(path)
+    try:
+        return _Reading(source, options).model()
+    except MALFORMED as error:
+        raise InputError(f"{path} is not a valid TensorFlow model ({error!r}). Export it again.") from error
+
+
+class _Reading:
+    def __init__(self, source: Source, options: Options) -> None:
+        self.source, self.options = source, options
+        self.library = Library(source.graph)
+        self.ends = choose_ends(source, self.library, options)
+        writes = bool(writers_of(self.ends.function, self.library))
+        self.storage = Storage(source, options.weights, self.library, is_training=writes)
+        self.inputs = Inputs(self.ends.function, source.graph.producer, options)
+        self.placeholders: dict[str, Value] = {}
+        self.arguments: dict[Ref, Value] = {}
+
+    def model(self) -> Model:
+        # An input that is a cut may lie downstream of another, whose shape then decides its own.
+        for name, ref in sorted(
+            self.ends.inputs.items(), key=lambda pair: bool(self.ends.nodes[pair[1].node].inputs)
+        ):
+            self.arguments[ref] = self._input(name, ref)
+        arguments = [self.arguments[ref] for ref in self.ends.inputs.values()]
+        importer, results = self._imported(arguments)
+
+        used = importer.plan(self.ends.function, None)[1].used
+        is_cut = (
+            bool(self.options.outputs) or not self.ends.inputs.keys() <= self.ends.signature.inputs.keys()
+        )
+        inputs = [
+            value
+            for (name, ref), value in zip(self.ends.inputs.items(), arguments, strict=True)
+            if value.constant is None and (ref in used or name in self.options.inputs or not is_cut)
+        ]
+        inputs += [self.placeholders[name] for name in self.ends.nodes if name in self.placeholders]
+        outputs = {name: _tensor(name, item) for name, item in zip(self.ends.outputs, results, strict=True)}
+        state = importer.variables.state
+        outputs |= {f"{variable.name}/next": variable.value for variable in state}
+        if not outputs:
+            raise InputError(
+                "The chosen outputs have no value and write no variable. Name a tensor with --output."
+            )
+
+        stored = {variable.name: self.storage.stored(variable.node) for variable in state}
+        return Model(
+            Graph([*inputs, *(variable.initial for variable in state)], list(outputs.values())),
+            tuple(outputs),
+            defaults={name: array for name, array in stored.items() if array is not None},
+            state={name: f"{name}/next" for name in stored},
+            warnings=[
+                *self.ends.warnings,
+                *self.inputs.warnings,
+                *importer.warnings,
+                *_listing(
+                    "No checkpoint holds these variables, so they start from their initializers",
+                    self.storage.initialized,
+                ),
+                *_listing(
+                    "These variables have no stored value and must be fed",
+                    [n for n in stored if stored[n] is None],
+                ),
+            ],
+        )
+
+    def _imported(self, arguments: list[Value]) -> tuple[Importer, list[Item]]:
+        """Import until a pass writes no variable that it took for a constant."""
+        state = self._written_directly()
+        while True:
+            importer = Importer(self.library, Variables(self.storage.required, state), self._placeholder)
+            try:
+                results = importer.invoke(self.ends.function, arguments)
+            except Unsupported:
+                raise InputError(unsupported_message(self.ends.function, self.library)) from None
+            if not (discovered := importer.variables.discovered):
+                return importer, results
+            places = {name: place for place, name in enumerate(self.ends.nodes)}
+            state = sorted([*state, *discovered], key=lambda node: places.get(node.name, len(places)))
+
+    def _written_directly(self) -> list[NodeDef]:
+        """The variables that the main graph hands straight to a write. They need no stored value."""
+        nodes = self.ends.function.nodes
+        if any(node.op in STRUCTURE for node in nodes.values()):  # the write may lie in a dead branch
+            return []
+        handles = {
+            origin(nodes, ref).node for node in nodes.values() if is_write(node) for ref in node.inputs[:1]
+        }
+        return [node for name, node in self.ends.nodes.items() if name in handles and node.op in VARIABLE_OPS]
+
+    def _placeholder(self, node: NodeDef) -> Value:
+        if node.name not in self.placeholders:
+            self.placeholders[node.name] = self._input(node.name, Ref(node.name))
+        return self.placeholders[node.name]
+
+    def _input(self, name: str, ref: Ref) -> Value:
+        end = self.ends.signature.inputs.get(name)
+        computed = functools.partial(self._facts_at, ref)
+        return self.inputs.value(
+            name, self.ends.nodes[ref.node], ref.port, end.shape if end else None, computed
+        )
+
+    def _facts_at(self, ref: Ref) -> Facts:
+        """What the part of the graph that a cut removes would tell of the tensor, if we can import it."""
+        function = FunctionDef("the graph", self.ends.nodes, tuple(self.arguments), (ref,))
+        importer = Importer(self.library, Variables(self.storage.required), self.inputs.as_declared)
+        try:
+            (item,) = importer.invoke(function, list(self.arguments.values()))
+            return _tensor(str(ref), item).facts
+        except InputError:
+            return Facts()
+
+
+def _tensor(name: str, item: Item) -> Value:
+    value = item.value if isinstance(item, Variable) else item
+    if not isinstance(value, Value):
+        raise InputError(
+            f"The output {name!r} is a {type(item).__name__}. Choose a plain tensor with --output."
+        )
+    return value
+
+
+def _listing(sentence: str, names: list[str]) -> list[str]:
+    more = f" and {len(names) - 3} more" if names[3:] else ""
+    return [f"{sentence}: {', '.join(names[:3])}{more}."] if names else []

@@ -1,0 +1,18 @@
+"""The handlers, one module per family. Importing a module registers its operators."""
+
+from graphport.readers.tensorflow.operators import (  # noqa: F401
+    arithmetic,
+    blocks,
+    convolutions,
+    detection,
+    gradients,
+    indexing,
+    normalization,
+    pools,
+    reductions,
+    resizing,
+    shapes,
+    slicing,
+    spectra,
+    state,
+)

@@ -1,0 +1,229 @@
+"""Elementwise operators: arithmetic, comparisons, logic and activations."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphport.errors import InputError
+from graphport.graph import DType, NotKnown, Value, sizes
+from graphport.ops import Operand, cast, constant, op
+from graphport.readers.tensorflow.operators.lengths import unsqueezed
+from graphport.readers.tensorflow.registry import translates
+
+Binary = Callable[[Operand, Operand], Value]
+add: Binary = functools.partial(op, "Add")
+sub: Binary = functools.partial(op, "Sub")
+mul: Binary = functools.partial(op, "Mul")
+div: Binary = functools.partial(op, "Div")
+
+_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Div Elu Erf
+    Exp Floor Greater IsInf Less Log LogSoftmax Mul Neg Pow Reciprocal Relu Selu Sigmoid Sign Sin Sinh Softmax
+    Softplus Softsign Sqrt Sub Tan Tanh"""
+_ONE_NODE = {name: name for name in _SAME_NAME.split()} | {
+    "AddV2": "Add",
+    "GreaterEqual": "GreaterOrEqual",
+    "Inv": "Reciprocal",
+    "Invert": "BitwiseNot",
+    "IsNan": "IsNaN",
+    "LessEqual": "LessOrEqual",
+    "LogicalAnd": "And",
+    "LogicalNot": "Not",
+    "LogicalOr": "Or",
+    "Maximum": "Max",
+    "Minimum": "Min",
+    "RealDiv": "Div",
+}
+
+
+def _one_node(kind: str) -> Callable[..., Value]:
+    return lambda *inputs: op(kind, *inputs)
+
+
+def is_integer(x: Value) -> bool:
+    return x.dtype.kind in "iu"
+
+
+def square(x: Value) -> Value:
+    return mul(x, x)
+
+
+def rsqrt(x: Value) -> Value:
+    return op("Reciprocal", op("Sqrt", x))
+
+
+def where(condition: Value, a: Operand, b: Operand) -> Value:
+    if isinstance(a, Value) and a.facts.dtype == np.bool_:  # ONNX Runtime has no Where for booleans
+        return op("Or", op("And", condition, a), op("And", op("Not", condition), b))
+    return op("Where", condition, a, b)
+
+
+def _unless_zero(x: Value, result: Value) -> Value:
+    return where(op("Equal", x, 0), 0, result)
+
+
+def log1p(x: Value) -> Value:
+    """Near zero 1 + x rounds away most of x, and two terms of the series are better."""
+    near_zero = op("Less", op("Abs", x), float(np.finfo(x.dtype).eps) ** (1 / 3))
+    return where(near_zero, sub(x, mul(square(x), 0.5)), op("Log", add(x, 1)))
+
+
+def _truncated(x: Value) -> Value:
+    return x if is_integer(x) else mul(op("Sign", x), op("Floor", op("Abs", x)))
+
+
+_FORMULAS: dict[str, Callable[..., Value]] = {
+    "AddN": lambda *terms: functools.reduce(add, terms),
+    "DivNoNan": lambda x, y: _unless_zero(y, div(x, y)),
+    "Erfc": lambda x: sub(1, op("Erf", x)),
+    "Expm1": lambda x: mul(op("Tanh", mul(x, 0.5)), add(op("Exp", x), 1)),  # exact near zero too
+    "IsFinite": lambda x: op("Less", op("Abs", x), np.inf),
+    "Log1p": log1p,
+    "Mod": lambda x, y: op("Mod", x, y, fmod=1),
+    "MulNoNan": lambda x, y: _unless_zero(y, mul(x, y)),
+    "Relu6": lambda x: op("Clip", x, 0, 6),
+    "Rint": lambda x: op("Round", x),
+    "Round": lambda x: x if is_integer(x) else op("Round", x),
+    "Rsqrt": rsqrt,
+    "SelectV2": where,
+    "Square": square,
+    "SquaredDifference": lambda x, y: square(sub(x, y)),
+    "TruncateDiv": lambda x, y: _truncated(div(x, y)),
+    "TruncateMod": lambda x, y: op("Mod", x, y, fmod=1),
+    "Xdivy": lambda x, y: _unless_zero(x, div(x, y)),
+    "Xlog1py": lambda x, y: _unless_zero(x, mul(x, log1p(y))),
+    "Xlogy": lambda x, y: _unless_zero(x, mul(x, op("Log", y))),
+}
+for _name, _function in ({name: _one_node(kind) for name, kind in _ONE_NODE.items()} | _FORMULAS).items():
+    translates(_name)(_function)
+
+
+@translates("Cast")
+def convert(x: Value, *, DstT: DType | str, Truncate: bool = False) -> Value:
+    if isinstance(DstT, str):
+        raise InputError(f"the type {DstT} is not supported")
+    if Truncate and DstT.itemsize < x.dtype.itemsize and DstT.kind not in "iub":
+        raise InputError("ONNX's Cast rounds, and this one truncates")
+    return cast(x, DstT)
+
+
+@translates("Equal")
+def equal(x: Value, y: Value, *, incompatible_shape_error: bool = True) -> Value:
+    if not incompatible_shape_error and x.facts.shape and y.facts.shape:
+        pairs = zip(x.shape[::-1], y.shape[::-1], strict=False)
+        if any(isinstance(a, int) and isinstance(b, int) and a != b and 1 not in (a, b) for a, b in pairs):
+            return constant(False)
+    return op("Equal", x, y)
+
+
+@translates("NotEqual")
+def not_equal(x: Value, y: Value, *, incompatible_shape_error: bool = True) -> Value:
+    return op("Not", equal(x, y, incompatible_shape_error=incompatible_shape_error))
+
+
+@translates("ApproximateEqual")
+def approximate_equal(x: Value, y: Value, *, tolerance: float = 1e-5) -> Value:
+    return op("Less", op("Abs", sub(x, y)), tolerance)
+
+
+@translates("LeakyRelu")
+def leaky_relu(x: Value, *, alpha: float = 0.2) -> Value:
+    return op("LeakyRelu", x, alpha=alpha)
+
+
+@translates("ClipByValue")
+def clip_by_value(x: Value, low: Value, high: Value) -> Value:
+    return op("Max", op("Min", x, high), low)
+
+
+@translates("FloorMod")
+def floor_mod(x: Value, y: Value) -> Value:
+    if is_integer(x):
+        return op("Mod", x, y)
+    rest = op("Mod", x, y, fmod=1)
+    return where(op("Less", mul(rest, op("Sign", y)), 0), add(rest, y), rest)
+
+
+@translates("FloorDiv")
+def floor_div(x: Value, y: Value) -> Value:
+    """Integer Div rounds toward zero, which is down only if no operand is negative."""
+    if not is_integer(x):
+        return op("Floor", div(x, y))
+    return div(x if is_never_negative(x) and is_never_negative(y) else sub(x, op("Mod", x, y)), y)
+
+
+def is_never_negative(x: Value) -> bool:
+    try:
+        return x.dtype.kind == "u" or all(map(sizes.is_nonnegative, x.elements))
+    except NotKnown:
+        return False
+
+
+@translates("Atan2")
+def atan2(y: Value, x: Value) -> Value:
+    def is_negative(value: Value) -> Value:  # true of -0 too, whose reciprocal is -inf
+        return op("Less", add(value, op("Reciprocal", value)), 0)
+
+    half_turn = where(is_negative(y), np.array(-np.pi, y.dtype), np.array(np.pi, y.dtype))
+    angle = _unless_zero(y, op("Atan", div(y, x)))
+    return where(is_negative(x), add(angle, half_turn), angle)
+
+
+@translates("Select")
+def select(condition: Value, a: Value, b: Value) -> Value:
+    """A vector of conditions picks whole rows."""
+    if condition.rank == 1:
+        rank = (a if a.facts.shape is not None else b).rank
+        condition = unsqueezed(condition, *range(1, rank))
+    return where(condition, a, b)
+
+
+def _power_of_two(like: Value, exponent: Value) -> Value:
+    bits = 8 * like.dtype.itemsize
+    powers = (np.uint64(1) << np.arange(bits, dtype=np.uint64)).astype(like.dtype)
+    return op("Gather", powers, op("Clip", cast(exponent, np.int64), 0, bits - 1))
+
+
+@translates("LeftShift")
+def left_shift(x: Value, y: Value) -> Value:
+    return mul(x, _power_of_two(x, y))  # BitShift takes only unsigned types
+
+
+@translates("RightShift")
+def right_shift(x: Value, y: Value) -> Value:
+    if x.dtype.kind == "u":
+        return div(x, _power_of_two(x, y))
+    most = 8 * x.dtype.itemsize - 2  # the next power of two is negative, so that last bit is a second step
+    shifted = floor_div(x, _power_of_two(x, op("Min", y, most)))
+    return where(op("Greater", y, most), floor_div(shifted, constant(2, x.dtype)), shifted)
+
+
+@translates("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize(
+    x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
+    """The range is first nudged, so that zero falls on a step."""
+    first, last = int(narrow_range), 2 ** min(num_bits, 32) - 1
+    unused = op("And", op("Equal", low, 0), op("Equal", high, 0))  # such a range gives zeros
+    width = where(unused, 1, sub(high, low))
+    step, per_unit = div(width, last - first), div(last - first, width)
+    zero = op("Floor", add(op("Clip", sub(first, div(low, step)), first, last), 0.5))
+    low, high = mul(sub(first, zero), step), where(unused, 0, mul(sub(last, zero), step))
+    steps = op("Floor", add(mul(sub(clip_by_value(x, low, high), low), per_unit), 0.5))
+    return add(mul(steps, step), low)
+
+
+@translates("FakeQuantWithMinMaxArgs")
+def fake_quantize_fixed(
+    x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
+    low, high = constant(min, x.dtype), constant(max, x.dtype)
+    return fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
+
+
+@translates("Bucketize")
+def bucketize(x: Value, *, boundaries: list[Any]) -> Value:
+    compared = cast(x, np.float32 if is_integer(x) else x.dtype)
+    passed = op("GreaterOrEqual", unsqueezed(compared, -1), np.array(boundaries, compared.dtype))
+    return op("ReduceSum", cast(passed, np.int32), [-1], keepdims=0)

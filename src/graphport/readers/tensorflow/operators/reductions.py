@@ -1,0 +1,160 @@
+"""Reductions, scans, searches and matrix products."""
+
+import re
+import string
+from collections.abc import Callable
+
+import numpy as np
+
+from graphport.errors import InputError
+from graphport.graph import DType, Permutation, Value
+from graphport.ops import cast, constant, multi, op, transpose
+from graphport.readers.tensorflow.operators.arithmetic import add, mul, square, where
+from graphport.readers.tensorflow.operators.lengths import flat, length, positions, scalar, unsqueezed
+from graphport.readers.tensorflow.registry import translates
+
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+def reduced(kind: str, x: Value, axes: Value, keep_dims: bool = False) -> Value:
+    """An empty list of axes reduces nothing, where ONNX would reduce all."""
+    if axes.constant is None:
+        may_be_empty = not axes.is_static or 0 in axes.shape
+        return op(kind, x, flat(axes), keepdims=keep_dims, noop_with_empty_axes=may_be_empty or None)
+    if not axes.ints:
+        return x
+    listed = {axis % x.rank if x.facts.shape and axis < 0 else axis for axis in axes.ints}
+    return op(kind, x, sorted(listed), keepdims=keep_dims)
+
+
+def _reduction(kind: str) -> Callable[..., Value]:
+    def reduce(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+        return reduced(kind, x, axes, keep_dims)
+
+    return reduce
+
+
+for _name in ("Max", "Mean", "Min", "Prod", "Sum"):
+    translates(_name)(_reduction(f"Reduce{_name}"))
+
+
+@translates("All")
+def all_of(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+    return cast(reduced("ReduceMin", cast(x, INT32), axes, keep_dims), bool)
+
+
+@translates("Any")
+def any_of(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+    return op("Greater", reduced("ReduceMax", cast(x, INT32), axes, keep_dims), 0)
+
+
+@translates("EuclideanNorm")
+def euclidean_norm(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+    return op("Sqrt", reduced("ReduceSum", square(x), axes, keep_dims))
+
+
+@translates("L2Loss")
+def l2_loss(x: Value) -> Value:
+    return mul(op("ReduceSumSquare", x, keepdims=0), 0.5)
+
+
+def _position(kind: str) -> Callable[..., Value]:
+    def find(x: Value, axis: Value, *, output_type: DType = INT64) -> Value:
+        numbers = cast(x, INT32) if x.dtype == np.bool_ else x
+        return cast(op(kind, numbers, axis=axis.ints[0], keepdims=0), output_type)
+
+    return find
+
+
+for _name in ("ArgMax", "ArgMin"):
+    translates(_name)(_position(_name))
+
+
+@translates("TopKV2", outputs=("values", "indices"))
+def top_k(x: Value, count: Value, *, index_type: DType = INT32) -> tuple[Value, Value]:
+    values, indices = multi("TopK", 2, x, flat(count))
+    return values, cast(indices, index_type)
+
+
+@translates("TopK", outputs=("values", "indices"))
+def top_k_fixed(x: Value, *, k: int) -> tuple[Value, Value]:
+    return top_k(x, constant(k))
+
+
+@translates("InTopKV2")
+def in_top_k(scores: Value, targets: Value, count: Value) -> Value:
+    own = op("GatherElements", scores, unsqueezed(targets, 1), axis=1)
+    better = op("ReduceSum", cast(op("Greater", scores, own), count.dtype), [1], keepdims=0)
+    return op("Less", better, count)
+
+
+def _search(kind: str) -> Callable[..., Value]:
+    def count(ascending: Value, values: Value, *, out_type: DType = INT32) -> Value:
+        before = op(kind, unsqueezed(ascending, 1), unsqueezed(values, 2))
+        return op("ReduceSum", cast(before, out_type), [2], keepdims=0)
+
+    return count
+
+
+translates("LowerBound")(_search("Less"))
+translates("UpperBound")(_search("LessOrEqual"))
+
+
+@translates("Cumsum")
+def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    return op("CumSum", x, scalar(axis), exclusive=exclusive or None, reverse=reverse or None)
+
+
+@translates("Cumprod")
+def cumprod(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    """Each result is the product of one row of a triangle. Opset 17 has no running product."""
+    along = axis.ints[0] % x.rank
+    index = positions(length(x, along))
+    kind = ("Greater" if reverse else "Less") + ("" if exclusive else "OrEqual")
+    counted = unsqueezed(op(kind, index, unsqueezed(index, 1)), *range(2, x.rank - along + 1))
+    return op("ReduceProd", where(counted, unsqueezed(x, along), 1), [along + 1], keepdims=0)
+
+
+def swapped(matrix: Value, swap: bool = True) -> Value:
+    return transpose(matrix, Permutation.swapping(matrix.rank, -1, -2)) if swap else matrix
+
+
+@translates("MatMul")
+def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+    return op(
+        "MatMul", transpose(a, (1, 0)) if transpose_a else a, transpose(b, (1, 0)) if transpose_b else b
+    )
+
+
+@translates("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+def batch_matmul(
+    a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False, Tout: DType | None = None
+) -> Value:
+    if Tout is not None:
+        a, b = cast(a, Tout), cast(b, Tout)
+    return op("MatMul", swapped(a, adj_x), swapped(b, adj_y))
+
+
+@translates("Einsum")
+def einsum(*operands: Value, equation: str) -> Value:
+    """Labels may be any character here, and only small letters in ONNX."""
+    labels = dict.fromkeys(re.sub(r"[-,.>\s]", "", equation))
+    if len(labels) > len(string.ascii_lowercase):
+        raise InputError("ONNX's Einsum has at most 26 labels")
+    letters = dict(zip(labels, string.ascii_lowercase, strict=False))
+    return op("Einsum", *operands, equation="".join(letters.get(each, each.strip()) for each in equation))
+
+
+@translates("BiasAdd", "BiasAddV1")
+def bias_add(x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
+    return add(x, per_channel(bias, x, data_format))
+
+
+def per_channel(vector: Value, x: Value, data_format: str) -> Value:
+    """A vector, shaped to broadcast along the channels of `x`."""
+    return unsqueezed(vector, *range(1, x.rank - 1)) if data_format.startswith("NC") else vector
+
+
+def all_but_channels(x: Value, data_format: str) -> list[int]:
+    channels = 1 if data_format.startswith("NC") else x.rank - 1
+    return [axis for axis in range(x.rank) if axis != channels]

@@ -1,0 +1,196 @@
+"""Resizing images. A mode that ONNX's Resize does not match becomes a lookup or a matrix per axis."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphport.errors import InputError
+from graphport.graph import Array, NotKnown, Permutation, Value, sizes
+from graphport.ops import cast, op, transpose
+from graphport.readers.tensorflow.call import Call
+from graphport.readers.tensorflow.operators.lengths import int64, joined, lengths
+from graphport.readers.tensorflow.registry import operator, translates
+
+_TO_FIRST = Permutation.channels_first(4)
+_CUBIC_STEPS = 1024  # TensorFlow looks its cubic weights up in a table of this many offsets
+_LONGEST_AXIS = 1 << 20
+_LARGEST_MATRIX = 1 << 24
+
+
+def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
+    if align_corners and half_pixel_centers:
+        raise InputError("align_corners and half_pixel_centers exclude each other")
+    return "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
+
+
+def _resized(x: Value, size: Value, coordinates: str, **attributes: Any) -> Value:
+    x = transpose(x, _TO_FIRST)
+    try:  # whole factors need no run-time sizes
+        factors = [sizes.exact_quotient(*pair) for pair in zip(size.elements, x.shape[2:], strict=True)]
+    except NotKnown:
+        factors = [None]
+    whole = all(isinstance(factor, int) and factor > 0 for factor in factors)
+    target = (
+        (np.array([1, 1, *factors], np.float32),) if whole else (None, joined(lengths(x, 0, 2), int64(size)))
+    )
+    y = op("Resize", x, None, *target, coordinate_transformation_mode=coordinates, **attributes)
+    return transpose(y, _TO_FIRST.inverse)
+
+
+def _fixed_axes(x: Value, size: Value) -> list[tuple[int, int]]:
+    """The old and new length of both axes. Raises `NotKnown`."""
+    pairs = [(x.size(1 + axis), new) for axis, new in enumerate(size.ints)]
+    if len(pairs) != 2 or not all(0 < length <= _LONGEST_AXIS for pair in pairs for length in pair):
+        raise InputError(f"it needs two sizes between 1 and {_LONGEST_AXIS:,}")
+    return pairs
+
+
+def _sources(old: int, new: int, coordinates: str, real: type = np.float32) -> Array:
+    """Where TensorFlow samples each new cell, with its rounding."""
+    aligned = coordinates == "align_corners" and new > 1
+    scale, cells = real(old - aligned) / real(new - aligned), np.arange(new).astype(real)
+    sources: Array = (cells + 0.5) * scale - 0.5 if coordinates == "half_pixel" else cells * scale
+    return sources
+
+
+@translates("ResizeBilinear")
+def resize_bilinear(
+    x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    return _resized(cast(x, np.float32), size, _coordinates(align_corners, half_pixel_centers), mode="linear")
+
+
+@translates("ResizeNearestNeighbor")
+def resize_nearest(
+    x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    coordinates = _coordinates(align_corners, half_pixel_centers)
+    try:
+        picks = [_nearest_cells(old, new, coordinates) for old, new in _fixed_axes(x, size)]
+    except NotKnown:
+        picks = []
+    if all(agreed for _, agreed in picks):
+        rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
+        return _resized(x, size, coordinates, mode="nearest", nearest_mode=rounding)
+    for axis, (cells, _) in enumerate(picks, 1):
+        x = op("Gather", x, cells, axis=axis)
+    return x
+
+
+def _nearest_cells(old: int, new: int, coordinates: str) -> tuple[Array, bool]:
+    """The cells that TensorFlow picks, and whether Resize picks the same.
+
+    One multiplies by old / new and the other divides by new / old, which rounds otherwise at a border.
+    """
+    cells, scale = np.arange(new, dtype=np.float32), np.float32(new) / np.float32(old)
+    if coordinates == "align_corners":
+        theirs = cells * np.float32(old - 1) / np.float32(max(new - 1, 1))
+    else:
+        theirs = (cells + 0.5) / scale - 0.5 if coordinates == "half_pixel" else cells / scale
+    shift = 0 if coordinates == "asymmetric" else 0.5
+    found = [
+        np.floor(places.astype(np.float64) + shift).clip(0, old - 1).astype(np.int64)
+        for places in (_sources(old, new, coordinates), theirs)
+    ]
+    return found[0], np.array_equal(*found)
+
+
+def _by_matrices(x: Value, size: Value, weights: Callable[[int, int, int], Array]) -> Value:
+    """`weights(axis, old, new)` has a row for each new cell."""
+    pairs = _fixed_axes(x, size)
+    if max(old * new for old, new in pairs) > _LARGEST_MATRIX:
+        raise InputError(f"its weights for one axis would have over {_LARGEST_MATRIX:,} entries, our limit")
+    rows, columns = (weights(axis, *pair).astype(np.float32) for axis, pair in enumerate(pairs))
+    y = op("MatMul", rows, op("MatMul", transpose(cast(x, np.float32), _TO_FIRST), columns.T))
+    return transpose(y, _TO_FIRST.inverse)
+
+
+def _cubic(distance: Array, a: float = -0.5) -> Array:
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    return np.where(
+        distance <= 1, near, np.where(distance < 2, a * (((distance - 5) * distance + 8) * distance - 4), 0)
+    )
+
+
+@operator("ResizeBicubic")
+def resize_bicubic(call: Call) -> Value:
+    x, size = call.inputs
+    centred = call.attribute("half_pixel_centers", False)
+    coordinates, a = _coordinates(call.attribute("align_corners", False), centred), -0.5 if centred else -0.75
+
+    def steps(old: int, new: int) -> Array:
+        return _sources(old, new, coordinates).astype(np.float64) * _CUBIC_STEPS
+
+    def weights(_: int, old: int, new: int) -> Array:
+        cells = np.arange(-2, old + 2)
+        found = _cubic(np.abs(np.rint(steps(old, new))[:, None] / _CUBIC_STEPS - cells), a)
+        inside = found[:, 2:-2].copy()
+        if not centred:  # cells beyond the border repeat it; otherwise they do not count
+            inside[:, 0] += found[:, :2].sum(1)
+            inside[:, -1] += found[:, -2:].sum(1)
+        return np.asarray(inside / inside.sum(1, keepdims=True))
+
+    try:
+        if any((steps(*pair) % 1).any() for pair in _fixed_axes(x, size)):
+            return _by_matrices(x, size, weights)
+    except NotKnown:
+        call.warn(
+            "TensorFlow rounds its sampling points to 1/1024 of a cell and ONNX does not, so results may differ "
+            "by about 0.1%. Give the image's size with --input to match them."
+        )
+    return _resized(
+        cast(x, np.float32), size, coordinates, mode="cubic", cubic_coeff_a=a, exclude_outside=centred
+    )
+
+
+@translates("ResizeArea")
+def resize_area(x: Value, size: Value, *, align_corners: bool = False) -> Value:
+    def weights(_: int, old: int, new: int) -> Array:
+        aligned = align_corners and new > 1
+        scale = (old - aligned) / (new - aligned)
+        borders = np.append(np.arange(old), np.inf)  # the last cell stands in for all beyond it
+        starts = np.arange(new)[:, None] * scale
+        return np.diff(np.clip(borders, starts, starts + scale)) / scale if scale else np.ones((new, old))
+
+    return _by_matrices(x, size, weights)
+
+
+def _lanczos(radius: int) -> Callable[[Array], Array]:
+    return lambda distance: np.sinc(distance) * np.sinc(distance / radius) * (distance <= radius)
+
+
+_FILTERS: dict[str, Callable[[Array], Array]] = {
+    **{f"lanczos{radius}": _lanczos(radius) for radius in (1, 3, 5)},
+    "box": lambda d: (d < 0.5) + 0.5 * (d == 0.5),
+    "gaussian": lambda d: np.exp(-2 * d**2) * (d < 1.5),
+    "keyscubic": _cubic,
+    "mitchellcubic": lambda d: np.where(
+        d < 1, (7 / 6 * d - 2) * d**2 + 8 / 9, (((-7 / 18 * d + 2) * d - 10 / 3) * d + 16 / 9) * (d < 2)
+    ),
+    "triangle": lambda d: np.maximum(1 - d, 0),
+}
+
+
+@translates("ScaleAndTranslate")
+def scale_and_translate(
+    x: Value,
+    size: Value,
+    scale: Value,
+    shift: Value,
+    *,
+    kernel_type: str = "lanczos3",
+    antialias: bool = True,
+) -> Value:
+    """What `tf.image.resize` uses for antialiasing and for its wider filters."""
+
+    def weights(axis: int, old: int, new: int) -> Array:
+        inverse = np.float32(1) / scale.array[axis]
+        centres = ((np.arange(new, dtype=np.float32) + 0.5) * inverse - inverse * shift.array[axis])[:, None]
+        narrowing = np.float32(1) / max(inverse, np.float32(1)) if antialias else np.float32(1)
+        found = _FILTERS[kernel_type](np.abs((np.arange(old, dtype=np.float32) + 0.5 - centres) * narrowing))
+        found = found * ((centres >= 0) & (centres <= old))
+        totals = found.sum(1, keepdims=True)
+        return np.asarray(found / np.where(totals == 0, 1, totals))
+
+    return _by_matrices(x, size, weights)
