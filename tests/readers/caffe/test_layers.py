@@ -136,6 +136,8 @@ IMAGE = (2, 4, 7, 8)
         ("Log", "log_param { base: 1 }", [IMAGE], "its base is 1"),
         ("Upsample", "upsample_param { scale: 1 stride: 2 }", [IMAGE], "upsample_param.stride"),
         ("Interp", "interp_param { zoom_factor: 2 height: 3 }", [IMAGE], "just one of"),
+        ("Interp", "interp_param { zoom_factor: 2 pad_beg: -7 }", [IMAGE], "leave nothing"),
+        ("LRN", "lrn_param { alpha: -1 }", [IMAGE], "above zero"),
         ("Tile", "tile_param { tiles: 2000000000 }", [IMAGE], "Caffe's limit"),
         ("DummyData", "dummy_data_param { shape { dim: [99999, 99999] } }", [], "the limit is"),
         ("LSTM", "recurrent_param { num_output: 2 }", [(5, 2, 3), (2, 5)], "its cont has shape"),

@@ -137,7 +137,8 @@ class _Builder:
             raise InputError(f"the number of its bottoms is {len(bottoms)}, but must be {wanted}.")
         layer = Layer(definition, block, bottoms, self._weights)
         try:
-            built = build(layer)
+            with np.errstate(all="ignore"):  # as in Caffe, a parameter that overflows is infinite
+                built = build(layer)
         except NotKnown as error:
             raise InputError(
                 f"it needs a fixed size, but {error.value.label} has shape {error.value.facts.shape}. "

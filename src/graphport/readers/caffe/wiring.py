@@ -50,12 +50,11 @@ def wire(net: NetDefinition, fed: Collection[str], shaped: Collection[str], outp
     last_writers = {top: layer for layer in net.layers for top in layer.tops}
     declared = {given.name for given in net.inputs}
     made = declared | {top for layer in net.layers for top in layer.tops if top not in layer.bottoms}
-    named = dict.fromkeys(name for layer in net.layers for name in (*layer.bottoms, *layer.tops))
+    named = dict.fromkeys(given.name for given in net.inputs)
+    named |= dict.fromkeys(name for layer in net.layers for name in (*layer.bottoms, *layer.tops))
     for name in (*fed, *outputs):
-        if name not in named and name not in declared:
-            raise InputError(
-                f"the net has no blob {name!r}.{_blob_hint(name, net, [*named, *sorted(declared)])}"
-            )
+        if name not in named:
+            raise InputError(f"the net has no blob {name!r}.{_blob_hint(name, net, list(named))}")
 
     for given in [*net.inputs, *(InputDefinition(name, None) for name in fed if name not in made)]:
         blobs.declare(given)

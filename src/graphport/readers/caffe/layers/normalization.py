@@ -51,8 +51,8 @@ def local_response(layer: Layer) -> Value:
         raise InputError(f"its local_size is {size}, but must be odd.")
     regions = ("ACROSS_CHANNELS", "WITHIN_CHANNEL")
     if parameters.choice("norm_region", regions, regions[0]) == "ACROSS_CHANNELS":
-        if alpha == 0 or beta == 0:  # ONNX Runtime refuses these
-            return op("Mul", x, op("Pow", np.float32(k), -beta))
+        if not (alpha > 0 and beta > 0):
+            raise InputError("its alpha and beta must be above zero, or ONNX Runtime cannot run it.")
         return op("LRN", x, size=size, alpha=alpha, beta=beta, bias=k)
     energy = op(
         "AveragePool", op("Mul", x, x), kernel_shape=[size] * 2, pads=[size // 2] * 4, count_include_pad=1

@@ -45,6 +45,8 @@ def interp(layer: Layer) -> Value:
     before, after = parameters.integer("pad_beg", 0), parameters.integer("pad_end", 0)
     if before > 0 or after > 0:
         raise InputError("its pad_beg and pad_end can only crop, so they must not be positive.")
+    if any(isinstance(size, int) and size + before + after < 1 for size in x.shape[2:]):
+        raise InputError(f"its pad_beg and pad_end leave nothing of a bottom of shape {x.shape}.")
     if before or after:
         x = op("Slice", x, [-before] * 2, op("Add", sizes_of(x, 2), after), [2, 3])
     has_factor = "zoom_factor" in parameters or "shrink_factor" in parameters
