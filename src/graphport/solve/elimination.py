@@ -29,7 +29,7 @@ _SMALL_TABLE = 64
 
 class _Table(NamedTuple):
     scope: Sequence[int]
-    costs: NDArray[Any]  # Python integers, which cannot overflow
+    costs: NDArray[Any]  # Python integers, unless no sum can overflow 64 bits
 
 
 def eliminate(problem: Problem) -> list[int] | None:
@@ -42,6 +42,8 @@ def eliminate(problem: Problem) -> list[int] | None:
     if order is None:
         return None
 
+    if sum(map(abs, itertools.chain.from_iterable(table.costs.flat for table in tables))) < 2**63:
+        tables = [_Table(scope, costs.astype(np.int64)) for scope, costs in tables]
     turn = {variable: index for index, variable in enumerate(order)}
     buckets: dict[int, list[_Table]] = {variable: [] for variable in order}
     for scope, costs in tables:

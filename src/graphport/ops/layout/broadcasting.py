@@ -12,7 +12,7 @@ from graphport.ops.layout.targets import Target
 
 def aligned(operands: Sequence[Value | None], rank: int) -> list[range | None]:
     """The labels of operands that are broadcast to `rank` axes."""
-    return [value and range(rank - value.rank, rank) for value in operands]
+    return [None if value is None else range(rank - value.rank, rank) for value in operands]
 
 
 @follows(*traits.ELEMENTWISE - {"Clip"})

@@ -1,6 +1,7 @@
 """Matrix products."""
 
 import itertools
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -97,7 +98,8 @@ def gemm(node: Node, target: Target) -> Follower:
     if not target.second_spellings:
         return Pinned(ties)
 
-    def build(turn_a: bool, turn_b: bool, turn_result: bool, a: Value, b: Value, *rest: Value) -> Value:
+    def build(turns: Sequence[bool], a: Value, b: Value, *rest: Value) -> Value:
+        turn_a, turn_b, turn_result = turns
         turned = [flags[0] ^ turn_a ^ turn_result, flags[1] ^ turn_b ^ turn_result]
         step = -1 if turn_result else 1
         attributes = dict(zip(("transA", "transB"), map(int, turned[::step]), strict=True))
@@ -112,7 +114,7 @@ def gemm(node: Node, target: Target) -> Follower:
         layouts = tuple(_matrix(value, turn) for value, turn in zip(operands, turned, strict=True))
         plans.append(
             Plan(
-                layouts, Spelling(build=partial(build, *turns), reluctant=turns[2] and fixed[1], rounds=True)
+                layouts, Spelling(build=partial(build, turns), reluctant=turns[2] and fixed[1], rounds=True)
             )
         )
     return Listed(plans, ties)

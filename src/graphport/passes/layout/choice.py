@@ -20,8 +20,8 @@ from graphport.passes.layout.conversions import Price, bytes_of, route, written_
 from graphport.passes.layout.network import End, Network, Site, Tensor
 from graphport.passes.layout.shuffles import find_loose_axes
 
-_DIGIT_BITS = 96
-Weigh = Callable[[Price], int]
+#: The most nodes that one plan, or the way to one reader, can add.
+_MOST_NODES_PER_END = 4
 
 
 class Part(NamedTuple):
@@ -29,18 +29,16 @@ class Part(NamedTuple):
     tensors: list[Tensor]
 
 
-def fewest_transposes(price: Price) -> int:
-    """A reluctant spelling weighs half a Transpose."""
-    return _number(2 * price.transposes + price.reluctant, price.nodes, price.bytes_moved, price.changes)
+class Weights(NamedTuple):
+    """Turns a price into one integer. Each weight outweighs all that the lower ones can add up to."""
 
+    half_transpose: int
+    node: int
+    byte: int
 
-def fewest_bytes(price: Price) -> int:
-    return _number(price.bytes_moved, 2 * price.transposes + price.reluctant, price.nodes, price.changes)
-
-
-def _number(*digits: int) -> int:
-    """One integer that compares as the digits do."""
-    return sum(digit << _DIGIT_BITS * place for place, digit in enumerate(reversed(digits)))
+    def of(self, price: Price) -> int:
+        halves = 2 * price.transposes + price.reluctant
+        return halves * self.half_transpose + price.nodes * self.node + price.bytes_moved * self.byte + price.changes
 
 
 def choose(network: Network) -> list[Tensor]:
@@ -73,9 +71,9 @@ def parts(network: Network) -> Iterator[Part]:
 def _improve(network: Network, part: Part) -> list[Tensor]:
     written = {tensor: _written_price(network, tensor) for tensor in part.tensors}
     before = Price.total(written.values())
-    for weigh in (fewest_transposes, fewest_bytes):
+    for weights in _aims(network, part):
         if part.sites:
-            for site, option in zip(part.sites, solve.solve(_problem(network, part, weigh))[1:], strict=True):
+            for site, option in zip(part.sites, solve.solve(_problem(network, part, weights))[1:], strict=True):
                 site.chosen = option
         changed = {}
         for tensor in part.tensors:
@@ -95,26 +93,37 @@ def _improve(network: Network, part: Part) -> list[Tensor]:
     return []
 
 
-def _problem(network: Network, part: Part, weigh: Weigh) -> solve.Problem:
+def _aims(network: Network, part: Part) -> tuple[Weights, Weights]:
+    """Weights for the fewest Transposes, and for the fewest bytes. They are kept small, which is quicker."""
+    changes = len(part.sites) + 1
+    nodes = _MOST_NODES_PER_END * sum(len(tensor.readers) + 1 for tensor in part.tensors)
+    moved = 1 + sum(_size(network, tensor) * len(tensor.readers) for tensor in part.tensors)
+    return (
+        Weights(half_transpose=changes * moved * nodes, node=changes * moved, byte=changes),
+        Weights(byte=changes * nodes * nodes, half_transpose=changes * nodes, node=changes),
+    )
+
+
+def _problem(network: Network, part: Part, weights: Weights) -> solve.Problem:
     """Variable 0 stands for all pinned sites."""
     variables = {site: index for index, site in enumerate(part.sites, start=1)}
-    costs = [[0]] + [[0, *(weigh(_plan_price(site, plan)) for plan in site.plans[1:])] for site in part.sites]
+    costs = [[0]] + [[0, *(weights.of(_plan_price(site, plan)) for plan in site.plans[1:])] for site in part.sites]
 
-    def end_of(end: End) -> solve.End:
-        return solve.End(variables.get(end.site, 0), [end.layout(plan) for plan in end.site.plans])
+    def end_of(end: End, key: Callable[[Layout], Layout] = tuple) -> solve.End:
+        return solve.End(variables.get(end.site, 0), [key(end.layout(plan)) for plan in end.site.plans])
 
     links = []
     for tensor in part.tensors:
         ends = [end_of(end) for end in tensor.ends]
         size = _size(network, tensor)
-        layouts = {layout for end in ends for layout in end.layouts}
+        layouts = {end.layout(plan) for end in tensor.ends for plan in end.site.plans}
         if len(layouts) == len(set(map(significant, layouts))):
-            links.append(solve.Link(ends[0], ends[1:], _pricing(tensor.shape, size, weigh, shared=False)))
+            links.append(solve.Link(ends[0], ends[1:], _pricing(tensor.shape, size, weights, shared=False)))
             continue
         # Layouts that differ only in axes of size 1 share a Transpose, and each needs a node of its own.
-        links.append(solve.Link(ends[0], ends[1:], _pricing(tensor.shape, size, weigh, shared=True)))
-        ends = [solve.End(variable, list(map(significant, own))) for variable, own in ends]
-        links.append(solve.Link(ends[0], ends[1:], _flat(weigh(Price(transposes=1, bytes_moved=size)))))
+        links.append(solve.Link(ends[0], ends[1:], _pricing(tensor.shape, size, weights, shared=True)))
+        ends = [end_of(end, significant) for end in tensor.ends]
+        links.append(solve.Link(ends[0], ends[1:], _flat(weights.of(Price(transposes=1, bytes_moved=size)))))
     return solve.Problem(costs, links)
 
 
@@ -123,7 +132,7 @@ def _flat(price: int) -> Callable[[Layout, Layout], int]:
 
 
 @lru_cache(maxsize=1024)
-def _pricing(shape: Shape, size: int, weigh: Weigh, *, shared: bool) -> Callable[[Layout, Layout], int]:
+def _pricing(shape: Shape, size: int, weights: Weights, *, shared: bool) -> Callable[[Layout, Layout], int]:
     """With `shared`, all but the moving of the data, which another link pays for."""
 
     @lru_cache(maxsize=4096)
@@ -131,7 +140,7 @@ def _pricing(shape: Shape, size: int, weigh: Weigh, *, shared: bool) -> Callable
         total = Price.total(step.price(size) for step in route(shape, given, [wanted]))
         if shared and significant(given) != significant(wanted):
             total = total._replace(transposes=total.transposes - 1, bytes_moved=0)
-        return weigh(total)
+        return weights.of(total)
 
     return price
 

@@ -156,7 +156,7 @@ class _Builder:
 
     def _home(self, tensor: Tensor) -> Graph:
         """Conversions stand beside their tensor, or in the one branch that reads it."""
-        graphs = {end.site.node and end.site.node.graph for end in tensor.readers}
+        graphs = {end.site.node.graph if end.site.node else None for end in tensor.readers}
         only = graphs.pop() if len(graphs) == 1 else None
         is_branch = only is not None and self._network.runs[only] == self._network.runs[tensor.graph]
         at_border = any(end.site.slots is not None for end in tensor.readers)

@@ -53,31 +53,31 @@ def reach_of(origin: End, axis: int, failed: set[tuple[Tensor, int]]) -> Reach |
     `failed` gathers the axes of failed searches, so that all searches together take linear time.
     """
     reach = Reach({(origin.tensor, origin.view[axis]): 0})
-    followed: set[tuple[Site, int, int]] = {(origin.site, origin.port, axis)}
+    followed = {(origin.site, origin.port, axis): 0}
     pending = list(reach.axes)
+
+    def follow(entries: Entries) -> bool:
+        """False if these entries were met before with the stretch in another place."""
+        site, port, own, start = entries
+        if (site, port, own) in followed:
+            return followed[site, port, own] == start
+        followed[site, port, own] = start
+        if (end := site.ends.get(port)) is None:
+            reach.constants.append(entries)
+            return True
+        if (key := (end.tensor, end.view[own])) not in reach.axes:
+            pending.append(key)
+        return reach.axes.setdefault(key, start) == start
+
     while pending:
         tensor, root_axis = key = pending.pop()
         for end in tensor.ends:
             own = end.view.index(root_axis)
-            if (end.site, end.port, own) in followed:
-                continue
-            tied = [] if key in failed else list(_tied(end, own, reach.axes[key]))
-            for entries in tied:
-                place = entries.site, entries.port, entries.axis
-                if place in followed:
-                    continue
-                followed.add(place)
-                if (other := entries.site.ends.get(entries.port)) is None:
-                    reach.constants.append(entries)
-                    continue
-                found = other.tensor, other.view[entries.axis]
-                if found not in reach.axes:
-                    pending.append(found)
-                if reach.axes.setdefault(found, entries.start) != entries.start:
-                    tied = []
-            if not tied:
-                failed.update(reach.axes)
-                return None
+            if (end.site, end.port, own) not in followed:
+                tied = [] if key in failed else list(_tied(end, own, reach.axes[key]))
+                if not (tied and all(map(follow, tied))):
+                    failed.update(reach.axes)
+                    return None
     return reach
 
 
