@@ -7,7 +7,8 @@ import threading
 import numpy as np
 import pytest
 
-from graphport.verify import Verifier, process, reference, verify
+from graphport.runtimes import process
+from graphport.verify import Verifier, reference, verify
 
 VECTOR = "(float[2] x) => (float[2] y)"
 ENDLESS = """y = Loop("", yes, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from graphport.runtimes.process import LONGEST_WAIT, Session
 from graphport.verify.files import open_file
 from graphport.verify.outline import Port, same_name, streams_for
-from graphport.verify.process import LONGEST_WAIT, Session
 from graphport.verify.reference import LOOP_SECONDS, SLOWDOWN, Reference
 from graphport.verify.subject import Array, Subject, Tensors
 

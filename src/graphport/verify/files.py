@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Collection, Sequence
 
+from graphport.runtimes.process import Program, RunFailure, Session
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import ModelFile, same_name, sizes_agree
-from graphport.verify.process import Program, RunFailure, Session
 from graphport.verify.subject import Subject, Unverifiable
 from graphport.verify.tflite_file import TfliteFile
 

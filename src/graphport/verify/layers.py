@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graphport.runtimes.process import Session
 from graphport.verify.ends import Candidate
 from graphport.verify.matching import Matcher
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import fed_as, shown_as
-from graphport.verify.process import Session
 from graphport.verify.reference import Reference, Run
 from graphport.verify.sensitivity import trials
 from graphport.verify.subject import Array, Tensors

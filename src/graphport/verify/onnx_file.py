@@ -9,10 +9,10 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from graphport.formats import wire
+from graphport.runtimes.process import Program
 from graphport.verify import onnx_edits
 from graphport.verify.onnx_edits import all_graphs, subgraphs
 from graphport.verify.outline import Draw, Port, Step, fed_as, same_name, shown_as, varying
-from graphport.verify.process import Program
 from graphport.verify.subject import Array
 
 LARGEST_INLINE = 1 << 16  # bytes of a weight that are parsed; a larger one stays in the file

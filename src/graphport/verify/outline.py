@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from graphport.verify.process import Program
+from graphport.runtimes.process import Program
 from graphport.verify.subject import Array, Shape
 
 # Operators whose results depend on the shape of their input alone, in either vocabulary.

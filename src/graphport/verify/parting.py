@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphport.runtimes.process import Session
 from graphport.verify.ends import Candidate
 from graphport.verify.matching import Matcher
 from graphport.verify.outline import Step, shown_as
-from graphport.verify.process import Session
 from graphport.verify.reference import Reference, Run
 from graphport.verify.subject import Array, Tensors
 from graphport.verify.tolerance import gap, magnitude

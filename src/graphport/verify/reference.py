@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from graphport.runtimes.process import LONGEST_WAIT, Rejected, RunFailure, Session, TimedOut
 from graphport.verify import sizes
 from graphport.verify.data import read_data
 from graphport.verify.files import open_file
@@ -18,7 +19,6 @@ from graphport.verify.hints import Hints, hints_from
 from graphport.verify.inputs import ZEROS, InputMaker, Recipe
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import Port, same_name
-from graphport.verify.process import LONGEST_WAIT, Rejected, RunFailure, Session, TimedOut
 from graphport.verify.subject import Array, Subject, Tensors, Unverifiable
 
 LOOP_SECONDS = (

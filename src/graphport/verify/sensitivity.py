@@ -5,8 +5,8 @@ from collections.abc import Generator
 
 import numpy as np
 
+from graphport.runtimes.process import RunFailure, Session
 from graphport.verify.outline import fed_as, same_name
-from graphport.verify.process import RunFailure, Session
 from graphport.verify.reference import LOOP_SECONDS, SLOWDOWN, Reference, Run
 from graphport.verify.subject import Tensors
 from graphport.verify.tolerance import shaken

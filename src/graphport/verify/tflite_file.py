@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from graphport.formats import tflite, wire
+from graphport.runtimes.process import Program
 from graphport.verify.outline import Draw, Port, Step, fed_as, same_name, shown_as, stream, varying
-from graphport.verify.process import Program
 from graphport.verify.subject import Array, Unverifiable
 
 RANDOM = frozenset({"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"})

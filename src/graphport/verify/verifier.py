@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from graphport.runtimes.process import RunFailure, Session, warm_up
 from graphport.verify import layers
 from graphport.verify.ends import Candidate, Mismatch
 from graphport.verify.outline import same_name
 from graphport.verify.parting import first_parting
-from graphport.verify.process import RunFailure, Session, warm_up
 from graphport.verify.reference import Reference, Run
 from graphport.verify.sensitivity import trials
 from graphport.verify.subject import Subject, Tensors, Unverifiable
@@ -47,7 +47,7 @@ class Verifier:
     """Starts to run a reference in the background, and then judges any number of results against it."""
 
     def __init__(self, reference: Subject, *, data: Path | None = None, seed: int = 0) -> None:
-        warm_up()
+        warm_up(reference.format)
         self._outcome = Verification("unverified", reference=reference.label, seed=seed)
         self._reference: Reference | Unverifiable
         try:

@@ -1,4 +1,4 @@
-"""The parent's side of the child process that runs models (see `worker.py`).
+"""The parent's side of the child process that runs models.
 
 One idle child is kept for the next model, which saves its start-up.
 """
@@ -13,17 +13,15 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-from graphport.verify.subject import Tensors
 
 LONGEST_WAIT = 900.0  # seconds, for loading, and for a run that has no loop
 LONGEST_MESSAGE = 300
 
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[2:]; import runpy; runpy.run_path(sys.argv[1], run_name='__main__')"
-)
+_BOOTSTRAP = """import sys
+sys.path[:] = sys.argv[2:]
+from graphport.runtimes.server import serve
+serve(sys.argv[1].split())"""
 _SOURCE_LOCATION = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : |\S+\.(?:cc|h):\d+ (?:[^()]*::\S+\(.*?\)(?: const)? )?"
 )
@@ -47,22 +45,22 @@ class TimedOut(RunFailure):
 
 @dataclass(frozen=True)
 class Program:
-    """A model as the child loads it: a key of `worker.OPENERS`, and that function's arguments."""
+    """A model as the child loads it: a module of this package, and the arguments of its `load`."""
 
     runtime: str
     arguments: dict[str, Any]
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, *expected: str) -> None:
         self.parent = os.getpid()
         self.process = subprocess.Popen(
             [
                 sys.executable,
                 "-c",
                 _BOOTSTRAP,
-                str(Path(__file__).with_name("worker.py")),
-                *filter(None, sys.path),
+                " ".join(expected),
+                *map(os.path.abspath, sys.path),
             ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -112,10 +110,10 @@ class _Child:
 _idle: list[_Child] = []
 
 
-def warm_up() -> None:
-    """Start a child now, so that it is ready when the first model is."""
+def warm_up(*runtimes: str) -> None:
+    """Start a child now, so that these runtimes are ready when the first model is."""
     if not _idle:
-        _idle.append(_Child())
+        _idle.append(_Child(*runtimes))
 
 
 @atexit.register
@@ -160,10 +158,10 @@ class Session:
             child.ask("unload", None, LONGEST_WAIT)
             _idle.append(child)
 
-    def run(self, feed: Tensors) -> Tensors:
+    def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         """The model's outputs. After a crash or a time-out, the next run loads the model again."""
         child = self._child if self._child and self._child.usable() else self._load()
-        outputs: Tensors = child.ask("run", feed, self.seconds)
+        outputs: dict[str, Any] = child.ask("run", feed, self.seconds)
         return outputs
 
     def abort(self) -> None:

@@ -1,0 +1,46 @@
+"""ONNX Runtime, with its optimizer off."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from graphport.runtimes import Run, threads
+
+FATAL_ONLY = 4
+
+
+def load(path: str, content: bytes | None, outputs: list[str]) -> Run:
+    """Load the file, or `content` with its weights beside the file."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = FATAL_ONLY
+    options.intra_op_num_threads = threads()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", "1")  # a second copy of the weights
+    folder = Path(path).parent
+    if content is not None:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    os.chdir(folder)  # where versions without that entry look for weights
+    try:
+        session = onnxruntime.InferenceSession(content or path, options, providers=["CPUExecutionProvider"])
+    finally:
+        os.chdir(folder.anchor)
+
+    def run(feed: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(outputs, map(_as_array, session.run(outputs, feed)), strict=True))
+
+    return run
+
+
+def _as_array(value: Any) -> Any:
+    """One array for any output. A sequence becomes its items in a row, each after its shape."""
+    if isinstance(value, dict):
+        return np.array([value[key] for key in sorted(value)], np.float32)
+    if isinstance(value, list):
+        items = [_as_array(item) for item in value]
+        parts = [part for item in items for part in (np.array(item.shape).astype(item.dtype), item.ravel())]
+        return np.concatenate(parts) if parts else np.zeros(0)
+    return np.zeros(0) if value is None else value
