@@ -171,8 +171,8 @@ class Session:
             child.process.kill()
 
     def _load(self) -> _Child:
+        child = self._child = _take_child()
         if self._aborted:
             raise Crashed("the check was stopped")
-        child = self._child = _take_child()
         child.ask(self._program.runtime, self._program.arguments, LONGEST_WAIT)
         return child

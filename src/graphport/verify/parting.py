@@ -11,7 +11,7 @@ import numpy as np
 
 from graphport.runtimes.process import Session
 from graphport.verify.ends import Candidate
-from graphport.verify.matching import Matcher
+from graphport.verify.matching import Match, Matcher
 from graphport.verify.outline import Step, shown_as
 from graphport.verify.reference import Reference, Run
 from graphport.verify.subject import Array, Tensors
@@ -40,13 +40,16 @@ def first_parting(
         match = matcher.nearest(name, array, lambda rows: np.abs(np.nan_to_num(rows)).mean(axis=1))
         if match is None:
             return bool(array.size)
+        namesake = name in known and known[name].shape == array.shape
+        if namesake and match.name == name:  # in another order, it would be a wrong Transpose
+            match = Match(name, known[name])
         if _relative(array, match.values) <= min(AGREEING, error / 4):
             agreed.add(match.name)
             return False
         with np.errstate(all="ignore"):
             if gap(array, match.values).mean <= SIMILAR * np.abs(match.values.astype(np.float32)).mean():
                 nearest[name] = (match.name, _relative(array, match.values))
-        if name in known and known[name].shape == array.shape:
+        if namesake:
             nearest[name] = (name, _relative(array, known[name]))
         return True
 
