@@ -8,6 +8,7 @@ What a polynomial cannot say (a floor, a broadcast) becomes a new unknown, the s
 from __future__ import annotations
 
 import itertools
+import math
 import weakref
 from collections.abc import Hashable, Iterable
 from typing import TypeAlias
@@ -23,7 +24,7 @@ _serials = itertools.count()
 class _Unknown:
     """One integer that is fixed during a run."""
 
-    __slots__ = ("__weakref__", "covers", "name", "quotient", "serial", "signed", "vague")
+    __slots__ = ("__weakref__", "caps", "covers", "name", "quotient", "serial", "signed", "vague")
 
     def __init__(self, name: str | None = None, *, signed: bool = False, vague: bool = False) -> None:
         self.name = name
@@ -33,6 +34,8 @@ class _Unknown:
         self.quotient: tuple[Size, int] | None = None
         #: The two sizes, if this is their broadcast.
         self.covers: tuple[Size, ...] = ()
+        #: The size `n`, if this is `min(n, limit)` for a number above 1.
+        self.caps: Size | None = None
         self.serial = next(_serials)
 
 
@@ -127,6 +130,13 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
+def linear_parts(size: Symbolic) -> tuple[int, Size, int]:
+    """Numbers `a` and `b` and the simplest size `s` with `size == a * s + b`."""
+    varying = {monomial: factor for monomial, factor in size.terms.items() if monomial}
+    factor = math.gcd(*varying.values()) * (1 if max(varying.items(), key=_term_order)[1] > 0 else -1)
+    return factor, _size({monomial: own // factor for monomial, own in varying.items()}), size.terms.get((), 0)
+
+
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """The size `q` with `q * divisor == dividend` in every run, if one can be found."""
     if divisor == 0:
@@ -164,6 +174,8 @@ def broadcast(a: Size, b: Size) -> Size:
     for wider, other in ((a, b), (b, a)):
         if (lone := _lone_unknown(wider)) and other in lone.covers:
             return wider
+        if (lone := _lone_unknown(other)) and lone.caps == wider:  # they are equal, or the run fails
+            return wider
     result = _derived(("broadcast", frozenset((a, b))), a, b)
     next(iter(_unknowns(result))).covers = a, b
     return result
@@ -184,7 +196,11 @@ def minimum(a: Size, b: Size) -> Size:
     if is_nonnegative(b - a):
         return a
     signed = not (is_extent(a) and is_extent(b))
-    return _derived(("min", frozenset((a, b))), a, b, signed=signed)
+    result = _derived(("min", frozenset((a, b))), a, b, signed=signed)
+    for size, limit in ((a, b), (b, a)):
+        if isinstance(limit, int) and limit > 1:
+            next(iter(_unknowns(result))).caps = size
+    return result
 
 
 def is_nonnegative(size: Size) -> bool:
@@ -199,7 +215,9 @@ def is_extent(size: Size) -> bool:
     for inputs too small to run."""
     if isinstance(size, int):
         return size >= 0
-    return not is_signed(size) and all(factor > 0 for monomial, factor in size.terms.items() if monomial)
+    degree = max(map(len, size.terms))
+    leading = (factor for monomial, factor in size.terms.items() if len(monomial) == degree)
+    return not is_signed(size) and all(factor > 0 for factor in leading)
 
 
 def is_signed(size: Size) -> bool:

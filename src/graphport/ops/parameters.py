@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from graphport.graph import Node, NotKnown, Permutation, Size, Value
 
-#: Exporters write "to the end" as the largest int32 or int64, or a number near it.
-ENDLESS = 2**31 - 2
+#: Exporters write "to the end" as this or more. An axis of unknown length is taken to be shorter.
+ENDLESS = 10**9
 
 
 def axis_in(axis: int, rank: int) -> int:

@@ -25,6 +25,7 @@ def transform(
         schemas.NEWEST_OPSET if target == "tflite" else source.opsets.get("", DEFAULT_OPSET)
     )
     is_qonnx = any(node.domain.startswith("qonnx.") for node in editor.nodes())
+    editor.target = "qonnx" if is_qonnx and target == "onnx" else target
     if is_qonnx or options.streamline or options.qonnx_channels_last:
         _package("qonnx").convert_qonnx(editor)
         if options.expand_qonnx or target == "tflite":

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from graphport.graph import Node, NotKnown, Value
 from graphport.rewrite.editor import Editor
-from graphport.rewrite.steps import ANY, Context, Decline, Step
+from graphport.rewrite.steps import ANY, Context, Decline, Refused, Step
 
 #: Steps that undo each other are a bug. These bounds turn it into an error in place of a hang.
 MAX_EDITS_PER_NODE = 200
@@ -84,6 +84,8 @@ def _try_rule(editor: Editor, step: Step, node: Node, context: Context) -> bool:
         editor.journal.refusals[node].pop(step.name, None)
     try:
         outcome = step.function(node, context) if step.wants_context else step.function(node)
+    except Refused as refusal:
+        outcome = Decline(str(refusal))
     except NotKnown as missing:
         if step.phase.required:
             editor.journal.refuse(step.name, node, str(missing))

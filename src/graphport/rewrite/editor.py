@@ -32,6 +32,8 @@ class Editor:
     def __init__(self, model: Model, options: Options, journal: Journal) -> None:
         self.options = options
         self.journal = journal
+        #: What the result is for: `onnx`, `qonnx` or `tflite`.
+        self.target = "onnx"
         #: Says why a priced edit may not add a node, or `None` if it may. A target narrows it.
         self.objection: Callable[[Node], str | None] = lambda node: obstacle(node, self.model.opset)
         #: A phase's own price: says why an optional edit may not be made, or `None` if it may.
@@ -209,8 +211,10 @@ class Editor:
         died = tuple(node.origin or node.name for node in effect.dying) if single else ()
         for node in reversed(effect.added):
             root = roots[node]
-            if node.graph not in inner:
+            if node.graph is None:
                 node.graph = graphs[node]
+            elif node.graph not in inner:  # a pass has chosen its graph
+                graphs[node] = node.graph
             for value in node.operands():
                 need(value, graphs[node], root)
             if root is not None:

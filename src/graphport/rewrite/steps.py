@@ -27,6 +27,11 @@ class Decline:
 
 NO_MATCH = Decline()
 
+
+class Refused(Exception):
+    """A `Decline` with a reason, for a rule's helper to raise."""
+
+
 #: A value for the first output; or one for each, with `None` to leave an output alone; or a refusal.
 Outcome: TypeAlias = Value | Sequence[Value | None] | Decline
 
