@@ -1,3 +1,3 @@
 """Clean-up: constants, operators that do nothing, and work that is done twice."""
 
-from graphport.passes.cleanup import duplicates, folding, no_ops  # noqa: F401
+from graphport.passes.cleanup import duplicates, folding, logic, no_ops, parts, reductions, sequences  # noqa: F401

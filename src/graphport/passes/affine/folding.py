@@ -1,0 +1,50 @@
+"""Scales and offsets go into the weights before them or, failing that, into those after them."""
+
+import numpy as np
+
+from graphport.graph import Node
+from graphport.passes.affine import maps
+from graphport.passes.affine.maps import MAX_CANCELLATION, Affine, affine_of, movable_affine
+from graphport.passes.affine.passage import passable_run, passed, replayed
+from graphport.passes.affine.weights import INTO_INPUT, INTO_RESULT
+from graphport.rewrite import NO_MATCH, Outcome, rule
+
+
+@rule(*maps.KINDS, exact=False)
+def fold_affine_backward(node: Node) -> Outcome:
+    """Conv(x, W, b) * s + t = Conv(x, W s, b s + t); likewise ConvTranspose, Gemm, MatMul, normalizations and
+    embeddings, also across reshapes, pools and Relu"""
+    operand = next((value for value in node.given if value.constant is None), None)
+    if operand is None:
+        return NO_MATCH
+    source, run = passable_run(operand)
+    maker = source.made_by(*INTO_RESULT)
+    affine = maker and passed(affine_of(node.output), run, forward=False)
+    result = INTO_RESULT[maker.kind](maker, affine) if maker and affine else None
+    return NO_MATCH if result is None else replayed(run, result)
+
+
+@rule(*INTO_INPUT, exact=False, ties=True)
+def fold_affine_forward(node: Node) -> Outcome:
+    """Conv(x * s + t, W, b) = Conv(x, W s, b + W t), where padding allows; likewise ConvTranspose, Gemm and
+    MatMul, also across reshapes, pools and Relu"""
+    source, run = passable_run(node.input(0))
+    before = movable_affine(source)
+    affine = passed(before, run, forward=True)
+    if before is None or affine is None:
+        return NO_MATCH
+    return INTO_INPUT[node.kind](node, affine.on(replayed(run, before.x))) or NO_MATCH
+
+
+@rule("Conv", "ConvTranspose", exact=False, late=True)
+def fold_scale_past_offset(node: Node) -> Outcome:
+    """Conv(x * s + t, W) = Conv(x + t / s, W s), where padding keeps the offset out"""
+    second = movable_affine(node.input(0))
+    first = second and affine_of(second.x)
+    if second is None or first is None:
+        return NO_MATCH
+    both = second.after(first)
+    if (np.abs(both.shift) >= MAX_CANCELLATION * np.abs(both.scale)).any():
+        return NO_MATCH
+    shifted = Affine(both.x, np.ones(()), both.shift / both.scale).build()
+    return INTO_INPUT[node.kind](node, Affine(shifted, both.scale, np.zeros(()))) or NO_MATCH

@@ -1,0 +1,70 @@
+"""Runs of scales and offsets collapse to at most a Mul and an Add, or to one BatchNormalization."""
+
+from functools import reduce
+
+import numpy as np
+
+from graphport.graph import Node, Value
+from graphport.ops import op
+from graphport.passes.affine import maps
+from graphport.passes.affine.maps import Affine, affine_of, narrowed
+from graphport.rewrite import NO_MATCH, Outcome, Phase, rule
+
+#: Runs after the general fixed point, for ONNX. Its results are fewer nodes, but tied to one layout.
+FINISH = Phase("finish")
+
+
+def _run(value: Value, length: int) -> Affine | None:
+    """The last `length` maps that lead to `value`, as one."""
+    values = [value]
+    while len(values) <= length:  # the operators first, since most runs end before any constant is read
+        node = values[-1].made_by(*maps.KINDS)
+        varying = [operand for operand in node.given if operand.constant is None] if node else []
+        if len(varying) != 1:
+            return None
+        values += varying
+    steps = [step for value in values[:-1] if (step := affine_of(value))]
+    return reduce(Affine.after, steps) if len(steps) == length else None
+
+
+@rule(*maps.KINDS, exact=False)
+def collapse_affine_pair(node: Node) -> Outcome:
+    """(x * a) * b = x * (a b), and (x + a) + b = x + (a + b); a BatchNormalization takes in the map before it"""
+    both = _run(node.output, 2)
+    if both is None:
+        return NO_MATCH
+    if node.kind == "BatchNormalization":
+        return _batch_norm(both) or NO_MATCH
+    return NO_MATCH if both.scales and both.shifts else both.build()
+
+
+@rule(*maps.KINDS, exact=False)
+def collapse_affine_run(node: Node) -> Outcome:
+    """Three scales and offsets in a row = x * s + t"""
+    total = _run(node.output, 3)
+    return total.build() if total else NO_MATCH
+
+
+@rule("MatMul", exact=False)
+def merge_operand_scales(node: Node) -> Outcome:
+    """(a * s) @ (b * t) = (a * (s t)) @ b, for numbers s and t"""
+    left, right = (affine_of(value) for value in node.given)
+    if not (left and right) or left.shifts or right.shifts or left.scale.size * right.scale.size != 1:
+        return NO_MATCH
+    return op("MatMul", Affine(left.x, (left.scale * right.scale).reshape(()), np.zeros(())).build(), right.x)
+
+
+@rule("Mul", "Add", "Sub", "Div", exact=False, phase=FINISH)
+def batch_norm_for_pair(node: Node) -> Outcome:
+    """x * s + t over the channels of an image = BatchNormalization(x, s, t, 0, 1)"""
+    both = _run(node.output, 2)
+    if both is None or both.x.rank < 4 or both.x.dtype != np.float32 or both.scale.size == both.shift.size == 1:
+        return NO_MATCH
+    return _batch_norm(both) or NO_MATCH
+
+
+def _batch_norm(affine: Affine) -> Value | None:
+    if (vectors := affine.along(1)) is None:
+        return None
+    scale, shift = (narrowed(np.array(vector), affine.x.dtype) for vector in vectors)
+    return op("BatchNormalization", affine.x, scale, shift, np.zeros_like(scale), np.ones_like(scale), epsilon=0.0)

@@ -1,0 +1,36 @@
+"""Tensors that are blown up to a shape for an operator that would broadcast them anyway."""
+
+import numpy as np
+
+from graphport.graph import Node, Value
+from graphport.ops import constant, rebuild, traits
+from graphport.rewrite import NO_MATCH, Outcome, rule
+
+
+def _before_expansion(value: Value) -> Value | None:
+    if expand := value.made_by("Expand"):
+        return expand.input(0)
+    if fill := value.made_by("ConstantOfShape"):
+        return constant(fill.attr("value", np.zeros(1, np.float32)).reshape(()))
+    return None
+
+
+@rule(*traits.ARITHMETIC - {"PRelu", "Sum", "Mean"}, *traits.PREDICATES, "Where", exact=True, ties=True)
+def broadcast_implicitly(node: Node) -> Outcome:
+    """a + Expand(b) = a + b, where the result has the same shape; likewise for a filled tensor"""
+    for index, value in enumerate(node.given):
+        if (small := _before_expansion(value)) is not None:
+            (result,) = rebuild(node, *node.given[:index], small, *node.given[index + 1 :])
+            if result.shape == node.output.shape:
+                return result
+    return NO_MATCH
+
+
+@rule("Expand", exact=True, ties=True)
+def merge_expands(outer: Node) -> Outcome:
+    """Expand(Expand(x)) = Expand(x), where the second target says it all"""
+    inner = outer.input(0).made_by("Expand")
+    if inner is None:
+        return NO_MATCH
+    (result,) = rebuild(outer, inner.input(0), outer.input(1))
+    return result if result.shape == outer.output.shape else NO_MATCH
