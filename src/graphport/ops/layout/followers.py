@@ -67,6 +67,10 @@ class Follower:
         """Ways to run with `layout` at `port`. `known` holds the plans that it gave before."""
         raise NotImplementedError
 
+    def is_spread(self, port: int) -> bool:
+        """Whether this operand is broadcast against another that has the shape of the result."""
+        return False
+
 
 class Pinned(Follower):
     """An operator that runs only as it is written."""

@@ -111,6 +111,9 @@ class Labelled(Follower):
                     carried[label].append((index, axis))
         return [*carried.values(), *self._axes.ties]
 
+    def is_spread(self, port: int) -> bool:
+        return _is_spread(self._signature, port)
+
     def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterator[Plan]:
         for order, layouts in _arrangements(self._signature, port, layout):
             try:
@@ -138,21 +141,20 @@ def _arrangements(
     if port is None or not port.axes:
         return []
     padded = layout
-    if port.padding or (signature.pointwise and _is_spread(signature, index)):
+    if port.padding or _is_spread(signature, index):
         padded = (UNIT,) * (len(port.axes) - len(layout)) + layout
     found = []
     for order in itertools.islice(_orders(signature, port, padded), _MOST_ATTEMPTS):
         layouts = [other and _layout_at(other, order) for other in signature.ports]
-        if signature.pointwise and _is_spread(signature, index):
-            layouts[index] = layout
+        if _is_spread(signature, index):
+            layouts[index] = layout  # leading axes of size 1 are optional
         found.append((order, tuple(layouts)))
     return found
 
 
 def _is_spread(signature: _Signature, index: int) -> bool:
-    """Whether this operand is broadcast against one of the result's shape, so that its rank is free."""
     *operands, result = signature.ports
-    return signature.ports[index] != result and result in operands
+    return signature.pointwise and signature.ports[index] != result and result in operands
 
 
 def _orders(signature: _Signature, port: _Port, layout: Layout) -> Iterator[Order]:

@@ -113,9 +113,7 @@ def gemm(node: Node, target: Target) -> Follower:
         turned = [*turns, turns[2]][: len(operands)]
         layouts = tuple(_matrix(value, turn) for value, turn in zip(operands, turned, strict=True))
         plans.append(
-            Plan(
-                layouts, Spelling(build=partial(build, turns), reluctant=turns[2] and fixed[1], rounds=True)
-            )
+            Plan(layouts, Spelling(build=partial(build, turns), reluctant=turns[2] and fixed[1], rounds=True))
         )
     return Listed(plans, ties)
 

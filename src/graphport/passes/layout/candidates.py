@@ -8,7 +8,7 @@ at the tensor, and a site that can follow passes it on to its other tensors.
 from collections import deque
 
 from graphport.ops.layout import Pinned, Plan, Target
-from graphport.ops.layout.layouts import Layout, within
+from graphport.ops.layout.layouts import Layout, significant, within
 from graphport.passes.layout.network import End, Network, Site, Tensor
 
 #: Enough for every order of four axes. Layouts that come from pinned sites are offered first.
@@ -47,6 +47,7 @@ def spread_layouts(network: Network) -> None:
                 for plan in plans_with(end, layout, network.target) if len(site.plans) < MOST_PLANS else ():
                     if not _is_known(site, plan):
                         site.plans.append(plan)
+                    if not _is_guess(end, plan):
                         offer(site, plan)
 
 
@@ -57,6 +58,16 @@ def plans_with(end: End, layout: Layout, target: Target) -> list[Plan]:
     return [
         plan for plan in plans if not (target.exact and plan.spelling.rounds) and _fits(site, plan, target)
     ]
+
+
+def _is_guess(end: End, plan: Plan) -> bool:
+    """Whether the layout at this end says too little to be passed on. A mask of (batch, 1, time) has as many
+    layouts as the tensors that it is applied to have, and each would spread over the whole graph."""
+    site = end.site
+    if site.follower.is_spread(end.port):
+        return True
+    moves = [significant(own.layout(plan)) != significant(own.view) for own in (end, *site.ends.values())]
+    return any(moves) and not moves[0]
 
 
 def _fits(site: Site, plan: Plan, target: Target) -> bool:

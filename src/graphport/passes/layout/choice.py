@@ -38,7 +38,12 @@ class Weights(NamedTuple):
 
     def of(self, price: Price) -> int:
         halves = 2 * price.transposes + price.reluctant
-        return halves * self.half_transpose + price.nodes * self.node + price.bytes_moved * self.byte + price.changes
+        return (
+            halves * self.half_transpose
+            + price.nodes * self.node
+            + price.bytes_moved * self.byte
+            + price.changes
+        )
 
 
 def choose(network: Network) -> list[Tensor]:
@@ -73,7 +78,9 @@ def _improve(network: Network, part: Part) -> list[Tensor]:
     before = Price.total(written.values())
     for weights in _aims(network, part):
         if part.sites:
-            for site, option in zip(part.sites, solve.solve(_problem(network, part, weights))[1:], strict=True):
+            for site, option in zip(
+                part.sites, solve.solve(_problem(network, part, weights))[1:], strict=True
+            ):
                 site.chosen = option
         changed = {}
         for tensor in part.tensors:
@@ -107,7 +114,9 @@ def _aims(network: Network, part: Part) -> tuple[Weights, Weights]:
 def _problem(network: Network, part: Part, weights: Weights) -> solve.Problem:
     """Variable 0 stands for all pinned sites."""
     variables = {site: index for index, site in enumerate(part.sites, start=1)}
-    costs = [[0]] + [[0, *(weights.of(_plan_price(site, plan)) for plan in site.plans[1:])] for site in part.sites]
+    costs = [[0]] + [
+        [0, *(weights.of(_plan_price(site, plan)) for plan in site.plans[1:])] for site in part.sites
+    ]
 
     def end_of(end: End, key: Callable[[Layout], Layout] = tuple) -> solve.End:
         return solve.End(variables.get(end.site, 0), [key(end.layout(plan)) for plan in end.site.plans])
