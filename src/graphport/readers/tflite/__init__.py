@@ -1,0 +1,45 @@
+"""Reads a `.tflite` file literally: each builtin becomes the ONNX operators that mean the same."""
+
+from pathlib import Path
+
+from graphport.errors import InputError
+from graphport.graph import Graph, Model, Value
+from graphport.options import Options
+from graphport.readers.tflite.ends import choose_ends
+from graphport.readers.tflite.file import unpack
+from graphport.readers.tflite.importer import Importer, Scope, needed
+
+
+def read(path: Path, options: Options) -> Model:
+    file = unpack(path)
+    importer = Importer(file, options)
+    try:
+        ends = choose_ends(file, options)
+        operators = needed(ends.graph, ends.outputs.values(), ends.given)
+        importer.check(ends.graph, operators)
+        importer.variables.find_state(operators)
+        scope = Scope(importer, ends.graph, ends.given)
+        scope.run(operators)
+        outputs = {name: scope.value(index) for name, index in ends.outputs.items()}
+    except ValueError as error:  # from a tensor at an end; an operator reports its own
+        raise InputError(f"{path} is damaged: {error}. Copy or export the model again.") from error
+    for name, item in outputs.items():
+        if not isinstance(item, Value):
+            raise InputError(
+                f"The output {name!r} is not a tensor of real numbers. Choose others with --output."
+            )
+
+    used = {*ends.outputs.values(), *(index for operator in operators for index in operator.inputs)}
+    inputs = [value for index, value in ends.given.items() if index in used or index in ends.kept]
+    model = Model(Graph([], []), (), warnings=[*ends.warnings, *importer.warnings])
+    for variable in importer.variables.state:
+        model.state[variable.name] = next_name = f"{variable.name}/next"
+        model.defaults[variable.name] = variable.initial
+        inputs.append(variable.input)
+        outputs[next_name] = variable.value
+    if model.state:
+        pairs = ", ".join(f"{new!r} as {old!r}" for old, new in model.state.items())
+        model.warnings.append(f"The model keeps state between calls. To carry it on, feed back {pairs}.")
+    model.graph = Graph([value for value in inputs if not value.is_stored], list(outputs.values()))
+    model.output_names = tuple(outputs)
+    return model

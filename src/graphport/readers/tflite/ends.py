@@ -1,0 +1,107 @@
+"""Which subgraph is converted, and between which tensors: `--signature`, `--input`, `--const` and `--output`.
+
+The ends are chosen before anything is built, since paddings depend on the sizes, and since an operator that
+is cut off need not be supported.
+"""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any
+
+from graphport.errors import InputError, suggest
+from graphport.graph import Value
+from graphport.ops import constant, placeholder
+from graphport.options import Options, RequestedShape
+from graphport.readers.ends import pinned_array, shape_of
+from graphport.readers.tflite.tensors import declared_shape, dtype_of
+
+DEFAULT_SIGNATURE = "serving_default"
+
+
+@dataclass
+class Ends:
+    """Tensors are told by their index in `graph`."""
+
+    graph: Any
+    #: Inputs and pinned constants.
+    given: dict[int, Value]
+    #: The inputs that stay although nothing reads them.
+    kept: set[int]
+    outputs: dict[str, int]
+    warnings: list[str]
+
+
+def choose_ends(file: Any, options: Options) -> Ends:
+    warnings: list[str] = []
+    signature = _signature(file, options.signature, warnings)
+    graph = file.subgraphs[signature.subgraphIndex if signature else 0]
+    inputs = _named(graph, graph.inputs, signature.inputs if signature else [], ())
+    outputs = _named(graph, graph.outputs, signature.outputs if signature else [], inputs)
+    known = {tensor.name: index for index, tensor in enumerate(graph.tensors)} | outputs | inputs
+
+    def find(flag: str, name: str) -> int:
+        if name not in known:
+            raise InputError(f"{flag} {name}: the model has no tensor of this name.{suggest(name, known)}")
+        return known[name]
+
+    names = {index: name for name, index in inputs.items()}
+    names |= {find("--input", name): name for name in options.inputs}
+    shapes = {known[name]: shape for name, shape in options.inputs.items()}
+    given = {index: _input(graph.tensors[index], name, shapes.get(index)) for index, name in names.items()}
+    for name, contents in options.consts.items():
+        index = find("--const", name)
+        facts = (given.get(index) or _input(graph.tensors[index], name, None)).facts
+        given[index] = constant(pinned_array(name, contents, facts), name=name)
+    if options.outputs:
+        # A recurrent layer's state is an input and an output at once.
+        states = {name for name in options.outputs if graph.tensors[find("--output", name)].isVariable}
+        outputs = {
+            name + "/next" * (name in states and name in options.inputs): known[name]
+            for name in options.outputs
+        }
+    if not outputs:
+        raise InputError("The model has no outputs. Name some tensors with --output.")
+    is_cut = options.outputs or not set(given) <= set(graph.inputs)
+    return Ends(graph, given, set(shapes if is_cut else given), outputs, warnings)
+
+
+def _signature(file: Any, key: str | None, warnings: list[str]) -> Any:
+    signatures = {signature.signatureKey: signature for signature in file.signatureDefs}
+    if key is not None and key not in signatures:
+        advice = suggest(key, signatures) or " It has none, so leave the flag out."
+        raise InputError(f"--signature {key}: the model has no such signature.{advice}")
+    chosen = (
+        key
+        if key is not None
+        else DEFAULT_SIGNATURE
+        if DEFAULT_SIGNATURE in signatures
+        else next(iter(signatures), None)
+    )
+    if key is None and len(signatures) > 1:
+        others = ", ".join(repr(other) for other in signatures if other != chosen)
+        warnings.append(f"Converted the signature {chosen!r}. --signature picks another: {others}.")
+    return signatures.get(chosen)
+
+
+def _named(graph: Any, indices: list[int], entries: list[Any], taken: Container[str]) -> dict[str, int]:
+    """The ends in the subgraph's order, by the signature's names if it has any. A name that repeats is numbered."""
+    aliases: dict[int, list[str]] = {}
+    for entry in entries:
+        aliases.setdefault(entry.tensorIndex, []).append(entry.name)
+    named: dict[str, int] = {}
+    for index in indices:
+        stem = name = (aliases.get(index) or [""]).pop(0) or graph.tensors[index].name
+        number = 0
+        while name in named or name in taken:
+            name = f"{stem}_{(number := number + 1)}"
+        named[name] = index
+    return named
+
+
+def _input(tensor: Any, name: str, requested: RequestedShape | None) -> Value:
+    shape = declared_shape(tensor, name)
+    if requested is not None and shape and len(requested) != len(shape):
+        raise InputError(
+            f"--input {name}: the tensor has {len(shape)} axes, but {len(requested)} sizes were given."
+        )
+    return placeholder(name, dtype_of(tensor), shape if requested is None else shape_of(requested))

@@ -1,0 +1,202 @@
+"""Runs the handlers over a subgraph's operators."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphport.errors import InputError
+from graphport.graph import NotKnown, Value
+from graphport.graph.nodes import next_serial
+from graphport.graph.traversal import upstream
+from graphport.ops import cast, constant
+from graphport.options import Options
+from graphport.readers.tensorflow.call import Item, NodeError
+from graphport.readers.tflite.file import OMITTED
+from graphport.readers.tflite.operator import Operator, activation_quantization
+from graphport.readers.tflite.operators import entry_for
+from graphport.readers.tflite.operators.state import EFFECTS, Variables
+from graphport.readers.tflite.tensorflow import Handlers
+from graphport.readers.tflite.tensors import contents, declared_shape, dtype_of, numbers
+
+#: Subgraphs may run each other up to this depth, and unfold to this many operators beyond the file's own.
+MAX_NESTING = 24
+MAX_UNFOLDED = 500_000
+#: How many operators of one unsupported kind a message names.
+_NAMED = 3
+_CALLED = ("thenSubgraphIndex", "elseSubgraphIndex", "condSubgraphIndex", "bodySubgraphIndex")
+_CALLED += ("initSubgraphIndex", "decompositionSubgraphIndex")
+# What a handler raises on an operator that LiteRT would reject too: too few inputs, a list for a number.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class Importer:
+    """What the subgraphs of one file share."""
+
+    def __init__(self, file: Any, options: Options) -> None:
+        self.file = file
+        self.options = options
+        self.tensorflow = Handlers()
+        self.warnings = self.tensorflow.warnings
+        self.variables = Variables()
+        self.depth = 0
+        self._constants: dict[Any, Value] = {}
+
+    def stored(self, tensor: Any) -> Value | None:
+        data = self.file.buffers[tensor.buffer]
+        if data is None and 0 in numbers(tensor.shape):
+            data = np.zeros(0, np.uint8)
+        if data is not None and tensor not in self._constants:
+            self._constants[tensor] = constant(contents(tensor, data), name=tensor.name)
+        return self._constants.get(tensor)
+
+    def call(self, index: int, arguments: Sequence[Item]) -> list[Item]:
+        """The results of a subgraph."""
+        graph = self.file.subgraphs[index]
+        scope = Scope(self, graph, dict(zip(graph.inputs, arguments, strict=True)))
+        self.depth += 1
+        try:
+            scope.run(needed(graph, graph.outputs, graph.inputs))
+        finally:
+            self.depth -= 1
+        return [scope.value(output) for output in graph.outputs]
+
+    def check(self, graph: Any, operators: Sequence[Any]) -> None:
+        """Refuse, all at once, what these operators and their subgraphs hold that has no handler."""
+        missing: dict[str, dict[str, None]] = {}
+        unfolded: dict[tuple[int, int], int] = {}
+
+        def count(graph: Any, operators: Sequence[Any], depth: int) -> int:
+            if depth > MAX_NESTING:
+                raise InputError(
+                    f"The model's subgraphs run themselves, or nest over {MAX_NESTING} deep, our limit."
+                )
+            total = len(operators)
+            for operator in operators:
+                if entry_for(operator.kind) is None:
+                    name = graph.tensors[operator.outputs[0]].name if operator.outputs else "no output"
+                    missing.setdefault(operator.kind, {})[repr(name)] = None
+                for index in (
+                    getattr(operator.options, word) for word in _CALLED if hasattr(operator.options, word)
+                ):
+                    if not 0 <= index < len(self.file.subgraphs):
+                        raise InputError(
+                            f"The file is damaged: a {operator.kind} runs a subgraph that is not there."
+                        )
+                    if (index, depth) not in unfolded:
+                        inner = self.file.subgraphs[index]
+                        unfolded[index, depth] = count(
+                            inner, needed(inner, inner.outputs, inner.inputs), depth + 1
+                        )
+                    total += unfolded[index, depth]
+            return total
+
+        if count(graph, operators, 0) > MAX_UNFOLDED + sum(
+            len(each.operators) for each in self.file.subgraphs
+        ):
+            raise InputError(f"The model's subgraphs unfold to over {MAX_UNFOLDED:,} operators, our limit.")
+        if missing:
+            listed = "; ".join(f"{kind} ({_some(list(names))})" for kind, names in missing.items())
+            raise InputError(
+                f"These operators are not supported: {listed}. Cut them off with --output or --input, by tensor name."
+            )
+
+
+class Scope:
+    """One run of a subgraph: what each of its tensors holds."""
+
+    def __init__(self, importer: Importer, graph: Any, given: Mapping[int, Item]) -> None:
+        self.importer = importer
+        self.graph = graph
+        self.given = given
+        self.values = dict(given)
+
+    def value(self, index: int) -> Item:
+        if index in self.values:
+            return self.values[index]
+        tensor = self.graph.tensors[index]
+        if (stored := self.importer.stored(tensor)) is not None:
+            return stored
+        if tensor.isVariable:  # LiteRT resets it to a real zero
+            quantization, shape = activation_quantization(tensor), declared_shape(tensor, tensor.name)
+            zero = np.array(quantization.zero_point if quantization else 0, dtype_of(tensor))
+            return constant(np.broadcast_to(zero, numbers(tensor.shape) if shape else ()), name=tensor.name)
+        cause = "it lies in another file" if getattr(tensor, "externalBuffer", 0) else "the file is damaged"
+        raise InputError(f"nothing makes or stores the tensor {tensor.name!r}: {cause}")
+
+    def run(self, operators: Iterable[Any]) -> None:
+        for source in operators:
+            name = self.graph.tensors[source.outputs[0]].name if source.outputs else source.kind
+            try:
+                self._build(source)
+            except NodeError:
+                raise
+            except (InputError, NotKnown, *_MALFORMED) as error:
+                raise NodeError(f"Cannot convert {source.kind} {name!r}: {_explained(error)}.") from error
+
+    def store(self, index: int, item: Item) -> None:
+        """Give a tensor its value, in real numbers or already in its own type."""
+        tensor = self.graph.tensors[index]
+        if (
+            isinstance(item, Value)
+            and item.facts.dtype is not None
+            and item.dtype != (dtype := dtype_of(tensor))
+        ):
+            if item.dtype.kind == "f" and (quantization := activation_quantization(tensor)):
+                item = quantization.quantized(item)
+            elif {item.dtype.kind, dtype.kind} in ({"f"}, {"i"}):
+                item = cast(item, dtype)
+            else:
+                raise InputError(
+                    f"it gives {item.dtype}, but the tensor {tensor.name!r} is {dtype} without a scale"
+                )
+        if index not in self.given or tensor.isVariable:
+            self.values[index] = item
+
+    def _build(self, source: Any) -> None:
+        entry, since = entry_for(source.kind), next_serial()
+        assert entry is not None
+        operator = Operator(self, source, copies=entry.copies)
+        answer = entry.handler(operator)
+        results = answer if isinstance(answer, list | tuple) else [answer]
+        if len(results) < len(source.outputs):
+            raise InputError(f"it has {len(source.outputs)} outputs, but makes {len(results)}")
+        made = []
+        for index, item in zip(source.outputs, results, strict=False):
+            self.store(index, item)
+            if isinstance(value := self.values[index], Value) and value.node and value.node.position > since:
+                value.name = value.name or self.graph.tensors[index].name
+                made.append(value)
+        kinds: Counter[str] = Counter()
+        for node in upstream(made, lambda node: node.position > since):
+            node.origin = node.origin or (operator.name,)
+            node.name = node.name or f"{operator.name}/{node.op_type}{kinds[node.op_type] or ''}"
+            kinds[node.op_type] += 1
+
+
+def needed(graph: Any, wanted: Iterable[int], given: Collection[int]) -> list[Any]:
+    """The operators that make the `wanted` tensors from the `given` ones, or write a variable, in order."""
+    given, found = set(given), []
+    missing = {index for index in wanted if index not in given or graph.tensors[index].isVariable}
+    for operator in reversed(graph.operators):
+        inputs = [index for index in operator.inputs if index != OMITTED]
+        changed = [index for index in inputs if graph.tensors[index].isVariable]
+        if operator.kind in EFFECTS or not missing.isdisjoint(operator.outputs + changed):
+            missing.update(index for index in inputs if index not in given or index in changed)
+            found.append(operator)
+    return found[::-1]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, NotKnown):
+        return f"{error}. Fix it with --input NAME=SHAPE or --const NAME=VALUE"
+    if isinstance(error, InputError):
+        return str(error).rstrip(".")
+    return f"its inputs or options do not fit the operator ({error})"

@@ -1,0 +1,147 @@
+"""Convolutions, pools, matrix products and resizing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphport.errors import InputError
+from graphport.graph import Permutation, Value
+from graphport.ops import constant, op, rebuild, transpose
+from graphport.readers.tensorflow.operators.convolutions import spread
+from graphport.readers.tensorflow.operators.lengths import element, reshaped, unsqueezed
+from graphport.readers.tensorflow.operators.pools import pool
+from graphport.readers.tensorflow.operators.windows import Sliding
+from graphport.readers.tflite.operator import Operator, builtin
+from graphport.readers.tflite.operators.borrowed import borrow
+from graphport.readers.tflite.tensors import Quantization
+
+#: From the order in which a builtin stores its kernel to ONNX's.
+_KERNEL_ORDERS = {
+    "CONV_2D": (0, 3, 1, 2),
+    "CONV_3D": (4, 3, 0, 1, 2),
+    "CONV_3D_TRANSPOSE": (4, 3, 0, 1, 2),
+    "DEPTHWISE_CONV_2D": (3, 0, 1, 2),
+    "TRANSPOSE_CONV": (3, 0, 1, 2),
+}
+
+borrow(
+    {
+        **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), "align_corners half_pixel_centers"),
+        "BATCH_MATMUL=BatchMatMulV2": "adj_x adj_y",
+        "LOCAL_RESPONSE_NORMALIZATION=LRN": "depth_radius=radius bias alpha beta",
+    },
+    "Layers",
+)
+
+
+@builtin("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", family="Layers")
+def convolution(operator: Operator) -> Value:
+    kernel = weights(operator, 0, 1, _KERNEL_ORDERS[operator.kind])
+    slide = _sliding(operator, kernel.rank)
+    x = slide.entering(operator.input(0))
+    if isinstance(x.shape[1], int) or operator.kind == "DEPTHWISE_CONV_2D":
+        groups, left = divmod(x.size(1), kernel.size(1))
+    else:
+        groups, left = 1, 0
+    if left or not groups or kernel.size(0) % groups:
+        raise InputError(f"its input has {x.shape[1]} channels, which do not fit its kernel")
+    x, attributes = slide.padded(x, [kernel.size(axis) for axis in range(2, kernel.rank)])
+    y = op("Conv", x, kernel, _bias(operator, 0, 1, 2), group=groups if groups > 1 else None, **attributes)
+    return slide.leaving(operator.activated(y))
+
+
+@builtin("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", family="Layers")
+def transposed_convolution(operator: Operator) -> Value:
+    kernel = weights(operator, 2, 1, _KERNEL_ORDERS[operator.kind])
+    space = [element(operator.input(0), axis) for axis in range(1, kernel.rank - 1)]
+    slide = _sliding(operator, kernel.rank)
+    return operator.activated(
+        spread_with_bias(operator.input(2), kernel, _bias(operator, 2, 1, 3), space, slide)
+    )
+
+
+def spread_with_bias(
+    x: Value, kernel: Value, bias: Value | None, space: Sequence[Value], slide: Sliding
+) -> Value:
+    y = spread(slide.entering(x), kernel, space, slide, 1)
+    if bias is not None:
+        node = y.made_by("ConvTranspose")
+        y = (
+            rebuild(node, *node.inputs, bias)[0]
+            if node
+            else op("Add", y, unsqueezed(bias, *range(1, y.rank - 1)))
+        )
+    return slide.leaving(y)
+
+
+@builtin("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D", family="Layers")
+def pooling(operator: Operator) -> Value:
+    x, slide = operator.input(0), _sliding(operator, 4)
+    window = operator.option("filterHeight"), operator.option("filterWidth")
+    if min(window) < 1:
+        raise InputError(f"its window {list(window)} is empty")
+    if operator.kind == "L2_POOL_2D":
+        return operator.activated(op("Sqrt", pool("AveragePool", op("Mul", x, x), window, slide)))
+    return operator.activated(
+        pool("MaxPool" if operator.kind == "MAX_POOL_2D" else "AveragePool", x, window, slide)
+    )
+
+
+@builtin("FULLY_CONNECTED", family="Layers")
+def fully_connected(operator: Operator) -> Value:
+    """Unless it keeps the axes, it takes its input as rows of the weights' width, whatever its shape."""
+    if operator.option("weightsFormat"):
+        raise InputError("its weights are shuffled for one kind of processor. Export the model without that")
+    bias = _bias(operator, 0, 1, 2)
+    x, raw = operator.input(0), operator.raw(0)
+    if operator.option("keepNumDims") and x.rank != 2:
+        y = op("MatMul", x, weights(operator, 0, 1, (1, 0)))
+        return operator.activated(y if bias is None else op("Add", y, bias))
+    matrix = weights(operator, 0, 1, (0, 1))
+    if x.facts.shape is None or x.shape[1:] != matrix.shape[1:]:
+        x, quantization = reshaped(raw, -1, matrix.size(1)), operator.quantization(0)
+        x = quantization.dequantized(x) if quantization else x
+    return operator.activated(op("Gemm", x, matrix, bias, transB=1))
+
+
+def weights(operator: Operator, data: int, index: int, order: Sequence[int]) -> Value:
+    """Transposed as they are stored: constant folding leaves quantized weights alone."""
+    value, permutation = operator.input(index), Permutation(order)
+    if value.rank != len(order):
+        raise InputError(f"its weights have {value.rank} axes, not {len(order)}")
+    node = value.made_by("DequantizeLinear")
+    if node is None or not node.input(0).is_stored:
+        return transpose(value, permutation)
+    stored, scale, zero_point = (each.array for each in node.given)
+    if stored.dtype == np.uint8 and operator.quantization(index) and not operator.quantization(data):
+        stored, zero_point = (
+            stored.view(np.int8),
+            np.zeros_like(zero_point, np.int8),
+        )  # as the first such files had it
+    axis = permutation.index(node.attr("axis")) if scale.ndim else None
+    moved = constant(stored.transpose(permutation), name=node.input(0).name)
+    return Quantization(scale, zero_point, axis).dequantized(moved)
+
+
+def _bias(operator: Operator, data: int, kernel: int, index: int) -> Value | None:
+    """An integer bias is added to the integer sum, so its scale is that of the products, whatever the file says."""
+    bias = operator.optional(index)
+    if bias is None or bias.facts.shape == (0,):
+        return None
+    if bias.dtype.kind == "f":
+        return bias if bias.rank == 1 else reshaped(bias, -1)
+    of_data, of_kernel = operator.quantization(data), operator.quantization(kernel)
+    if of_data is None or of_kernel is None:
+        raise InputError("its bias is an integer, but its input or its weights have no scale")
+    scale: Any = np.asarray(of_data.scale * of_kernel.scale)
+    return Quantization(scale, np.zeros(scale.shape, bias.dtype), 0 if scale.ndim else None).dequantized(bias)
+
+
+def _sliding(operator: Operator, rank: int) -> Sliding:
+    axes = "DHW"[5 - rank :]
+    strides = tuple(operator.option(f"stride{axis}") for axis in axes)
+    dilations = tuple(getattr(operator.source.options, f"dilation{axis}Factor", 1) for axis in axes)
+    if min(strides + dilations) < 1:
+        raise InputError(f"its strides {list(strides)} or its dilations {list(dilations)} are not positive")
+    return Sliding(strides, dilations, (0,) * (2 * len(axes)), operator.word("padding", "Padding") == "SAME")
