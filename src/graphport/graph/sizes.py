@@ -134,7 +134,11 @@ def linear_parts(size: Symbolic) -> tuple[int, Size, int]:
     """Numbers `a` and `b` and the simplest size `s` with `size == a * s + b`."""
     varying = {monomial: factor for monomial, factor in size.terms.items() if monomial}
     factor = math.gcd(*varying.values()) * (1 if max(varying.items(), key=_term_order)[1] > 0 else -1)
-    return factor, _size({monomial: own // factor for monomial, own in varying.items()}), size.terms.get((), 0)
+    return (
+        factor,
+        _size({monomial: own // factor for monomial, own in varying.items()}),
+        size.terms.get((), 0),
+    )
 
 
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:

@@ -19,11 +19,18 @@ def _sides(node: Node) -> list[Affine] | None:
 
 
 def _same(a: Array, b: Array) -> bool:
-    return a.size == b.size and a.squeeze().shape == b.squeeze().shape and np.broadcast(a, b).size == a.size and bool((a == b).all())
+    return (
+        a.size == b.size
+        and a.squeeze().shape == b.squeeze().shape
+        and np.broadcast(a, b).size == a.size
+        and bool((a == b).all())
+    )
 
 
 def _past_sum(node: Node, left: Affine, right: Affine) -> Outcome:
-    if not _same(left.scale, right.scale) or np.broadcast(left.shift, right.shift).size > max(left.shift.size, right.shift.size):
+    if not _same(left.scale, right.scale) or np.broadcast(left.shift, right.shift).size > max(
+        left.shift.size, right.shift.size
+    ):
         return NO_MATCH
     shift = left.shift + right.shift if node.kind == "Add" else left.shift - right.shift
     return Affine(rebuild(node, left.x, right.x)[0], left.scale, np.asarray(shift)).build()
@@ -63,7 +70,13 @@ def _joined(concat: Node, arrays: list[Array]) -> Array | None:
     flat = [array.ndim < -place or array.shape[place] == 1 for array in arrays]
     if all(flat) and all(_same(array, arrays[0]) for array in arrays):
         return arrays[0]
-    if any(array.size != (1 if is_flat else array.shape[place]) for array, is_flat in zip(arrays, flat, strict=True)):
+    if any(
+        array.size != (1 if is_flat else array.shape[place])
+        for array, is_flat in zip(arrays, flat, strict=True)
+    ):
         return None
-    vectors = [np.broadcast_to(array.ravel(), part.size(place)) for array, part in zip(arrays, concat.given, strict=True)]
+    vectors = [
+        np.broadcast_to(array.ravel(), part.size(place))
+        for array, part in zip(arrays, concat.given, strict=True)
+    ]
     return np.concatenate(vectors).reshape(-1, *[1] * (-place - 1))

@@ -49,7 +49,9 @@ class Affine:
     def along(self, axis: int) -> tuple[Array, Array] | None:
         """Scale and shift as vectors over one axis of `x`, if they vary over no other."""
         length, place = self.x.size(axis), axis % self.x.rank - self.x.rank
-        if any(a.size != 1 and (a.ndim < -place or a.shape[place] != a.size) for a in (self.scale, self.shift)):
+        if any(
+            a.size != 1 and (a.ndim < -place or a.shape[place] != a.size) for a in (self.scale, self.shift)
+        ):
             return None
         return np.broadcast_to(self.scale.ravel(), length), np.broadcast_to(self.shift.ravel(), length)
 
@@ -94,7 +96,9 @@ def _batch_norm(node: Node) -> Affine | None:
         return None
     if any(value.constant is None or value.shape != parameters[0].shape[:1] for value in parameters):
         return None
-    gamma, beta, mean, variance = (p.array.astype(np.float64).reshape(-1, *[1] * (x.rank - 2)) for p in parameters)
+    gamma, beta, mean, variance = (
+        p.array.astype(np.float64).reshape(-1, *[1] * (x.rank - 2)) for p in parameters
+    )
     scale = gamma / np.sqrt(variance + node.attr("epsilon"))
     return Affine(x, scale, beta - mean * scale) if x.shape[1] == len(scale) else None
 
@@ -122,7 +126,9 @@ def is_part_of_a_fused_pattern(value: Value) -> bool:
     if node.kind == "Div":
         return node.input(1).made_by("Sqrt") is not None and node.input(0).made_by("Sub") is not None
     sums = [total for operand in node.given if (total := operand.made_by("Add"))]
-    return value.made_by("Mul") is not None and any(v.made_by("Erf", "Tanh") for total in sums for v in total.given)
+    return value.made_by("Mul") is not None and any(
+        v.made_by("Erf", "Tanh") for total in sums for v in total.given
+    )
 
 
 def movable_affine(value: Value) -> Affine | None:

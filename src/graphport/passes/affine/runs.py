@@ -58,7 +58,12 @@ def merge_operand_scales(node: Node) -> Outcome:
 def batch_norm_for_pair(node: Node) -> Outcome:
     """x * s + t over the channels of an image = BatchNormalization(x, s, t, 0, 1)"""
     both = _run(node.output, 2)
-    if both is None or both.x.rank < 4 or both.x.dtype != np.float32 or both.scale.size == both.shift.size == 1:
+    if (
+        both is None
+        or both.x.rank < 4
+        or both.x.dtype != np.float32
+        or both.scale.size == both.shift.size == 1
+    ):
         return NO_MATCH
     return _batch_norm(both) or NO_MATCH
 
@@ -67,4 +72,6 @@ def _batch_norm(affine: Affine) -> Value | None:
     if (vectors := affine.along(1)) is None:
         return None
     scale, shift = (narrowed(np.array(vector), affine.x.dtype) for vector in vectors)
-    return op("BatchNormalization", affine.x, scale, shift, np.zeros_like(scale), np.ones_like(scale), epsilon=0.0)
+    return op(
+        "BatchNormalization", affine.x, scale, shift, np.zeros_like(scale), np.ones_like(scale), epsilon=0.0
+    )

@@ -48,7 +48,11 @@ def _conv_result(node: Node, affine: Affine) -> Value | None:
         return None
     (scale, shift), weights = vectors, node.input(1)
     bias = _bias(node, 2, scale, shift)
-    factors = _per_kernel(scale, weights) if node.kind == "Conv" else _per_group_column(scale, weights, node.attr("group"))
+    factors = (
+        _per_kernel(scale, weights)
+        if node.kind == "Conv"
+        else _per_group_column(scale, weights, node.attr("group"))
+    )
     return rebuild(node, node.input(0), _scaled(weights, factors), bias)[0]
 
 
@@ -63,7 +67,12 @@ def _conv_input(node: Node, affine: Affine) -> Value | None:
             raise Refused("the offset does not reach the padding")
         _require_small_offset(affine)
         sums = weights.array.reshape(weights.size(0), weights.size(1), -1).sum(2, np.float64)
-        bias = _bias(node, 2, np.ones(()), (sums * _per_group_column(shift, weights, groups).reshape(sums.shape)).sum(1))
+        bias = _bias(
+            node,
+            2,
+            np.ones(()),
+            (sums * _per_group_column(shift, weights, groups).reshape(sums.shape)).sum(1),
+        )
     factors = _per_group_column(scale, weights, groups) if is_plain else _per_kernel(scale, weights)
     return rebuild(node, affine.x, _scaled(weights, factors), bias)[0]
 
@@ -87,7 +96,9 @@ def _gemm_input(node: Node, affine: Affine) -> Value | None:
         return rebuild(node, affine.x, scaled, node.optional(2))[0]
     _require_small_offset(affine)
     offset = _times(shift, weights.array.T if node.attr("transB") else weights.array) * node.attr("alpha")
-    return rebuild(node, affine.x, scaled, _bias(node, 2, np.asarray(node.attr("beta")), offset), beta=None)[0]
+    return rebuild(node, affine.x, scaled, _bias(node, 2, np.asarray(node.attr("beta")), offset), beta=None)[
+        0
+    ]
 
 
 def _matmul_result(node: Node, affine: Affine) -> Value | None:
@@ -129,7 +140,9 @@ def _channel_norm_result(node: Node, affine: Affine) -> Value | None:
     scale, shift = vectors
     if node.input(1).dtype != node.output.dtype:
         return None
-    return rebuild(node, node.input(0), _scaled(node.input(1), scale), _bias(node, 2, scale, shift), *node.inputs[3:])[0]
+    return rebuild(
+        node, node.input(0), _scaled(node.input(1), scale), _bias(node, 2, scale, shift), *node.inputs[3:]
+    )[0]
 
 
 def _layer_norm_result(node: Node, affine: Affine) -> Value | None:
@@ -147,7 +160,12 @@ def _layer_norm_result(node: Node, affine: Affine) -> Value | None:
 
 def _table_result(node: Node, affine: Affine) -> Value | None:
     table = node.input(0)
-    if table.constant is None or table.rank != 2 or axis_of(node) != 0 or table.array.nbytes > MAX_TABLE_BYTES:
+    if (
+        table.constant is None
+        or table.rank != 2
+        or axis_of(node) != 0
+        or table.array.nbytes > MAX_TABLE_BYTES
+    ):
         return None
     if (vectors := affine.along(-1)) is None:
         return None

@@ -7,7 +7,12 @@ from graphport.ops import cast, op
 from graphport.ops.matching import both_orders, fits_within, scalar_of
 from graphport.rewrite import NO_MATCH, Outcome, rule
 
-OPPOSITES = {"Less": "GreaterOrEqual", "LessOrEqual": "Greater", "Greater": "LessOrEqual", "GreaterOrEqual": "Less"}
+OPPOSITES = {
+    "Less": "GreaterOrEqual",
+    "LessOrEqual": "Greater",
+    "Greater": "LessOrEqual",
+    "GreaterOrEqual": "Less",
+}
 
 
 @rule("Neg", "Not", exact=True)

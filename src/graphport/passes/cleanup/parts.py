@@ -105,10 +105,20 @@ def join_what_was_split(node: Node) -> Outcome:
 @rule("Concat", exact=True)
 def merge_concats(outer: Node) -> Outcome:
     """Concat(Concat(a, b), c) = Concat(a, b, c)"""
-    nested = {part: inner for part in outer.given if (inner := part.made_by("Concat")) and axis_of(inner) == axis_of(outer)}
-    if not nested or len(outer.inputs) + sum(len(inner.inputs) for inner in nested.values()) > MAX_MERGED_INPUTS:
+    nested = {
+        part: inner
+        for part in outer.given
+        if (inner := part.made_by("Concat")) and axis_of(inner) == axis_of(outer)
+    }
+    if (
+        not nested
+        or len(outer.inputs) + sum(len(inner.inputs) for inner in nested.values()) > MAX_MERGED_INPUTS
+    ):
         return NO_MATCH
-    return rebuild(outer, *(value for part in outer.given for value in (nested[part].given if part in nested else [part])))
+    return rebuild(
+        outer,
+        *(value for part in outer.given for value in (nested[part].given if part in nested else [part])),
+    )
 
 
 @rule("Concat", exact=True, ties=True)

@@ -45,4 +45,8 @@ def concat_known_items(node: Node) -> Outcome:
     items, axis = _items(node.input(0)), node.attr("axis")
     if not items:
         return NO_MATCH
-    return op("Concat", *(op("Unsqueeze", item, [axis]) if node.attr("new_axis") else item for item in items), axis=axis)
+    return op(
+        "Concat",
+        *(op("Unsqueeze", item, [axis]) if node.attr("new_axis") else item for item in items),
+        axis=axis,
+    )

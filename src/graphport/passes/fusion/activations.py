@@ -109,7 +109,11 @@ def fuse_swish(node: Node, context: Context) -> Outcome:
 
     def fuse(x: Value, gate: Node, a: float, b: float) -> tuple[Value, float] | None:
         line = polynomial(gate.input(0), x)
-        return (op("Swish", x, alpha=line[1]), a) if line is not None and len(line) == 2 and b == line[0] == 0 else None
+        return (
+            (op("Swish", x, alpha=line[1]), a)
+            if line is not None and len(line) == 2 and b == line[0] == 0
+            else None
+        )
 
     return _gated(node, ("Sigmoid",), fuse) if context.opset >= 24 else NO_MATCH
 

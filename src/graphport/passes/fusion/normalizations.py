@@ -176,6 +176,9 @@ def fuse_softmax(node: Node) -> Outcome:
     if exp is None or not total or total.x is not exp.output or len(total.axes) != 1:
         return NO_MATCH
     x = exp.input(0)
-    if (lowered := x.made_by("Sub")) and _reduced(lowered.input(1), "ReduceMax") == (lowered.input(0), total.axes):
+    if (lowered := x.made_by("Sub")) and _reduced(lowered.input(1), "ReduceMax") == (
+        lowered.input(0),
+        total.axes,
+    ):
         x = lowered.input(0)
     return op("Softmax", x, axis=total.axes[0])

@@ -27,7 +27,11 @@ def fuse_pad(node: Node) -> Outcome:
         return Decline("the Pad adds other values than the operator's own padding")
     if node.kind == "Conv":
         return rebuild(node, x, *node.inputs[1:], pads=pads, auto_pad=None)
-    if node.attr("ceil_mode") or set(slide.dilations) != {1} or any(p >= k for p, k in zip(pads, slide.kernel * 2, strict=True)):
+    if (
+        node.attr("ceil_mode")
+        or set(slide.dilations) != {1}
+        or any(p >= k for p, k in zip(pads, slide.kernel * 2, strict=True))
+    ):
         return Decline("a window could then lie wholly in the padding")
     if node.kind == "MaxPool":
         return rebuild(node, x, pads=pads, auto_pad=None)
@@ -40,5 +44,9 @@ def _is_neutral(filling: float | None, kind: str, x: Value) -> bool:
     if filling is None or kind != "MaxPool":
         return filling == 0
     bounds = x.node and bounds_of(x.node)
-    lowest = max(bounds[1] if bounds else -math.inf, float(np.finfo(x.dtype).min)) if x.dtype.kind == "f" else -math.inf
+    lowest = (
+        max(bounds[1] if bounds else -math.inf, float(np.finfo(x.dtype).min))
+        if x.dtype.kind == "f"
+        else -math.inf
+    )
     return filling <= lowest

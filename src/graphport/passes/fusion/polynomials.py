@@ -30,11 +30,19 @@ def polynomial(value: Value, x: Value, depth: int = MAX_DEPTH) -> Array | None:
             return None
         operands.append(found)
     a, b = operands[0], operands[-1]
-    if node.kind in ("Div", "Pow") and (len(b) > 1 or not b[0] or (node.kind == "Pow" and b[0] not in range(MAX_POWER + 1))):
+    if node.kind in ("Div", "Pow") and (
+        len(b) > 1 or not b[0] or (node.kind == "Pow" and b[0] not in range(MAX_POWER + 1))
+    ):
         return None
     if node.kind == "Pow":
         return np.asarray(poly.polypow(a, int(b[0])))
-    combine = {"Add": poly.polyadd, "Sub": poly.polysub, "Mul": poly.polymul, "Div": np.divide, "Neg": lambda a, _: -a}
+    combine = {
+        "Add": poly.polyadd,
+        "Sub": poly.polysub,
+        "Mul": poly.polymul,
+        "Div": np.divide,
+        "Neg": lambda a, _: -a,
+    }
     return np.asarray(combine[node.kind](a, b))
 
 
@@ -44,7 +52,9 @@ def is_polynomial(value: Value, x: Value, coefficients: Sequence[float]) -> bool
 
 
 def are_close(found: Sequence[float] | Array, wanted: Sequence[float], like: Value) -> bool:
-    return len(found) == len(wanted) and np.allclose(found, wanted, rtol=TOLERANCES[like.dtype.itemsize], atol=0)
+    return len(found) == len(wanted) and np.allclose(
+        found, wanted, rtol=TOLERANCES[like.dtype.itemsize], atol=0
+    )
 
 
 def linear_sources(value: Value) -> Iterator[tuple[Value, float, float]]:

@@ -39,7 +39,9 @@ class _Stock:
         self.scopes: Sequence[Graph] = ()
 
     def add(self, newest: Value) -> None:
-        for node in upstream([newest], lambda node: node.output.facts.sizes is not None and node.output not in self._known):
+        for node in upstream(
+            [newest], lambda node: node.output.facts.sizes is not None and node.output not in self._known
+        ):
             for value in node.outputs:
                 self._register(value)
         self._register(newest)
@@ -55,10 +57,14 @@ class _Stock:
                     self._vectors.setdefault(size, []).append(value)
 
     def _usable(self, candidates: list[Value]) -> Iterator[Value]:
-        live = (value for value in candidates[:_CANDIDATES] if value.node and self._editor.is_live(value.node))
+        live = (
+            value for value in candidates[:_CANDIDATES] if value.node and self._editor.is_live(value.node)
+        )
         return (value for value in live if value.node and value.node.graph in self.scopes)
 
-    def _find(self, dtype: np.dtype[np.generic], shape: tuple[Size, ...], elements: Sequence[Size]) -> Value | None:
+    def _find(
+        self, dtype: np.dtype[np.generic], shape: tuple[Size, ...], elements: Sequence[Size]
+    ) -> Value | None:
         candidates = self._tensors.get((dtype, shape, tuple(elements)), [])
         candidates[:] = [value for value in candidates if value.node and self._editor.is_live(value.node)]
         return next(self._usable(candidates), None)
@@ -79,13 +85,19 @@ class _Stock:
         first = next(size for size in elements if isinstance(size, Symbolic))
         for vector in self._usable(self._vectors.get(first, [])):
             if set(elements) <= set(vector.elements):
-                return op("Gather", vector, np.array([vector.elements.index(size) for size in elements]).reshape(shape))  # type: ignore[arg-type]
+                return op(
+                    "Gather",
+                    vector,
+                    np.array([vector.elements.index(size) for size in elements]).reshape(shape),
+                )  # type: ignore[arg-type]
         return None
 
     def _linear(self, elements: Sequence[Size], shape: tuple[Size, ...]) -> Value | None:
         """As factors times sizes plus offsets."""
         filler = next(sizes.linear_parts(size)[1] for size in elements if isinstance(size, Symbolic))
-        parts = [(0, filler, size) if isinstance(size, int) else sizes.linear_parts(size) for size in elements]
+        parts = [
+            (0, filler, size) if isinstance(size, int) else sizes.linear_parts(size) for size in elements
+        ]
         factors, bases, offsets = zip(*parts, strict=True)
         if max(map(abs, factors + offsets)) >= 2**63:
             return None

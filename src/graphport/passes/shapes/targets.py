@@ -9,7 +9,6 @@ from graphport.ops.parameters import cuts
 from graphport.rewrite import NO_MATCH, Outcome, rule
 
 
-
 @rule("Reshape", exact=True, ties=True)
 def constant_reshape_target(node: Node) -> Outcome:
     """Reshape(x, computed sizes) = Reshape(x, constant), with 0 for a copied size and -1 for the one left"""
@@ -18,7 +17,9 @@ def constant_reshape_target(node: Node) -> Outcome:
         return NO_MATCH
     asked = computed.elements if computed.facts.sizes is not None else ()
     # A source with a -1 fails on an empty tensor already, so the result may too.
-    target = reshape_target(x.facts.shape, shape, nonempty=-1 in asked and _takes_the_rest(node, asked.index(-1)))
+    target = reshape_target(
+        x.facts.shape, shape, nonempty=-1 in asked and _takes_the_rest(node, asked.index(-1))
+    )
     return NO_MATCH if target is None else rebuild(node, x, target, allowzero=None)
 
 
@@ -59,7 +60,10 @@ def constant_slice_end(node: Node) -> Outcome:
     if ends.constant is not None:
         return NO_MATCH
     parts = cuts(node).items()
-    numbers = [np.iinfo(ends.dtype).max if cut.step > 0 and cut.end == x.shape[axis] else cut.end for axis, cut in parts]
+    numbers = [
+        np.iinfo(ends.dtype).max if cut.step > 0 and cut.end == x.shape[axis] else cut.end
+        for axis, cut in parts
+    ]
     if not all(isinstance(number, int) for number in numbers):
         return NO_MATCH
     return rebuild(node, x, node.input(1), np.array(numbers, ends.dtype), *node.inputs[3:])

@@ -1,0 +1,118 @@
+"""Lowers an optimized model to TFLite's builtins. `phases` says what each phase takes and leaves."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from graphport.graph import Node
+from graphport.ops.importing import function_body
+from graphport.passes.cleanup.duplicates import share_common_subexpressions, share_equal_constants
+from graphport.passes.simplify import simplify
+from graphport.passes.tflite import (  # noqa: F401
+    advice,
+    control,
+    convolutions,
+    element_types,
+    elementwise,
+    ends,
+    forms,
+    half,
+    indexing,
+    int8,
+    matrices,
+    movement,
+    normalizations,
+    pools,
+    quantizers,
+    ranks,
+    recurrent,
+    resampling,
+)
+from graphport.passes.tflite.phases import (
+    CONSTANTS,
+    CONTROL,
+    FORMS,
+    FUSION,
+    INTEGERS,
+    LAYERS,
+    PRIMITIVES,
+    SELECTION,
+)
+from graphport.rewrite import ANY, NO_MATCH, Editor, Outcome, Phase, Step, rule, run_rules, steps_of
+from graphport.rewrite.steps import STEPS
+
+#: The general rules that would put together again what the phase `LAYERS` takes apart.
+_UNDOING = ("recurrent",)
+
+
+def convert_for_tflite(editor: Editor) -> None:
+    """Leave only builtins in the editor's model, or raise `InputError`."""
+    options = editor.options
+    ends.check_inputs(editor.model)
+    if (plain := ends.with_plain_ends(editor.model, options.io_type)) is not editor.model:
+        editor.open(plain)
+        simplify(editor)
+
+    _apply(editor, element_types.compute_in_float32)
+    _settle(editor, CONSTANTS, LAYERS)
+    _choose_layouts(editor)
+    _settle(editor, CONSTANTS, LAYERS, CONTROL)
+    _apply(editor, quantizers.quantize_after_moving, quantizers.dequantize_before_moving)
+    _apply(editor, quantizers.give_each_tensor_one_scale, quantizers.prefer_signed_integers)
+    _settle(editor, CONSTANTS, LAYERS, PRIMITIVES)
+    _apply(editor, ranks.reduce_ranks)
+    _settle(editor, CONSTANTS, PRIMITIVES)
+    _apply(editor, element_types.index_in_32_bits)
+    _settle(editor, CONSTANTS, LAYERS, CONTROL, PRIMITIVES, SELECTION)
+    _apply(editor, element_types.use_types_with_kernels)
+    advice.check_lowered(editor.nodes(), editor.journal)
+
+    for phase in (FUSION, INTEGERS, FUSION, FORMS):
+        _apply(editor, share_equal_constants, share_common_subexpressions)
+        _settle(editor, phase, SELECTION)
+    if options.io_type in ("int8", "uint8"):
+        _apply(editor, ends.drop_quantizers_at_the_ends)
+    if options.float16_weights or half.has_half_weights(editor.nodes()):
+        _apply(editor, half.halve_weights, share_common_subexpressions)
+    ends.separate_outputs(editor.model)
+    editor.open(editor.model)
+    editor.journal.warnings += advice.warnings(editor.model, editor.nodes())
+
+
+def _choose_layouts(editor: Editor) -> None:
+    general = editor.objection
+    lowered = frozenset(kind for step in steps_of(LAYERS) for kind in step.roots) - {ANY}
+    editor.objection = lambda node: "it has been lowered" if node.kind in lowered else general(node)
+    simplify(editor, without=_UNDOING, also=steps_of(CONSTANTS))
+    editor.objection = general
+
+
+def _settle(editor: Editor, *phases: Phase) -> None:
+    _run_rules(editor, [step for step in steps_of(*phases) if step.is_enabled(editor.options)])
+
+
+def _run_rules(editor: Editor, rules: list[Step]) -> None:
+    edits = -1
+    while rules and edits != editor.edits:
+        edits = editor.edits
+        run_rules(editor, rules)
+
+
+def _apply(editor: Editor, *functions: Callable[..., Any]) -> None:
+    """Run these passes once each, and these rules until they are done."""
+    steps = [step for function in functions if (step := STEPS[function.__name__]).is_enabled(editor.options)]
+    for step in (step for step in steps if not step.roots):
+        editor.step = step
+        step.function(editor)
+    _run_rules(editor, [step for step in steps if step.roots])
+
+
+@rule(ANY, exact=False, phase=LAYERS, late=True)
+def lower_by_definition(node: Node) -> Outcome:
+    """An operator that no other rule takes, as the standard defines it from simpler ones"""
+    return NO_MATCH if node.kind in _with_rules() else function_body(node) or NO_MATCH
+
+
+@cache
+def _with_rules() -> frozenset[str]:
+    return frozenset(kind for step in steps_of(LAYERS, CONTROL, PRIMITIVES, SELECTION) for kind in step.roots)

@@ -1,0 +1,262 @@
+"""Elementwise operators and reductions."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from graphport.graph import Facts, Node, Value
+from graphport.ops import cast, constant, op, traits
+from graphport.ops.parameters import axis_of, reduced_axes
+from graphport.ops.tflite import builtin
+from graphport.passes.tflite.extents import flipped, int32, length
+from graphport.passes.tflite.phases import primitive, selection
+from graphport.rewrite import NO_MATCH, Outcome
+
+_SAME_NAME = traits.kinds("""
+    Abs Add Cast Ceil Cos Div Equal Exp Floor Greater Less Log Mul Neg Relu Round Sign Sin Sqrt Sub Tanh""")
+#: The operators that one builtin computes from the same operands.
+DIRECT = {
+    **{kind: kind.upper() for kind in sorted(_SAME_NAME)},
+    **{kind: f"LOGICAL_{kind.upper()}" for kind in ("And", "Not", "Or")},
+    "GreaterOrEqual": "GREATER_EQUAL",
+    "HardSwish": "HARD_SWISH",
+    "LessOrEqual": "LESS_EQUAL",
+    "Max": "MAXIMUM",
+    "Min": "MINIMUM",
+    "Sigmoid": "LOGISTIC",
+    "Where": "SELECT_V2",
+    "Xor": "NOT_EQUAL",
+}
+REDUCTIONS = {
+    "ReduceMax": "REDUCE_MAX",
+    "ReduceMean": "MEAN",
+    "ReduceMin": "REDUCE_MIN",
+    "ReduceProd": "REDUCE_PROD",
+    "ReduceSum": "SUM",
+}
+#: The bounds of the builtins that clamp. RELU_0_TO_1 is missing because XNNPACK does not take it.
+CLAMPS = {(0.0, math.inf): "RELU", (0.0, 6.0): "RELU6", (-1.0, 1.0): "RELU_N1_TO_1"}
+_POWERS = {2.0: "SQUARE", 0.5: "SQRT", -0.5: "RSQRT"}
+#: Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
+_ERF_SLOPE, _ERF_TAIL = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0)
+
+
+def polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
+    """The highest power comes first."""
+    result = constant(coefficients[0], x.dtype)
+    for coefficient in coefficients[1:]:
+        result = op("Mul", result, x)
+        result = op("Add", result, coefficient) if coefficient else result
+    return result
+
+
+def scalar(value: Value | None) -> float | None:
+    """The one number that a constant holds."""
+    if value is None or value.constant is None or value.array.size != 1:
+        return None
+    return float(value.array.item())
+
+
+def _erf(x: Value) -> Value:
+    tail = polynomial(op("Reciprocal", polynomial(op("Abs", x), (_ERF_SLOPE, 1))), _ERF_TAIL)
+    return op("Mul", op("Sign", x), op("Sub", 1, op("Mul", tail, op("Exp", op("Neg", op("Mul", x, x))))))
+
+
+def _angle(y: Value, x: Value) -> Value:
+    return builtin("ATAN2", y, x, facts=y.facts.without_contents())
+
+
+def _root(x: Value, sign: int, offset: int) -> Value:
+    return op("Sqrt", polynomial(op("Mul", x, x), (sign, offset)))
+
+
+def _hyperbolic(x: Value, kind: str) -> Value:
+    return op("Mul", op(kind, op("Exp", x), op("Exp", op("Neg", x))), 0.5)
+
+
+def _softplus(x: Value) -> Value:
+    return op("Add", op("Relu", x), op("Log", op("Add", op("Exp", op("Neg", op("Abs", x))), 1)))
+
+
+FORMULAS: dict[str, Callable[[Value], Value]] = {
+    "Acos": lambda x: _angle(_root(x, -1, 1), x),
+    "Acosh": lambda x: op("Log", op("Add", x, _root(x, 1, -1))),
+    "Asin": lambda x: _angle(x, _root(x, -1, 1)),
+    "Asinh": lambda x: op("Mul", op("Sign", x), op("Log", op("Add", op("Abs", x), _root(x, 1, 1)))),
+    "Atan": lambda x: _angle(x, op("Expand", constant(1, x.dtype), op("Shape", x))),
+    "Atanh": lambda x: op("Mul", op("Log", op("Div", op("Add", 1, x), op("Sub", 1, x))), 0.5),
+    "Cosh": lambda x: _hyperbolic(x, "Add"),
+    "Erf": _erf,
+    "Identity": lambda x: x,
+    "IsNaN": lambda x: op("Not", op("Equal", x, x)),
+    "Reciprocal": lambda x: op("Div", 1, x),
+    "Sinh": lambda x: _hyperbolic(x, "Sub"),
+    "Softplus": _softplus,
+    "Tan": lambda x: op("Div", op("Sin", x), op("Cos", x)),
+}
+
+
+@primitive(*FORMULAS)
+def lower_by_formula(node: Node) -> Outcome:
+    """A formula of other elementwise builtins"""
+    return FORMULAS[node.kind](node.input(0))
+
+
+@primitive("Dropout")
+def lower_dropout(node: Node) -> Outcome:
+    """Nothing, outside training"""
+    x = node.input(0)
+    return NO_MATCH if traits.has_effects(node) else [x, op("Expand", True, op("Shape", x))]
+
+
+@primitive("IsInf")
+def lower_is_inf(node: Node) -> Outcome:
+    """EQUAL"""
+    signs = [sign for sign, name in ((1, "detect_positive"), (-1, "detect_negative")) if node.attr(name)]
+    tests = [op("Equal", node.input(0), sign * math.inf) for sign in signs or [math.nan]]
+    return op("Or", *tests) if len(tests) > 1 else tests[0]
+
+
+@primitive("Sum", "Mean", "Max", "Min")
+def lower_variadic(node: Node) -> Outcome:
+    """A chain of ADD, MAXIMUM or MINIMUM"""
+    pairwise = node.kind if node.kind in DIRECT else "Add"
+    if pairwise == node.kind and len(node.inputs) == 2:
+        return NO_MATCH
+    total = reduce(lambda a, b: op(pairwise, a, b), node.given)
+    return op("Div", total, len(node.inputs)) if node.kind == "Mean" else total
+
+
+@primitive("HardSigmoid")
+def lower_hard_sigmoid(node: Node) -> Outcome:
+    """RELU6, which fuses into the ADD before it, between MULs"""
+    x, slope = node.input(0), float(np.float32(6 * node.attr("alpha")))
+    x = x if math.isclose(slope, 1, rel_tol=1e-6) else op("Mul", x, slope)
+    return op("Mul", op("Clip", op("Add", x, 6 * node.attr("beta")), 0, 6), 1 / 6)
+
+
+@primitive("Mod")
+def lower_truncating_mod(node: Node) -> Outcome:
+    """With the sign of the dividend: FLOOR_MOD of the magnitudes"""
+    if not node.attr("fmod"):
+        return NO_MATCH
+    a, b = node.given
+    return op("Mul", op("Sign", a), op("Mod", op("Abs", a), op("Abs", b)))
+
+
+@selection(*DIRECT)
+def select_elementwise(node: Node) -> Outcome:
+    """The builtin of the same meaning"""
+    if node.kind == "Cast" and node.input(0).dtype == node.output.dtype:
+        return node.input(0)
+    if node.kind == "Not" and (equal := node.input(0).made_by("tflite.EQUAL")):
+        return builtin("NOT_EQUAL", *equal.given)
+    return builtin(DIRECT[node.kind], *node.given)
+
+
+@selection("Mod")
+def select_mod(node: Node) -> Outcome:
+    """FLOOR_MOD"""
+    return builtin("FLOOR_MOD", *node.given)
+
+
+@selection("Clip")
+def select_clip(node: Node) -> Outcome:
+    """RELU, RELU6 or RELU_N1_TO_1, or else MAXIMUM and MINIMUM"""
+    x, low, high = node.input(0), node.optional(1), node.optional(2)
+    if x.dtype.kind == "f":
+        largest = float(np.finfo(np.float32).max)  # opsets before 11 have it for "no bound"
+        low, high = (None if abs(scalar(bound) or 0) >= largest else bound for bound in (low, high))
+        bounds = scalar(low) if low else -math.inf, scalar(high) if high else math.inf
+        for known, name in CLAMPS.items():
+            if bounds == known:
+                return builtin(name, x)
+    if low:
+        x = op("Relu", x) if scalar(low) == 0 and x.dtype.kind == "f" else op("Max", x, low)
+    return op("Min", x, high) if high else x
+
+
+@selection("Pow")
+def select_pow(node: Node) -> Outcome:
+    """POW; SQUARE, SQRT or RSQRT for their exponents, since XNNPACK takes these"""
+    x, y = node.given
+    exponent = scalar(y) if y.facts.shape == () or y.rank <= x.rank else None
+    if x.dtype.kind != "f" and y.dtype.kind == "f" and exponent not in (2, 3):
+        return cast(op("Pow", cast(x, y.dtype), y), x.dtype)
+    if exponent in (1, 2, 3) and (exponent != 2 or x.dtype.kind != "f"):
+        return reduce(lambda a, b: op("Mul", a, b), [x] * int(exponent))
+    if exponent in _POWERS:
+        return builtin(_POWERS[exponent], x)
+    return op("Reciprocal", x) if exponent == -1 else builtin("POW", x, cast(y, x.dtype))
+
+
+@selection("Elu")
+def select_elu(node: Node) -> Outcome:
+    """ELU, scaled on the negative side unless alpha is 1"""
+    x, alpha = node.input(0), node.attr("alpha")
+    if alpha == 1:
+        return builtin("ELU", x)
+    return op("Add", op("Relu", x), op("Mul", op("Elu", op("Min", x, 0)), alpha))
+
+
+@selection("Gelu")
+def select_gelu(node: Node) -> Outcome:
+    """GELU"""
+    return builtin("GELU", node.input(0), approximate=node.attr("approximate") == "tanh")
+
+
+@selection("LeakyRelu", "PRelu")
+def select_leaky_relu(node: Node) -> Outcome:
+    """PRELU, or LEAKY_RELU for one slope"""
+    x = node.input(0)
+    slope = node.attr("alpha") if node.kind == "LeakyRelu" else scalar(node.input(1))
+    if slope is None:
+        return builtin("PRELU", x, node.input(1))
+    return builtin("LEAKY_RELU", x, alpha=slope) if slope else builtin("RELU", x)
+
+
+@primitive(*sorted(traits.REDUCTIONS - REDUCTIONS.keys()))
+def lower_compound_reduction(node: Node) -> Outcome:
+    """SUM between elementwise builtins"""
+    x, kind = node.input(0), node.kind
+
+    def reduced(terms: Value, how: str = "ReduceSum") -> Value:
+        return op(how, terms, node.optional(1), **node.attributes)
+
+    if kind == "ReduceLogSumExp":
+        top = op("ReduceMax", x, node.optional(1), **{**node.attributes, "keepdims": 1})
+        return op("Add", op("Log", reduced(op("Exp", op("Sub", x, top)))), reduced(top, "ReduceMax"))
+    if kind == "ReduceLogSum":
+        return op("Log", reduced(x))
+    total = reduced(op("Abs", x) if kind == "ReduceL1" else op("Mul", x, x))
+    return op("Sqrt", total) if kind == "ReduceL2" else total
+
+
+@selection(*REDUCTIONS)
+def select_reduction(node: Node) -> Outcome:
+    """SUM, MEAN, REDUCE_MAX, REDUCE_MIN or REDUCE_PROD"""
+    x, given = node.input(0), node.optional(1)
+    axes = int32(given) if given and given.constant is None else reduced_axes(node)
+    return builtin(REDUCTIONS[node.kind], x, axes, keep_dims=bool(node.attr("keepdims"))) if axes else x
+
+
+@primitive("ArgMax", "ArgMin")
+def lower_arg_extreme(node: Node) -> Outcome:
+    """ARG_MAX or ARG_MIN"""
+    x, axis = node.input(0), axis_of(node)
+    source = flipped(x, [axis]) if node.attr("select_last_index") else x
+    facts = Facts(np.dtype(np.int32), (*x.shape[:axis], *x.shape[axis + 1 :]))
+    name = "ARG_MAX" if node.kind == "ArgMax" else "ARG_MIN"
+    index = cast(builtin(name, source, axis, facts=facts, output_type="INT32"), np.int64)
+    if source is not x:
+        index = op("Sub", op("Squeeze", op("Sub", length(x, axis), 1), [0]), index)
+    return op("Unsqueeze", index, [axis]) if node.attr("keepdims") else index
+
+
+@selection("CumSum")
+def select_cumsum(node: Node) -> Outcome:
+    """CUMSUM"""
+    flags = {name: bool(node.attr(name)) for name in ("exclusive", "reverse")}
+    return builtin("CUMSUM", node.input(0), int32(node.input(1)), facts=None, **flags)

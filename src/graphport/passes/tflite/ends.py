@@ -1,0 +1,128 @@
+"""The inputs and outputs of a TFLite file: no defaults, the types of `--io-type`, and a tensor for each name."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphport.errors import InputError
+from graphport.graph import Facts, Graph, Model, Value
+from graphport.graph.traversal import upstream
+from graphport.ops import cast, constant, placeholder
+from graphport.ops.control import retraced
+from graphport.ops.tflite import READS, WRITES, Scales, builtin
+from graphport.passes.tflite.extents import constant_target
+from graphport.passes.tflite.int8 import quantize
+from graphport.passes.tflite.phases import SINGLE
+from graphport.passes.tflite.quantizers import UNSIGNED_OFFSET
+from graphport.rewrite import Editor, graph_pass
+
+
+def check_inputs(model: Model) -> None:
+    for value in model.graph.inputs:
+        if value.facts.container is not None or value.dtype.kind not in "biuf":
+            raise InputError(f"Input {value.label} is not a tensor of numbers, so TFLite cannot take it.")
+        if value.facts.shape is None:
+            raise InputError(
+                f"TFLite needs the rank of input {value.label}. Give it with --input {value.name}=SIZES."
+            )
+
+
+def with_plain_ends(model: Model, io_type: str) -> Model:
+    """Inputs that have a default become constants; with `int32`, ends of int64 become that."""
+    inputs, substitutes = [], {}
+    for value in model.graph.inputs:
+        if value.name in model.defaults and value.name not in model.state:
+            substitutes[value] = constant(model.defaults[value.name], name=value.name)
+        elif io_type == "int32" and value.dtype == np.int64:
+            inputs.append(placeholder(value.name, np.int32, value.shape))
+            substitutes[value] = cast(inputs[-1], np.int64)
+        else:
+            inputs.append(value)
+    wide = [io_type == "int32" and value.facts.dtype == np.int64 for value in model.graph.outputs]
+    if not substitutes and not any(wide):
+        return model
+    model = retraced(model, inputs, substitutes)
+    _set_outputs(
+        model.graph, [cast(v, np.int32) if w else v for v, w in zip(model.graph.outputs, wide, strict=True)]
+    )
+    return replace(model, defaults={})
+
+
+def _set_outputs(graph: Graph, outputs: list[Value]) -> None:
+    """The editor must open the model again after this."""
+    graph.outputs = outputs
+    for node in upstream(outputs, lambda node: node.graph is None):
+        node.graph = graph
+
+
+@graph_pass(exact=False, phase=SINGLE)
+def drop_quantizers_at_the_ends(editor: Editor) -> None:
+    """With `--io-type int8` or `uint8`, the ends hold the integers"""
+    model, dtype = editor.model, np.dtype(editor.options.io_type)
+    model.graph.inputs = tuple(_integer_input(editor, value, dtype) for value in model.graph.inputs)
+    _set_outputs(model.graph, [_integer_output(value, dtype) for value in model.graph.outputs])
+    editor.open(model)
+    names = [*(value.name for value in model.graph.inputs), *model.output_names]
+    ends = list(zip(names, (*model.graph.inputs, *model.graph.outputs), strict=True))
+    if all(value.dtype != dtype for _, value in ends):
+        raise InputError(
+            f"--io-type {dtype} needs a model with quantizers at its ends, and this one has none. "
+            "Quantize it first, as docs/tflite.md shows, or leave the flag out."
+        )
+    if floats := [repr(name) for name, value in ends if value.dtype == np.float32]:
+        editor.journal.warnings.append(
+            f"No single quantizer stands at {', '.join(floats)}, which stays float32."
+        )
+
+
+def _in_type(scales: Scales, old: np.dtype[np.generic], new: np.dtype[np.generic]) -> Scales:
+    return scales if old == new else scales.shifted(UNSIGNED_OFFSET if new == np.uint8 else -UNSIGNED_OFFSET)
+
+
+def _integer_input(editor: Editor, x: Value, dtype: np.dtype[np.generic]) -> Value:
+    readers = editor.readers(x)
+    if len(readers) != 1 or editor.use_count(x) != 1 or readers[0].op_type != "QUANTIZE":
+        return x
+    inner, scales = readers[0].output, readers[0].attr(WRITES)
+    if inner.dtype.itemsize != 1 or len(scales.steps) > 1:
+        return x
+    new = placeholder(x.name, dtype, x.shape)
+    editor.replace({inner: quantize(new, scales, inner.dtype, _in_type(scales, inner.dtype, dtype))})
+    return new
+
+
+def _integer_output(y: Value, dtype: np.dtype[np.generic]) -> Value:
+    if dequantize := y.made_by("tflite.DEQUANTIZE"):
+        inner, scales = dequantize.input(0), dequantize.attr(READS, [None])[0]
+    else:
+        inner, scales = y, y.node and y.node.attr(WRITES)
+    if scales is None or inner.dtype.itemsize != 1 or len(scales.steps) > 1:
+        return y
+    return quantize(inner, _in_type(scales, inner.dtype, dtype), dtype, scales)
+
+
+def separate_outputs(model: Model) -> None:
+    """Copy each output that is a constant, comes from outside its graph or is another output as well.
+
+    A tensor has one name, and LiteRT gives the outputs of a subgraph buffers of their own. Only a state
+    that a loop hands on unchanged, and an input that is an output of the same name, need no copy.
+    """
+    loops = {node.attr("body") for node in model.nodes() if node.op_type == "WHILE"}
+    for graph in [model.graph, *(graph for node in model.nodes() for graph in node.subgraphs)]:
+        outputs: dict[Value, None] = {}
+        for index, value in enumerate(graph.outputs):
+            if value.node is not None:
+                is_own = value.node.graph is graph
+            elif graph is model.graph:
+                is_own = not value.is_stored and value.name == model.output_names[index]
+            else:
+                is_own = graph in loops and value is graph.inputs[index]
+            outputs[value if is_own and value not in outputs else _copy(value)] = None
+        _set_outputs(graph, list(outputs))
+
+
+def _copy(x: Value) -> Value:
+    target = constant_target(x)
+    shape = builtin("SHAPE", x, out_type="INT32") if target is None else target
+    scales = x.node and x.node.attr(WRITES)
+    return builtin("RESHAPE", x, shape, facts=Facts(x.dtype, x.facts.shape), writes=scales)

@@ -1,0 +1,165 @@
+"""Builtins that do the same work in fewer passes over memory, or without leaving XNNPACK."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from graphport.graph import Array, Facts, Node, Value
+from graphport.ops import constant
+from graphport.ops.tflite import BUILTINS, READS, WRITES, builtin, kinds, respelled
+from graphport.passes.tflite.elementwise import CLAMPS
+from graphport.passes.tflite.extents import constant_target
+from graphport.passes.tflite.phases import FORMS, FUSION, SELECTION
+from graphport.rewrite import NO_MATCH, Outcome, rule
+
+_RESHAPES = kinds("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+#: A clamp may stand on either side of these.
+_TRANSPARENT = (*_RESHAPES, *kinds("TRANSPOSE", "DEPTH_TO_SPACE", "SLICE", "STRIDED_SLICE"))
+_MAX_DISTANCE = 4
+#: Below these, one depthwise convolution is no faster than a MUL and an ADD.
+MIN_CHANNELS, MIN_PIXELS = 8, 16
+
+
+@rule(*kinds(*CLAMPS.values()), exact=True, phase=FUSION)
+def fuse_activation(node: Node) -> Outcome:
+    """RELU(op(x)) = op(x) with that activation"""
+    between: list[Node] = []
+    x = node.input(0)
+    while len(between) < _MAX_DISTANCE and (move := x.made_by(*_TRANSPARENT)):
+        between.append(move)
+        x = move.input(0)
+    source = x.node
+    if source is None or not source.domain or not BUILTINS[source.op_type].activation:
+        return NO_MATCH
+    if source.attr("activation") or source.attr(WRITES) != node.attr(WRITES):
+        return NO_MATCH
+    x = respelled(source, activation=node.op_type)[0]
+    for move in reversed(between):
+        x = respelled(move, [x, *move.inputs[1:]])[0]
+    return x
+
+
+@rule("tflite.ADD", exact=False, phase=FUSION)
+def fuse_bias(node: Node) -> Outcome:
+    """ADD(FULLY_CONNECTED(x, w), b) = FULLY_CONNECTED(x, w, b)"""
+    for y, bias in (node.given, node.given[::-1]):
+        layer = y.made_by("tflite.FULLY_CONNECTED")
+        if layer is None or layer.optional(2) or layer.attr("activation") or node.attr(WRITES):
+            continue
+        vector = _per_channel(bias, y)
+        if vector is not None and vector.size == y.size(-1):
+            return respelled(layer, [*layer.given, constant(vector)], activation=node.attr("activation"))
+    return NO_MATCH
+
+
+@rule("tflite.DIV", exact=False, phase=FUSION, ties=True)
+def multiply_by_reciprocal_root(node: Node) -> Outcome:
+    """DIV(x, SQRT(y)) = MUL(x, RSQRT(y))"""
+    root = node.input(1).made_by("tflite.SQRT")
+    if root is None:
+        return NO_MATCH
+    factor = builtin("RSQRT", root.input(0), facts=root.output.facts)
+    x = node.input(0)
+    if x.constant is not None and x.array.size == 1 and x.array == 1 and not node.attr("activation"):
+        return factor if x.rank <= factor.rank else NO_MATCH
+    return builtin("MUL", x, factor, **node.attributes)
+
+
+@rule(*_RESHAPES, exact=True, phase=FUSION, ties=True)
+def merge_builtin_reshapes(node: Node) -> Outcome:
+    """RESHAPE(RESHAPE(x)) = RESHAPE(x), or x"""
+    x, y = node.input(0), node.output
+    inner = x.made_by(*_RESHAPES)
+    for source in (x, inner.input(0) if inner else x):
+        if source.shape == y.shape:
+            return source
+    if inner is None:
+        return NO_MATCH
+    target = node.input(1) if node.op_type == "RESHAPE" else constant_target(y)
+    if target is None:
+        return NO_MATCH
+    scales = node.attr(WRITES)
+    return builtin("RESHAPE", inner.input(0), target, reads=scales and (scales, None), writes=scales)
+
+
+@rule("tflite.CAST", exact=True, phase=SELECTION)
+def skip_widening_cast(node: Node) -> Outcome:
+    """CAST(CAST(x)) = CAST(x), or x, if the first loses nothing"""
+    x = node.input(0)
+    if x.constant is not None and np.can_cast(x.dtype, node.output.dtype):
+        return constant(x.array, node.output.dtype)
+    inner = x.made_by("tflite.CAST")
+    if inner is None or x.dtype.kind not in "iu" or not np.can_cast(inner.input(0).dtype, x.dtype):
+        return NO_MATCH
+    source = inner.input(0)
+    return source if source.dtype == node.output.dtype else builtin("CAST", source)
+
+
+class Affine(NamedTuple):
+    """`x * scale + offset`, with one number of each for every element of the last axis, or for all."""
+
+    x: Value
+    scale: Array
+    offset: Array
+    operators: int
+
+
+def _per_channel(factor: Value, x: Value) -> Array | None:
+    array = factor.constant
+    if array is None or array.dtype != np.float32 or array.ndim > x.rank or x.rank == 0:
+        return None
+    fits = array.size == 1 or array.size == array.shape[-1] == x.shape[-1]
+    return array.reshape(-1) if fits else None
+
+
+def _with_constant(node: Node | None) -> tuple[Value, Array] | None:
+    if node is not None and not node.attr(READS):
+        for x, other in [node.given, node.given[::-1]][: 1 if node.op_type == "SUB" else 2]:
+            if (vector := _per_channel(other, x)) is not None:
+                return x, vector
+    return None
+
+
+def affine_parts(node: Node) -> Affine | None:
+    """What a MUL, ADD or SUB with constants computes, together with a MUL before it."""
+    outer = _with_constant(node) if node.op_type in ("ADD", "SUB", "MUL") else None
+    if outer is None or not isinstance(outer[0].shape[-1], int):
+        return None
+    (x, vector), one = outer, np.ones(1, np.float32)
+    if node.op_type == "MUL":
+        return Affine(x, vector, 0 * one, 1)
+    offset, product = vector if node.op_type == "ADD" else -vector, x.made_by("tflite.MUL")
+    inner = None if product is None or product.attr("activation") else _with_constant(product)
+    return Affine(*inner, offset, 2) if inner else Affine(x, one, offset, 1)
+
+
+def as_depthwise(node: Node, parts: Affine) -> Value:
+    x, channels = parts.x, parts.x.size(-1)
+    scale, offset = (np.broadcast_to(vector, channels) for vector in (parts.scale, parts.offset))
+    if x.rank != 4:
+        rows = Facts(x.dtype, (1, 1, math.prod(x.shape[:-1]), channels))  # type: ignore[arg-type]
+        x = builtin("RESHAPE", x, [1, 1, -1, channels], facts=rows)
+    options = {"stride_h": 1, "stride_w": 1, "depth_multiplier": 1, "activation": node.attr("activation")}
+    y = builtin(
+        "DEPTHWISE_CONV_2D",
+        x,
+        constant(scale.reshape(1, 1, 1, -1)),
+        constant(offset),
+        padding="VALID",
+        **options,
+    )
+    if x is parts.x:
+        return y
+    target = constant_target(node.output) or builtin("SHAPE", parts.x, out_type="INT32")
+    return builtin("RESHAPE", y, target, facts=node.output.facts)
+
+
+@rule(*kinds("ADD", "SUB"), exact=False, phase=FORMS)
+def scale_by_depthwise(node: Node) -> Outcome:
+    """x * a + b = DEPTHWISE_CONV_2D(x) with a 1x1 kernel, which XNNPACK runs in half the time"""
+    parts = affine_parts(node)
+    if parts is None or parts.operators < 2 or parts.x.rank != 4 or parts.x.size(3) < MIN_CHANNELS:
+        return NO_MATCH
+    pixels = parts.x.shape[1] * parts.x.shape[2]
+    return NO_MATCH if isinstance(pixels, int) and pixels < MIN_PIXELS else as_depthwise(node, parts)

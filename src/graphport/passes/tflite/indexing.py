@@ -1,0 +1,157 @@
+"""Operators that read or write at indices. TFLite takes no negative index, so these are wrapped first."""
+
+import numpy as np
+
+from graphport.graph import Facts, Node, Permutation, Value
+from graphport.ops import cast, constant, op, transpose
+from graphport.ops.parameters import axis_of
+from graphport.ops.tflite import builtin, builtins
+from graphport.passes.tflite.extents import along, int32, length, positions
+from graphport.passes.tflite.phases import computed, primitive, selection
+from graphport.passes.tflite.signs import is_nonnegative
+from graphport.rewrite import Decline, Outcome
+
+INT32 = np.dtype(np.int32)
+
+
+def _wrapped(indices: Value, lengths: Value) -> Value:
+    """Indices in 32 bits and counted from the front. One that is out of range stays so, and fails the run."""
+    if is_nonnegative(indices):
+        return int32(indices)
+    indices = int32(indices)
+    shifted = computed("Add", indices, int32(lengths))
+    return computed("Where", computed("Less", indices, 0), shifted, indices)
+
+
+def _axis_length(x: Value, axis: int) -> Value:
+    return op("Squeeze", length(x, axis), [0])
+
+
+@primitive("Gather")
+def lower_gather(node: Node) -> Outcome:
+    """GATHER; SLICE for one constant index or a run of them, since XNNPACK takes that"""
+    x, indices, axis = node.input(0), node.input(1), axis_of(node)
+    if indices.constant is not None and indices.rank < 2 and indices.array.size:
+        first, count = int(indices.array.flat[0]), indices.array.size
+        if (first >= 0 or first + count <= 0) and np.array_equal(
+            indices.array.ravel(), first + np.arange(count)
+        ):
+            part = op("Slice", x, [first], [first + count or np.iinfo(np.int64).max], [axis])
+            return part if indices.rank else op("Squeeze", part, [axis])
+    return builtin("GATHER", x, _wrapped(indices, _axis_length(x, axis)), axis=axis)
+
+
+@primitive("GatherElements")
+def lower_gather_elements(node: Node) -> Outcome:
+    """GATHER with batch axes, or GATHER_ND"""
+    (x, indices), axis = node.given, axis_of(node)
+    if axis == x.rank - 1 and x.shape[:axis] == indices.shape[:axis]:
+        return builtin("GATHER", x, _wrapped(indices, _axis_length(x, axis)), axis=axis, batch_dims=axis)
+    return op("GatherND", x, _coordinates(indices, axis))
+
+
+def _grid(indices: Value, axes: range, shape: Value) -> list[Value]:
+    """For each of `axes`, the position along it of each element of `indices`, broadcast to `shape`."""
+    return [op("Expand", positions(indices, axis), shape) for axis in axes]
+
+
+def _coordinates(indices: Value, axis: int) -> Value:
+    """Indices along one axis, as full coordinates along a new last axis."""
+    parts = _grid(indices, range(indices.rank), op("Shape", indices))
+    parts[axis] = cast(indices, np.int64)
+    return op("Concat", *(op("Unsqueeze", part, [-1]) for part in parts), axis=-1)
+
+
+@primitive("GatherND")
+def lower_gather_nd(node: Node) -> Outcome:
+    """GATHER_ND"""
+    x, indices = node.given
+    if batch := node.attr("batch_dims"):
+        column = op("Concat", op("Shape", indices, end=-1), [1], axis=0)
+        return op("GatherND", x, op("Concat", *_grid(indices, range(batch), column), indices, axis=-1))
+    return builtin("GATHER_ND", x, _wrapped(indices, op("Shape", x, end=indices.size(-1))))
+
+
+@primitive("ScatterElements")
+def lower_scatter_elements(node: Node) -> Outcome:
+    """As ScatterND, with full coordinates"""
+    x, indices, updates = node.given
+    return op("ScatterND", x, _coordinates(indices, axis_of(node)), updates, reduction=node.attr("reduction"))
+
+
+@primitive("ScatterND")
+def lower_scatter_nd(node: Node) -> Outcome:
+    """SCATTER_ND, which adds into zeros, and SELECT_V2 or ADD"""
+    (x, indices, updates), reduction = node.given, node.attr("reduction")
+    if reduction not in ("none", "add"):
+        return Decline(f"SCATTER_ND can add, but has no {reduction!r}")
+    if indices.rank == 1:
+        indices, updates = op("Unsqueeze", indices, [0]), op("Unsqueeze", updates, [0])
+    indices, shape = _wrapped(indices, op("Shape", x, end=indices.size(-1))), int32(op("Shape", x))
+
+    def scattered(values: Value) -> Value:
+        return builtin("SCATTER_ND", indices, values, shape, facts=Facts(values.dtype, x.facts.shape))
+
+    if reduction == "add":
+        return op("Add", x, scattered(updates))
+    hits = scattered(op("ConstantOfShape", op("Shape", updates), value=np.ones(1, np.int32)))
+    return op("Where", op("Equal", hits, 0), x, scattered(updates))
+
+
+@primitive("NonZero")
+def lower_non_zero(node: Node) -> Outcome:
+    """WHERE"""
+    x, y = node.input(0), node.output
+    if x.rank == 0:
+        return Decline("its input is a scalar")
+    found = builtin("WHERE", cast(x, bool), facts=Facts(y.dtype, y.shape[::-1]))
+    return transpose(cast(cast(found, np.int32), np.int64), [1, 0])
+
+
+@primitive("Compress")
+def lower_compress(node: Node) -> Outcome:
+    """WHERE and GATHER"""
+    x, axis = node.input(0), node.attr("axis")
+    kept = op("Reshape", op("NonZero", node.input(1)), [-1])
+    return op("Gather", op("Reshape", x, [-1]) if axis is None else x, kept, axis=axis or 0)
+
+
+@primitive("TopK")
+def lower_top_k(node: Node) -> Outcome:
+    """TOPK_V2"""
+    x, largest = node.input(0), node.attr("largest")
+    swap = Permutation.swapping(x.rank, axis_of(node), -1)
+    shape, count = swap.apply(node.output.shape), int32(op("Squeeze", node.input(1), [0]))
+    source = transpose(x if largest else op("Neg", x), swap)
+    values, indices = builtins("TOPK_V2", [Facts(x.dtype, shape), Facts(INT32, shape)], source, count)
+    return [
+        transpose(values if largest else op("Neg", values), swap),
+        transpose(cast(indices, np.int64), swap),
+    ]
+
+
+@primitive("OneHot")
+def lower_one_hot(node: Node) -> Outcome:
+    """EQUAL and SELECT_V2"""
+    (indices, depth, values), rank = node.given, node.output.rank
+    axis, depth = node.attr("axis") % rank, cast(op("Reshape", depth, np.zeros(0, np.int64)), np.int32)
+    classes = along(op("Range", constant(0, np.int32), depth, 1), axis, rank)
+    hot = op("Equal", op("Unsqueeze", _wrapped(cast(indices, np.int64), depth), [axis]), classes)
+    return op("Where", hot, op("Slice", values, [1], [2]), op("Slice", values, [0], [1]))
+
+
+@primitive("Trilu")
+def lower_trilu(node: Node) -> Outcome:
+    """SELECT_V2 under a mask"""
+    x = node.input(0)
+    diagonals = op("Sub", positions(x, -1), positions(x, -2))
+    kept = op("GreaterOrEqual" if node.attr("upper") else "LessOrEqual", diagonals, node.optional(1) or 0)
+    return op("Where", kept, x, constant(0, x.dtype))
+
+
+@selection("ReverseSequence")
+def select_reverse_sequence(node: Node) -> Outcome:
+    """REVERSE_SEQUENCE"""
+    x, lengths = node.given
+    axes = {"seq_dim": node.attr("time_axis"), "batch_dim": node.attr("batch_axis")}
+    return builtin("REVERSE_SEQUENCE", x, int32(lengths), **axes)

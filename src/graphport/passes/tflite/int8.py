@@ -1,0 +1,229 @@
+"""From float builtins between quantizers to integer builtins.
+
+DEQUANTIZE sinks and QUANTIZE rises through whatever only picks elements, until both stand at an operator
+that computes. That one then reads and writes the integers, with the scales that the source gave them.
+What has no integer kernel stays in float, between its quantizers.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from graphport.graph import Array, DType, Facts, Node, Value
+from graphport.ops import constant
+from graphport.ops.tflite import BUILTINS, READS, WRITES, Scales, builtin, kinds, respelled
+from graphport.passes.tflite.elementwise import CLAMPS, scalar
+from graphport.passes.tflite.forms import affine_parts, as_depthwise
+from graphport.passes.tflite.phases import INTEGERS
+from graphport.passes.tflite.quantizers import UNSIGNED_OFFSET
+from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
+
+integers = partial(rule, exact=False, phase=INTEGERS)
+
+_FLOAT32 = np.dtype(np.float32)
+_AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
+_PICKING = [name for name, known in BUILTINS.items() if known.int8 == "same" and name not in _AVERAGING]
+#: The places of a layer's input, weights and bias, and the axis of the weights' output channels.
+_LAYERS = {
+    "CONV_2D": (0, 1, 2, 0),
+    "DEPTHWISE_CONV_2D": (0, 1, 2, 3),
+    "FULLY_CONNECTED": (0, 1, 2, 0),
+    "TRANSPOSE_CONV": (2, 1, 3, 0),
+}
+#: A kernel with a scale of its own is used if its step is at most this many of the source's steps.
+MAX_COARSENESS = 2.0
+_LARGEST_WEIGHT = 127
+_LARGEST_BIAS = 2**30
+
+
+class _Integers(NamedTuple):
+    value: Value
+    scales: Scales
+
+
+def _source(x: Value) -> _Integers | None:
+    """The 8-bit integers of which `x` is the dequantized copy."""
+    node = x.made_by("tflite.DEQUANTIZE")
+    if node is None or node.input(0).dtype.itemsize != 1:
+        return None
+    return _Integers(node.input(0), node.attr(READS)[0])
+
+
+def quantize(x: Value, scales: Scales, dtype: DType, old: Scales | None = None) -> Value:
+    """Floats as integers; or integers that have `old` scales, with others."""
+    if old == scales and x.dtype == dtype:
+        return x
+    if x.constant is not None and old is None:
+        limits = np.iinfo(dtype)
+        levels = np.rint(x.array.astype(np.float64) / scales.steps[0]) + scales.zeros[0]
+        return constant(np.clip(levels, limits.min, limits.max), dtype)
+    return builtin("QUANTIZE", x, facts=Facts(dtype, x.facts.shape), reads=old and (old,), writes=scales)
+
+
+def _dequantize(x: Value, scales: Scales) -> Value:
+    return builtin("DEQUANTIZE", x, facts=Facts(_FLOAT32, x.facts.shape), reads=(scales,))
+
+
+def _data_places(node: Node) -> list[int]:
+    return [place for place, value in enumerate(node.inputs) if value and value.dtype == _FLOAT32]
+
+
+def _on_integers(node: Node, operands: dict[int, _Integers], scales: Scales, dtype: DType) -> Sequence[Value]:
+    inputs = [operands[place].value if place in operands else v for place, v in enumerate(node.inputs)]
+    reads = tuple(operands[place].scales if place in operands else None for place in range(len(inputs)))
+    return respelled(node, inputs, dtype, reads=reads, writes=scales)
+
+
+def _request(node: Node) -> tuple[Node, Scales] | None:
+    """The float builtin whose only result this QUANTIZE turns into 8 bits, and the one scale that it asks for."""
+    source, scales = node.input(0).node, node.attr(WRITES)
+    if source is None or not source.domain or len(source.outputs) > 1 or node.attr(READS):
+        return None
+    return (source, scales) if len(scales.steps) == 1 and node.output.dtype.itemsize == 1 else None
+
+
+@integers(*kinds(*_PICKING))
+def pick_among_integers(node: Node) -> Outcome:
+    """pick(DEQUANTIZE(q)) = DEQUANTIZE(pick(q))"""
+    found = {place: _source(node.input(place)) for place in _data_places(node)}
+    operands = {place: source for place, source in found.items() if source}
+    alike = {(source.value.dtype, source.scales) for source in operands.values()}
+    if len(alike) != 1 or len(operands) < len(found) or node.attr("activation"):
+        return NO_MATCH
+    dtype, scales = alike.pop()
+    if len(scales.steps) > 1:
+        return NO_MATCH
+    return [_dequantize(value, scales) for value in _on_integers(node, operands, scales, dtype)]
+
+
+@integers("tflite.QUANTIZE")
+def quantize_before_picking(node: Node) -> Outcome:
+    """QUANTIZE(pick(x)) = pick(QUANTIZE(x)); likewise for a clamp, and for a positive factor"""
+    if (request := _request(node)) is None:
+        return NO_MATCH
+    (source, scales), dtype = request, node.output.dtype
+    x, name = source.input(0), source.op_type
+    if name == "DEQUANTIZE" and (old := _source(source.output)) and len(old.scales.steps) == 1:
+        return quantize(old.value, scales, dtype, old.scales)
+    if _clamps_nothing(source, scales, dtype):
+        return quantize(x, scales, dtype)
+    if name in _PICKING or (name in CLAMPS.values() and not _source(x)):
+        operands = {
+            p: _Integers(quantize(source.input(p), scales, dtype), scales) for p in _data_places(source)
+        }
+        return _on_integers(source, operands, scales, dtype)
+    factor = scalar(source.optional(1)) if name in ("MUL", "DIV") and not source.attr("activation") else None
+    if factor and factor > 0 and not _source(x):
+        step = scales.steps[0] / factor if name == "MUL" else scales.steps[0] * factor
+        before = Scales((float(np.float32(step)),), scales.zeros)
+        rounded = _dequantize(quantize(x, before, dtype), before)
+        return quantize(respelled(source, [rounded, source.input(1)])[0], scales, dtype)
+    return NO_MATCH
+
+
+def _clamps_nothing(node: Node, scales: Scales, dtype: DType) -> bool:
+    """Whether the integers saturate before the clamp would act."""
+    bounds = {name: bounds for bounds, name in CLAMPS.items()}.get(node.op_type)
+    if (bound := scalar(node.optional(1))) is not None and node.input(
+        0
+    ).facts.shape == node.output.facts.shape:
+        bounds = {"MAXIMUM": (bound, np.inf), "MINIMUM": (-np.inf, bound)}.get(node.op_type)
+    limits = np.iinfo(dtype)
+    return bounds is not None and quantize(constant(bounds), scales, dtype).ints == (limits.min, limits.max)
+
+
+@integers("tflite.QUANTIZE")
+def compute_in_integers(node: Node) -> Outcome:
+    """QUANTIZE(op(DEQUANTIZE(a), DEQUANTIZE(b))) = op(a, b)"""
+    if (request := _request(node)) is None:
+        return NO_MATCH
+    (source, scales), dtype = request, node.output.dtype
+    kernel = BUILTINS[source.op_type].int8
+    if source.op_type == "DIV" and source.input(1).constant is not None and source.input(1).array.all():
+        inverse = constant(1 / source.input(1).array)
+        product = builtin("MUL", source.input(0), inverse, facts=source.output.facts, **source.attributes)
+        return quantize(product, scales, dtype)
+    if kernel is None or source.op_type in _PICKING:
+        return NO_MATCH
+    operands = _layer_operands(source, dtype) if source.op_type in _LAYERS else _plain_operands(source, dtype)
+    if operands is None:
+        parts = affine_parts(source)
+        if parts is None or not _source(parts.x) or dtype != np.int8:
+            return NO_MATCH
+        return quantize(as_depthwise(source, parts), scales, dtype)
+    if dtype == np.uint8 and source.op_type == "BATCH_MATMUL":
+        return Decline("BATCH_MATMUL has no uint8 kernel")
+    own = operands[0].scales if kernel == "same" else scales
+    if isinstance(kernel, Scales):
+        own = kernel if dtype == np.int8 else kernel.shifted(UNSIGNED_OFFSET)
+    if own.steps[0] > MAX_COARSENESS * scales.steps[0]:
+        return Decline("its integer kernel has a coarser scale than the source")
+    return quantize(_on_integers(source, operands, own, dtype)[0], scales, dtype, own)
+
+
+def _plain_operands(node: Node, dtype: DType) -> dict[int, _Integers] | None:
+    operands = {}
+    for place in _data_places(node):
+        x = node.input(place)
+        source = _source(x) or _exactly(x, dtype)
+        if source is None or source.value.dtype != dtype or len(source.scales.steps) > 1:
+            return None
+        operands[place] = source
+    return operands
+
+
+def _exactly(x: Value, dtype: DType) -> _Integers | None:
+    """A float constant that holds one number, as integers that lose nothing."""
+    if x.constant is None or not np.isfinite(x.array).all() or np.ptp(x.array) != 0:
+        return None
+    step = float(np.abs(x.array.flat[0]) / np.float32(_LARGEST_WEIGHT)) or 1.0
+    scales = Scales((step,), (0 if dtype == np.int8 else UNSIGNED_OFFSET,))
+    return _Integers(quantize(x, scales, dtype), scales)
+
+
+def _layer_operands(node: Node, dtype: DType) -> dict[int, _Integers] | None:
+    data, place, bias_place, axis = _LAYERS[node.op_type]
+    x, w, given_bias = _source(node.input(data)), _source(node.input(place)), node.optional(bias_place)
+    bias = np.zeros(1) if given_bias is None else _numbers(given_bias)
+    if x is None or bias is None or len(x.scales.steps) > 1:
+        return None
+    if w is None and node.op_type == "DEPTHWISE_CONV_2D" and node.input(place).constant is not None:
+        w = _single_taps(node.input(place).array, bias / x.scales.steps[0])
+    if w is None or not x.value.dtype == w.value.dtype == dtype:
+        return None
+    by_channel = len(w.scales.steps) > 1
+    if (by_channel and (w.scales.axis != axis or dtype != np.int8)) or (
+        dtype == np.int8 and any(w.scales.zeros)
+    ):
+        return None
+    operands = {data: x, place: w}
+    if given_bias is not None:
+        steps = np.float32(x.scales.steps[0]) * np.array(w.scales.steps, np.float32)
+        levels = np.rint(bias / steps.astype(np.float64))
+        if not (np.abs(levels) <= np.iinfo(np.int32).max).all():
+            return None
+        scales = Scales(tuple(steps.tolist()), (0,) * len(steps))
+        operands[bias_place] = _Integers(constant(levels, np.int32), scales)
+    return operands
+
+
+def _numbers(x: Value) -> Array | None:
+    """The contents of a vector of weights."""
+    source = _source(x)
+    if source is None or source.value.constant is None:
+        return x.constant
+    return (source.value.array.astype(np.float64) - source.scales.zeros) * source.scales.steps
+
+
+def _single_taps(weights: Array, bias: Array) -> _Integers | None:
+    """A kernel with one weight per channel loses nothing in int8: the scales can hold it all."""
+    if weights.shape[1:3] != (1, 1):
+        return None
+    factors = np.abs(weights.ravel()).astype(np.float64)
+    finest = np.maximum(np.abs(bias) / _LARGEST_BIAS, 1e-12)  # the bias must fit too
+    levels = np.clip(np.floor(factors / finest), 0, _LARGEST_WEIGHT)
+    steps = np.where(levels > 0, factors / np.maximum(levels, 1), finest).astype(np.float32)
+    signed = constant((levels * np.sign(weights.ravel())).reshape(weights.shape), np.int8)
+    return _Integers(signed, Scales(tuple(steps.tolist()), (0,) * len(steps), 3))

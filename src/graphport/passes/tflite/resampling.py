@@ -1,0 +1,218 @@
+"""Resize, and the operators that trade depth for space.
+
+TFLite resizes two axes by the ratio of their sizes, in three variants. Any other Resize is done one axis
+at a time: gather the neighbours of each new position, and weigh them.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from graphport.graph import Array, Node, Value
+from graphport.ops import cast, constant, op
+from graphport.ops.parameters import axes_in
+from graphport.ops.tflite import builtin
+from graphport.passes.tflite.elementwise import polynomial
+from graphport.passes.tflite.extents import along, length
+from graphport.passes.tflite.phases import computed, layer
+from graphport.passes.tflite.windows import channels_first, channels_last
+from graphport.rewrite import Decline, Outcome
+
+_FLOAT32 = 1  # ONNX's code for it
+_PLAIN, _CENTERS, _CORNERS = "plain", "half_pixel_centers", "align_corners"
+_LINEAR_VARIANTS = {"asymmetric": _PLAIN, "half_pixel": _CENTERS, "align_corners": _CORNERS}
+_NEAREST_VARIANTS = {
+    ("asymmetric", "floor"): _PLAIN,
+    ("half_pixel", "round_prefer_ceil"): _CENTERS,
+    ("tf_half_pixel_for_nn", "floor"): _CENTERS,
+    ("align_corners", "round_prefer_ceil"): _CORNERS,
+}
+
+
+@layer("DepthToSpace", "SpaceToDepth")
+def lower_depth_and_space(node: Node) -> Outcome:
+    """DEPTH_TO_SPACE or SPACE_TO_DEPTH, with the channels reordered for the mode CRD"""
+    x, block = node.input(0), node.attr("blocksize")
+    by_channel = node.attr("mode") == "CRD"
+    if node.kind == "SpaceToDepth":
+        y = channels_first(builtin("SPACE_TO_DEPTH", channels_last(x), block_size=block))
+        return _shuffled(y, block**2) if by_channel else y
+    x = _shuffled(x, x.size(1) // block**2) if by_channel else x
+    return channels_first(builtin("DEPTH_TO_SPACE", channels_last(x), block_size=block))
+
+
+def _shuffled(x: Value, rows: int) -> Value:
+    order = np.arange(x.size(1)).reshape(rows, -1).T.ravel()
+    return x if rows in (1, x.size(1)) else op("Gather", x, order, axis=1)
+
+
+class _Axis(NamedTuple):
+    """One resized axis. The lengths are vectors of one int64."""
+
+    number: int
+    old: Value
+    new: Value
+    #: The factor that the node gives, if it gives no sizes.
+    scale: Value | None
+
+    @property
+    def has_ratio_of_sizes(self) -> bool:
+        if self.scale is None or self.scale.constant is None:
+            return self.scale is None
+        scaled = self.scale.array * (1 if self.old.constant is None else self.old.array.astype(np.float32))
+        return bool(scaled % 1 == 0)
+
+    @property
+    def is_multiplied(self) -> bool:
+        return self.scale is not None and self.scale.constant is not None and bool(self.scale.array % 1 == 0)
+
+
+@layer("Resize")
+def lower_resize(node: Node) -> Outcome:
+    """RESIZE_BILINEAR or RESIZE_NEAREST_NEIGHBOR where they sample the same places, and else GATHER"""
+    x = node.input(0)
+    if node.attr("coordinate_transformation_mode") not in _SOURCES:
+        return Decline("it crops as it resizes")
+    if (
+        node.attr("antialias")
+        or node.attr("exclude_outside")
+        or node.attr("keep_aspect_ratio_policy") != "stretch"
+    ):
+        return Decline("it has antialias, exclude_outside or an aspect ratio policy")
+    axes = _resized_axes(node)
+    for spatial in ((2, 3), (1, 2)) if x.rank == 4 else [(2,)] if x.rank == 3 else []:
+        if axes and {axis.number for axis in axes} <= set(spatial) and (variant := _variant(node, axes)):
+            new = {axis.number: axis.new for axis in axes}
+            lengths = [new.get(number) or length(x, number) for number in spatial]
+            size = cast(op("Concat", *[[1]] * (4 - x.rank), *lengths, axis=0), np.int32)
+            name = "RESIZE_BILINEAR" if node.attr("mode") == "linear" else "RESIZE_NEAREST_NEIGHBOR"
+            options = {flag: flag == variant for flag in (_CENTERS, _CORNERS)}
+            if spatial == (1, 2):
+                return builtin(name, x, size, facts=None, **options)
+            image = channels_last(x if x.rank == 4 else op("Unsqueeze", x, [2]))
+            y = channels_first(builtin(name, image, size, facts=None, **options))
+            return y if x.rank == 4 else op("Squeeze", y, [2])
+    if x.dtype.kind != "f" and node.attr("mode") != "nearest":
+        return Decline("it interpolates integers")
+    for axis in axes:
+        x = _resampled(x, node, axis)
+    return x
+
+
+def _resized_axes(node: Node) -> list[_Axis]:
+    x, scales, wanted = node.input(0), node.optional(2), node.optional(3)
+    axes = []
+    for place, number in enumerate(axes_in(node.attr("axes") or range(x.rank), x.rank)):
+        old = length(x, number)
+        given = computed("Slice", wanted or scales, [place], [place + 1])
+        if wanted is not None and x.shape[number] != node.output.shape[number]:
+            axes.append(_Axis(number, old, given, None))
+        elif wanted is None and (given.constant is None or given.array != 1):
+            axis = _Axis(number, old, cast(op("Mul", cast(old, np.float32), given), np.int64), given)
+            axes.append(
+                axis._replace(new=op("Mul", old, int(given.array[0]))) if axis.is_multiplied else axis
+            )
+    return axes
+
+
+def _variant(node: Node, axes: list[_Axis]) -> str | None:
+    mode, transformation = node.attr("mode"), node.attr("coordinate_transformation_mode")
+    picks = [(_picks(node, axis).constant, axis) for axis in axes if mode == "nearest"]
+    if picks and all(wanted is not None for wanted, _ in picks):
+        fitting = (
+            variant
+            for variant in (_PLAIN, _CENTERS, _CORNERS)
+            if all((wanted == _builtin_picks(axis, variant)).all() for wanted, axis in picks)
+        )
+        return next(fitting, None)
+    if transformation != "align_corners" and not all(axis.has_ratio_of_sizes for axis in axes):
+        return None
+    if transformation == "pytorch_half_pixel" and not any(axis.new.constant == 1 for axis in axes):
+        transformation = "half_pixel"  # they differ only for a result of length 1
+    transformation = transformation.removesuffix("_symmetric")
+    if mode != "nearest":
+        return _LINEAR_VARIANTS.get(transformation) if mode == "linear" else None
+    rounding = node.attr("nearest_mode")
+    if (transformation, rounding) == ("half_pixel", "round_prefer_floor") and all(
+        a.is_multiplied for a in axes
+    ):
+        return _PLAIN
+    return _NEAREST_VARIANTS.get((transformation, rounding))
+
+
+def _builtin_picks(axis: _Axis, variant: str) -> Array:
+    """The indices that RESIZE_NEAREST_NEIGHBOR reads, in its own float32 arithmetic."""
+    (old,), (new,), half = axis.old.ints, axis.new.ints, np.float32(0.5)
+    ends = int(variant == _CORNERS and new > 1)
+    places = np.arange(new, dtype=np.float32) + half * (variant == _CENTERS)
+    places *= np.float32(old - ends) / np.float32(new - ends)
+    return np.minimum(np.floor(places + half * (variant == _CORNERS)), old - 1)
+
+
+def _half_pixel(i: Value, _: Value, __: Value, scale: Value) -> Value:
+    return computed("Sub", computed("Div", computed("Add", i, 0.5), scale), 0.5)
+
+
+def _symmetric(i: Value, old: Value, new: Value, scale: Value) -> Value:
+    offset = computed("Mul", computed("Sub", old, computed("Div", new, scale)), 0.5)
+    return computed("Add", _half_pixel(i, old, new, scale), offset)
+
+
+#: Where each new position `i` lies on the old axis, by `coordinate_transformation_mode`.
+_SOURCES: dict[str, Callable[[Value, Value, Value, Value], Value]] = {
+    "asymmetric": lambda i, old, new, scale: computed("Div", i, scale),
+    "half_pixel": _half_pixel,
+    "half_pixel_symmetric": _symmetric,
+    "tf_half_pixel_for_nn": lambda i, old, new, scale: computed("Div", computed("Add", i, 0.5), scale),
+    "pytorch_half_pixel": lambda i, old, new, scale: computed(
+        "Mul", _half_pixel(i, old, new, scale), computed("Min", computed("Sub", new, 1), 1)
+    ),
+    "align_corners": lambda i, old, new, scale: computed(
+        "Div", computed("Mul", i, computed("Sub", old, 1)), computed("Max", computed("Sub", new, 1), 1)
+    ),
+}
+_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+    "floor": lambda x: computed("Floor", x),
+    "ceil": lambda x: computed("Ceil", x),
+    "round_prefer_floor": lambda x: computed("Ceil", computed("Sub", x, 0.5)),
+    "round_prefer_ceil": lambda x: computed("Floor", computed("Add", x, 0.5)),
+}
+
+
+def _sources(node: Node, axis: _Axis) -> Value:
+    old, new = cast(axis.old, np.float32), cast(axis.new, np.float32)
+    steps = computed("Range", constant(0, np.int64), op("Squeeze", axis.new, [0]), 1)
+    locate = _SOURCES[node.attr("coordinate_transformation_mode")]
+    return locate(computed("Cast", steps, to=_FLOAT32), old, new, axis.scale or op("Div", new, old))
+
+
+def _inside(places: Value, axis: _Axis) -> Value:
+    return computed("Min", computed("Max", places, 0), op("Sub", cast(axis.old, np.float32), 1))
+
+
+def _picks(node: Node, axis: _Axis) -> Value:
+    return _inside(_ROUNDINGS[node.attr("nearest_mode")](_sources(node, axis)), axis)
+
+
+def _resampled(x: Value, node: Node, axis: _Axis) -> Value:
+    def gathered(places: Value) -> Value:
+        return op("Gather", x, op("Abs", cast(places, np.int32)), axis=axis.number)  # Abs shows their sign
+
+    if node.attr("mode") == "nearest":
+        return gathered(_picks(node, axis))
+    sources, terms = _sources(node, axis), []
+    for offset in (0, 1) if node.attr("mode") == "linear" else (-1, 0, 1, 2):
+        places = op("Add", op("Floor", sources), offset)
+        distance = op("Abs", op("Sub", sources, places))
+        if node.attr("mode") == "linear":
+            weight = op("Sub", 1, distance)
+        else:
+            a = node.attr("cubic_coeff_a")
+            weight = polynomial(
+                distance, (a + 2, -a - 3, 0, 1) if offset in (0, 1) else (a, -5 * a, 8 * a, -4 * a)
+            )
+        terms.append(
+            op("Mul", gathered(_inside(places, axis)), along(cast(weight, x.dtype), axis.number, x.rank))
+        )
+    return op("Sum", *terms)

@@ -1,0 +1,59 @@
+"""Proofs that a tensor holds no negative number, by a short look upstream."""
+
+import numpy as np
+
+from graphport.graph import Node, Value, sizes
+from graphport.ops import traits
+from graphport.ops.tflite import kinds
+
+#: Past this many nodes the answer is no.
+MAX_LOOK = 48
+
+_ALWAYS = traits.kinds("Abs ArgMax ArgMin Exp HardSigmoid NonZero Relu Shape Sigmoid Size Softmax Softplus")
+_ALWAYS |= set(kinds("ARG_MAX", "ARG_MIN", "SHAPE", "WHERE"))
+#: They are not negative if their first input is not.
+_AS_THE_FIRST = traits.RESHAPES | traits.kinds("Expand Gather GatherND Identity Slice Split Tile Transpose")
+_AS_THE_FIRST |= set(kinds("AVERAGE_POOL_2D", "MAX_POOL_2D"))
+_AS_ALL = traits.kinds("Add Concat Div Min Mul Sum")
+
+
+def is_nonnegative(x: Value) -> bool:
+    pending = [x]
+    for _ in range(MAX_LOOK):
+        if not pending:
+            return True
+        value = pending.pop()
+        if value.constant is not None:
+            needed = [] if (value.array >= 0).all() else None
+        elif value.facts.sizes is not None:
+            needed = [] if all(map(sizes.is_nonnegative, value.elements)) else None
+        elif value.facts.dtype is not None and value.dtype.kind in "bu":
+            needed = []
+        else:
+            needed = _conditions(value.node, value.index) if value.node else None
+        if needed is None:
+            return False
+        pending += needed
+    return False
+
+
+def _conditions(node: Node, output: int) -> list[Value] | None:
+    """The values that must not be negative for this output not to be."""
+    if node.kind in _ALWAYS or (node.op_type in ("TopK", "TOPK_V2") and output == 1):
+        return []
+    if node.kind in _AS_THE_FIRST:
+        return [node.input(0)]
+    if node.kind in _AS_ALL:
+        return node.given
+    if node.kind == "Cast" and node.output.dtype.itemsize >= 4:
+        return [node.input(0)]
+    if node.kind == "Range":
+        return [node.input(0), node.input(2)]
+    if node.kind == "Clip" and node.optional(1):
+        return node.given[1:]
+    if node.kind == "DequantizeLinear" and node.input(0).dtype.kind in "iu":
+        zero = node.optional(2)
+        zeros = np.zeros(1) if zero is None else zero.constant
+        if zeros is not None and (zeros == np.iinfo(node.input(0).dtype).min).all():
+            return [node.input(1)]
+    return None
