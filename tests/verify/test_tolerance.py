@@ -39,7 +39,8 @@ def test_cancellation_in_the_source_excuses_as_much_and_no_more(check, opset):
     source, weights = "t = Add(x, big) y = Sub(t, big)", scalars(big=1000.1, off=0.1)
     outcome = check(VECTOR, source, "y = Identity(x)", weights, opset)
     assert outcome.status == "verified"
-    assert outcome.errors[0].relative > 1e-3
+    assert outcome.errors[0].relative > 1e-5
+    assert outcome.dropped == 1  # small inputs drown in the rounding, so that run proves nothing
     assert check(VECTOR, source, "y = Add(x, off)", weights, opset).status == "mismatch"
 
 
@@ -102,3 +103,9 @@ def test_a_sequence_output_is_compared(check):
     source = "n = Neg(x) y = SequenceConstruct(x, n)"
     assert check(signature, source, source).status == "verified"
     assert check(signature, source, "n = Neg(x) y = SequenceConstruct(n, x)").status == "mismatch"
+
+
+def test_a_result_that_has_lost_its_kernel_is_a_mismatch(check):
+    outcome = check("(int16[4] x) => (int16[4] y)", "y = Abs(x)", "y = Relu(x)")
+    assert outcome.status == "mismatch"
+    assert "NOT_IMPLEMENTED" in outcome.reason

@@ -15,7 +15,7 @@ from graphport.runtimes import Run, threads
 # TensorFlow's stateful operators that touch nothing outside the session and leave its variables alone,
 # and those that reach outside although they are not all marked as stateful.
 HARMLESS = re.compile(
-    "Assert|Case|If|While|StatefulPartitionedCall|TensorArray.*|Stack.*|Print|"
+    "Assert|Case|CheckNumerics.*|If|While|StatefulPartitionedCall|TensorArray.*|Stack.*|Print|Random.*|"
     "Variable|VariableV2|VarHandleOp|ReadVariableOp|VariableShape|ResourceGather|ResourceGatherNd"
 )
 REACHES_OUT = re.compile("File|PyFunc|Dataset|Debug|Immutable|Rpc|Send|Recv|Save|Vocab")
@@ -49,7 +49,10 @@ def load(path: str, signature: str | None, inputs: list[str], outputs: list[str]
         session.run(saver.restore_op_name, {saver.filename_tensor_name: str(checkpoint)})
 
     def run(feed: dict[str, Any]) -> dict[str, Any]:
-        results = session.run(fetches, {feeds[name]: array for name, array in feed.items()})
+        try:
+            results = session.run(fetches, {feeds[name]: array for name, array in feed.items()})
+        except tf.errors.OpError as error:  # the cause stands between two stack traces
+            raise ValueError(re.sub(r"(?s).*Node: '.*?'|\[\[.*", "", error.message)) from error
         return {name: np.asarray(value) for name, value in results.items()}
 
     return run

@@ -8,8 +8,10 @@ import numpy as np
 
 from graphport.runtimes.process import LONGEST_WAIT, Session
 from graphport.verify.files import open_file
+from graphport.verify.onnx_edits import opset_of
+from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import Port, same_name, streams_for
-from graphport.verify.reference import LOOP_SECONDS, SLOWDOWN, Reference
+from graphport.verify.reference import Reference
 from graphport.verify.subject import Array, Subject, Tensors
 
 
@@ -31,7 +33,7 @@ class Candidate:
             if name not in self._inputs and not port.optional and name not in reference.pinned:
                 raise Mismatch(f"{subject.label} has no input {name!r}")
             if name in self._inputs and port.optional and not self._inputs[name].optional:
-                self._defaults |= reference.default(name)
+                self._defaults[name] = reference.default(name)
         for port in self.file.inputs.values():
             if not port.optional and port not in self._inputs.values():
                 raise Mismatch(f"{subject.label} needs the further input {port.name!r}")
@@ -41,11 +43,17 @@ class Candidate:
         self, shown: Collection[str] = (), fed: Collection[str] = ()
     ) -> Iterator[Callable[[Tensors], Tensors]]:
         """A function from inputs to outputs in the reference's terms. Probes pass through as they are."""
-        slowest = max(run.seconds for run in self._reference.runs())
-        seconds = max(2 * LOOP_SECONDS, SLOWDOWN * slowest) if self.file.loops else LONGEST_WAIT
+        seconds = self._reference.patience() if self.file.loops else LONGEST_WAIT
         streams = streams_for(self.file.draws, self._reference.file.draws)
         with Session(self.file.program(streams, shown, fed), seconds) as session:
             yield lambda feed: self._from_result(session.run(self._to_result(feed)))
+
+    def has_the_same_runtime(self) -> bool:
+        """Whether both models are ONNX of one opset, so that they have the same kernels to choose from."""
+        ours, theirs = self.file, self._reference.file
+        if type(ours) is not OnnxFile or type(theirs) is not OnnxFile:
+            return False
+        return opset_of(ours.model) == opset_of(theirs.model)
 
     def _counterparts(self, wanted: dict[str, Port], offered: dict[str, Port]) -> dict[str, Port]:
         names = {name: same_name(self.subject.names.get(name, name), offered) for name in wanted}

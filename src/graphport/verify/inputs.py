@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from graphport.verify.hints import Hints
 from graphport.verify.outline import Port
-from graphport.verify.sizes import Shapes
+from graphport.verify.sizes import Shapes, guesses
 from graphport.verify.subject import Array, Tensors, Unverifiable, Values
 
 MOST_COMBINATIONS = 8  # of the inputs that steer branches
@@ -23,7 +24,7 @@ class Kind:
     name: str
     floats: Callable[[Array], Array]  # from standard normal draws
     integers: tuple[int, int]  # the range where nothing else is known
-    second_size: bool = False
+    second_size: bool = False  # such a run also varies the inputs that have a default
 
 
 NORMAL = Kind("normal", lambda draws: draws, (1, 5))
@@ -45,22 +46,38 @@ FURTHER = (
 class Recipe:
     """What one run is fed."""
 
+    number: int
     kind: Kind
     switches: Mapping[str, float]  # the value of each input that steers a branch
-    overrides: bool  # whether inputs with a default get another value
 
 
 class InputMaker:
     """Makes the inputs of one model."""
 
-    def __init__(self, ports: Mapping[str, Port], values: Mapping[str, Values], seed: int) -> None:
-        for port in ports.values():
-            if port.dtype is None:
-                raise Unverifiable(f"input {port.name!r} is not a tensor")
-        self._ports, self._values, self._seed = ports, dict(values), seed
+    def __init__(
+        self,
+        ports: Mapping[str, Port],
+        hints: Hints,
+        promised: Mapping[str, Values],
+        defaults: Tensors,
+        seed: int,
+    ) -> None:
+        """`ports` are the inputs that must be fed, and `defaults` those of the others that may be varied."""
+        self._ports, self._defaults, self._seed = ports, defaults, seed
+        self._values: dict[str, Values] = {}
         for name, port in ports.items():
-            if port.dtype == np.bool_ or ("mask" in name.lower() and np.dtype(port.dtype).kind in "iu"):
+            if port.dtype is None:
+                raise Unverifiable(f"input {name!r} is not a tensor")
+            hint, whole = hints.values.get(name), port.dtype.kind in "iu"
+            if name in promised:
+                self._values[name] = promised[name]
+            elif port.dtype.kind == "b" or (whole and "mask" in name.lower()):
                 self._values[name] = Values(choices=(1, 0))
+            elif hint and (whole or not hint.choices):  # a float that is compared may be anything
+                self._values[name] = hint
+        declared = {name: port.shape for name, port in ports.items()}
+        #: The shapes to try for a run of the first size, and for one of the second.
+        self.guesses = [guesses(declared, hints, second) for second in (False, True)]
 
     def recipes(self) -> tuple[list[Recipe], list[Recipe]]:
         """The runs that are always made, with one for each way through the branches, and further ones."""
@@ -80,14 +97,14 @@ class InputMaker:
             ]
         kinds = [NORMAL] * (len(settings) - 1) + [*ALWAYS, *FURTHER]
         recipes = [
-            Recipe(kind, dict(zip(switches, setting, strict=True)), overrides=kind.second_size)
-            for kind, setting in zip(kinds, itertools.cycle(settings))
+            Recipe(number, kind, dict(zip(switches, setting, strict=True)))
+            for number, (kind, setting) in enumerate(zip(kinds, itertools.cycle(settings)))
         ]
         return recipes[: -len(FURTHER)], recipes[-len(FURTHER) :]
 
-    def feed(self, number: int, recipe: Recipe, shapes: Shapes, defaults: Tensors) -> Tensors:
+    def feed(self, recipe: Recipe, shapes: Shapes) -> Tensors:
         """The inputs of one run."""
-        generator = np.random.default_rng([self._seed, number])
+        generator = np.random.default_rng([self._seed, recipe.number])
         feed = {}
         for name, shape in shapes.items():
             dtype = np.dtype(self._ports[name].dtype)
@@ -97,7 +114,7 @@ class InputMaker:
                 feed[name] = np.asarray(
                     _draw(generator, recipe.kind, dtype, shape, self._values.get(name)), dtype
                 )
-        for name, default in defaults.items() if recipe.overrides else ():
+        for name, default in self._defaults.items() if recipe.kind.second_size else ():
             if default.dtype.kind == "f":  # near the default, and of its sign: it may be a variance
                 near = (default + (default == 0) / 64) * generator.uniform(0.5, 1.5, default.shape)
                 feed[name] = np.asarray(near, default.dtype)

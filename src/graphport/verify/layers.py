@@ -18,7 +18,8 @@ from graphport.verify.ends import Candidate
 from graphport.verify.matching import Matcher
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import fed_as, shown_as
-from graphport.verify.reference import Reference, Run
+from graphport.verify.reference import Reference
+from graphport.verify.search import Run
 from graphport.verify.sensitivity import trials
 from graphport.verify.subject import Array, Tensors
 from graphport.verify.tflite_file import TfliteFile
@@ -118,8 +119,8 @@ class _FlipJudge:
     def _has_fragile(self, name: str, count: int) -> bool:
         """Whether noise flips that many elements of a tensor of the reference."""
         if self._fragile[name].sum() < count and not self._exhausted:
-            with contextlib.closing(trials(self._reference, self._run, held=self._known)) as shaken:
-                for outputs in filter(None, shaken):
+            with contextlib.closing(trials(self._reference, self._run, self._known)) as shaken:
+                for outputs in shaken:
                     for other, array in self._known.items():
                         if (moved := outputs[shown_as(other)]).shape == array.shape:
                             self._fragile[other] |= moved != array

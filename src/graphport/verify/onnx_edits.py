@@ -15,6 +15,7 @@ from graphport.verify.subject import Unverifiable
 from graphport.verify.tolerance import NOISE, SPLITTER
 
 RANDOM = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli"})
+FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 DRAWS_OPSET = 11  # the first with Range
 
 # Runtimes compute these with an error that is small beside 1, not beside the result.
@@ -53,12 +54,17 @@ def set_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
     graph.node.extend(copies.node)
 
 
+def opset_of(model: ModelProto) -> int:
+    """The version of the standard operators."""
+    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+
+
 def flattened(model: ModelProto) -> ModelProto:
     """The model without functions, at an opset in which `fix_draws` works."""
     import onnx.inliner
     import onnx.version_converter
 
-    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+    opset = opset_of(model)
     try:
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
         return onnx.version_converter.convert_version(model, DRAWS_OPSET) if opset < DRAWS_OPSET else model
@@ -132,7 +138,7 @@ def shake(model: ModelProto, types: Mapping[str, int]) -> None:
         for node in graph.node:
             nodes.append(node)
             for place, name in enumerate(node.output if node.op_type in ROUNDING else ()):
-                if name in types and helper.tensor_dtype_to_np_dtype(types[name]) in NOISE:
+                if types.get(name) in FLOATS:
                     chain = _Chain(nodes, f"{name}/shaken")
                     node.output[place] = quiet = chain.name()
                     _add_noise(chain, quiet, types[name], next(seeds), node.op_type in APPROXIMATED)

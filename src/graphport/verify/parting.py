@@ -13,19 +13,18 @@ from graphport.runtimes.process import Session
 from graphport.verify.ends import Candidate
 from graphport.verify.matching import Match, Matcher
 from graphport.verify.outline import Step, shown_as
-from graphport.verify.reference import Reference, Run
+from graphport.verify.reference import Reference
+from graphport.verify.search import Run
 from graphport.verify.subject import Array, Tensors
-from graphport.verify.tolerance import gap, magnitude
+from graphport.verify.tolerance import Fault, gap, magnitude
 from graphport.verify.verdict import Parting
 
 AGREEING = 1e-4  # at most; relative to a tensor's largest magnitude
 SIMILAR = 0.25  # the mean difference, relative to the mean magnitude, up to which a tensor is a counterpart
 
 
-def first_parting(
-    reference: Reference, candidate: Candidate, run: Run, output: str, error: float
-) -> Parting | None:
-    """Where the relative `error` of `output` begins."""
+def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: Fault) -> Parting | None:
+    """Where a fault begins."""
     theirs, ours = reference.file.tensors(), candidate.file.tensors()
     with Session(reference.file.program(reference.streams, theirs)) as session:
         known = run.feed | _numbers(session.run(run.feed), theirs)
@@ -43,7 +42,7 @@ def first_parting(
         namesake = name in known and known[name].shape == array.shape
         if namesake and match.name == name:  # in another order, it would be a wrong Transpose
             match = Match(name, known[name])
-        if _relative(array, match.values) <= min(AGREEING, error / 4):
+        if _relative(array, match.values) <= min(AGREEING, fault.relative / 4):
             agreed.add(match.name)
             return False
         with np.errstate(all="ignore"):
@@ -54,8 +53,10 @@ def first_parting(
         return True
 
     steps = candidate.file.steps()
-    suspects = _upstream(steps, candidate.outputs[output].name, lambda name: name in found and differs(name))
-    lost = _upstream(reference.file.steps(), output, lambda name: name not in agreed)
+    suspects = _upstream(
+        steps, candidate.outputs[fault.output].name, lambda name: name in found and differs(name)
+    )
+    lost = _upstream(reference.file.steps(), fault.output, lambda name: name not in agreed)
     ordered = [(name, step) for step in steps for name in step.outputs if name in suspects]
     # Tensors without a counterpart may be the inner steps of an operator that was spelled out.
     paired = [(name, step) for name, step in ordered if name in nearest and nearest[name][0] in lost]

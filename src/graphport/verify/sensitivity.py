@@ -1,43 +1,102 @@
 """Measure how far rounding can move the reference (see `tolerance.py` for the idea)."""
 
+# ruff: noqa: SIM905
+
 import contextlib
 from collections.abc import Generator
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from graphport.runtimes.process import RunFailure, Session
-from graphport.verify.outline import fed_as, same_name
-from graphport.verify.reference import LOOP_SECONDS, SLOWDOWN, Reference, Run
+from graphport.verify.outline import fed_as, same_name, shown_as
+from graphport.verify.reference import Reference
+from graphport.verify.search import Run
 from graphport.verify.subject import Tensors
-from graphport.verify.tolerance import shaken
+from graphport.verify.tolerance import Gap, assumed_spread, first_fault, gap, shaken
 
 MOST_TRIALS = 16  # a value on the edge of a step flips in about every second one
 
+# What these make of a NaN differs from one runtime to the next.
+SWALLOW_NAN = frozenset(
+    """ArgMax ArgMin Cast Clip GlobalMaxPool HardSigmoid Max MaxPool Min QuantizeLinear ReduceMax ReduceMin
+    Relu Sigmoid Sign Tanh TopK""".split()
+)
 
-def trials(
-    reference: Reference, run: Run, held: Tensors | None = None
-) -> Generator[Tensors | None, None, None]:
-    """The reference's outputs under fresh noise, again and again; None where noise makes it fail.
+
+@dataclass
+class Spread:
+    """How far noise has moved each output in one run."""
+
+    gaps: dict[str, Gap] = field(default_factory=dict)
+    resizes: bool = False  # it changed the shape of one
+
+
+class Sensitivity:
+    """Shakes the reference no more often than needed."""
+
+    def __init__(self, reference: Reference) -> None:
+        self._reference = reference
+        self._complete: dict[Run, Spread] = {}  # a bisection asks about one run again and again
+
+    def spread(self, run: Run, got: Tensors, held: Tensors) -> Spread:
+        """The spread once it covers `got`, or else after all trials. See `trials` for `held`."""
+        if not held and run in self._complete:
+            return self._complete[run]
+        reference = self._reference
+        spread = Spread(
+            {} if reference.twin else {name: assumed_spread(a) for name, a in run.outputs.items()}
+        )
+        # A twin's own distance from the reference is no rounding, so it is held against itself.
+        base = run.outputs if reference.subject.format == "onnx" else {}
+        with contextlib.closing(trials(reference, run, held)) as shaken_outputs:
+            for outputs in shaken_outputs:
+                moved = {name: outputs[same_name(name, outputs) or name] for name in run.outputs}
+                base = base or moved
+                for name, array in moved.items():
+                    if array.shape == base[name].shape:
+                        spread.gaps[name] = gap(array, base[name]).widened(spread.gaps.get(name, Gap()))
+                    else:
+                        spread.resizes = True
+                if not first_fault(got, run.outputs, spread.gaps):
+                    return spread
+        if not held:
+            self._complete[run] = spread
+        return spread
+
+    def hides_nan(self, run: Run) -> bool:
+        """Whether a NaN arises inside the reference and goes into an operator that may drop it."""
+        if not (twin := self._reference.twin):
+            return False
+        read = {name for step in twin.steps() if step.operator in SWALLOW_NAN for name in step.inputs}
+        watched = [name for name in twin.tensors() if name in read]
+        with Session(twin.program(range(len(twin.draws)), watched), self._reference.patience()) as session:
+            outputs = session.run(
+                {own: a for name, a in run.feed.items() if (own := same_name(name, twin.inputs))}
+            )
+        arrays = (outputs[shown_as(name)] for name in watched)
+        return any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)
+
+
+def trials(reference: Reference, run: Run, held: Tensors) -> Generator[Tensors, None, None]:
+    """The reference's outputs under fresh noise, again and again.
 
     Tensors in `held` keep their values for their readers, so that a flip in them does not spread.
     """
-    file, held = reference.twin or reference.file, held or {}
     generator = np.random.default_rng(0)
-    names = {name: same_name(name, file.inputs) for name in run.feed}
     with contextlib.ExitStack() as stack:
-        seconds = max(LOOP_SECONDS, SLOWDOWN * run.seconds)
-        try:
-            program = reference.twin and reference.twin.program(
-                range(len(file.draws)), held, held, shaken=True
+        session = None
+        if twin := reference.twin:
+            program = twin.program(range(len(twin.draws)), held, held, shaken=True)
+            with contextlib.suppress(RunFailure):
+                session = stack.enter_context(Session(program, reference.patience()))
+        file = twin if twin and session else reference.file
+        if session is None:  # noise on the inputs is all that is left
+            session = stack.enter_context(
+                Session(file.program(reference.streams, held, held), reference.patience())
             )
-            session = stack.enter_context(Session(program or file.program(reference.streams), seconds))
-        except RunFailure:  # noise on the inputs is all that is left
-            file, names = reference.file, {name: name for name in run.feed}
-            session = stack.enter_context(Session(file.program(reference.streams, held, held), seconds))
-        for _ in range(MOST_TRIALS):
-            feed = {own: shaken(run.feed[name], generator) for name, own in names.items() if own}
-            try:
-                yield session.run(feed | {fed_as(name): array for name, array in held.items()})
-            except RunFailure:
-                yield None
-                return
+        feed = {own: array for name, array in run.feed.items() if (own := same_name(name, file.inputs))}
+        fed = {fed_as(name): array for name, array in held.items()}
+        with contextlib.suppress(RunFailure):
+            for _ in range(MOST_TRIALS):
+                yield session.run({name: shaken(array, generator) for name, array in feed.items()} | fed)

@@ -1,9 +1,8 @@
 """Guess sizes for the symbolic and unknown axes of a model's inputs, the likeliest first."""
 
+import math
 from collections.abc import Hashable, Iterator, Mapping
 from typing import TypeAlias
-
-import numpy as np
 
 from graphport.verify.hints import Hints
 from graphport.verify.subject import Shape
@@ -11,6 +10,7 @@ from graphport.verify.subject import Shape
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 USUAL_LENGTHS = (16, 32, 48, 64, 128, 224, 256, 512, 1024, 4096, 16000)
+SMALLEST_UNIT = 4
 USUAL_STRIDE = 32  # a larger one is tried last, since it makes large inputs
 MOST_ELEMENTS = 1 << 21  # in an input whose sizes are guessed
 GUESSED_RANK = 2
@@ -49,9 +49,7 @@ def guesses(declared: Mapping[str, Shape | None], hints: Hints, second: bool) ->
         guess = {
             name: tuple(k if isinstance(k, int) else plan[k] for k in keys) for name, keys in axes.items()
         }
-        small = all(
-            np.prod(guess[name], dtype=float) <= MOST_ELEMENTS for name in axes if set(axes[name]) & {*long}
-        )
+        small = all(math.prod(guess[name]) <= MOST_ELEMENTS for name in axes if set(axes[name]) & {*long})
         if small and guess not in found:
             found.append(guess)
     return found or [guess]
@@ -59,7 +57,7 @@ def guesses(declared: Mapping[str, Shape | None], hints: Hints, second: bool) ->
 
 def _lengths(stride: int, second: bool) -> Iterator[tuple[int, ...]]:
     """Sizes for the axes that are not a batch, which differ so that a swap of two axes shows."""
-    unit = 3 if stride == 1 else min(stride, USUAL_STRIDE)
+    unit = min(stride * math.ceil(SMALLEST_UNIT / stride), USUAL_STRIDE)
     if second:
         yield 3 * unit + 1, 2 * unit + 1, unit + 2
         yield 3 * unit, 2 * unit, 5 * unit

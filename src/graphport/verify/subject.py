@@ -17,6 +17,8 @@ class Unverifiable(Exception):
 
     #: Whether another form of the same model would fare no better, and take as long.
     final = False
+    #: What the user can do about it.
+    advice = ""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class TfliteFile:
     def __init__(self, path: Path, signature: str | None = None, outputs: Sequence[str] = ()) -> None:
         self.path = path.absolute()
         self.model = tflite.schema().ModelT.InitFromPackedBuf(wire.map_file(path), 0)
-        self._edited = False
+        self._edited = self._widened = False
         signatures = {_text(entry.signatureKey): entry for entry in self.model.signatureDefs or ()}
         entry = signatures.get(signature or "serving_default", next(iter(signatures.values()), None))
         if entry and entry.subgraphIndex:  # only the first subgraph can be run without a signature
@@ -82,7 +82,6 @@ class TfliteFile:
 
     def widen_hybrid_weights(self) -> bool:
         """From now on run dynamic-range operators in float, on the same weights. True if there are any."""
-        found = False
         for graph in self.model.subgraphs:
             for op in graph.operators or ():
                 if self._operator(op) not in HYBRID or _type(graph.tensors[op.outputs[0]]) != "FLOAT32":
@@ -96,9 +95,9 @@ class TfliteFile:
                         and (data := self._data(tensor.buffer)) is not None
                     ):
                         op.inputs[place] = _add_constant(self.model, graph, _dequantized(tensor, data))
-                        found = self._edited = True
+                        self._widened = self._edited = True
         self._indices = self._unique_names()
-        return found
+        return self._widened
 
     def program(
         self, streams: Sequence[int], shown: Collection[str] = (), fed: Collection[str] = ()

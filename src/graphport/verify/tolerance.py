@@ -7,27 +7,28 @@ with a short mantissa get no noise. They come from exact arithmetic, so a tie th
 an error.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from graphport.verify.subject import Array
+from graphport.verify.subject import Array, Tensors
+
+
+def _by_type(half: float, single: float, double: float) -> dict[np.dtype[Any], float]:
+    sizes = {"float16": half, "float32": single, "complex64": single, "float64": double, "complex128": double}
+    return {np.dtype(name): size for name, size in sizes.items()}
+
 
 # By type: the difference, relative to an output's largest magnitude, that passes at once.
-FLOOR: dict[np.dtype[Any], float] = {
-    np.dtype("f2"): 2.0**-10,
-    np.dtype("f4"): 2.0**-18,
-    np.dtype("f8"): 2.0**-40,
-}
+FLOOR = _by_type(half=2.0**-10, single=2.0**-18, double=2.0**-40)
 # By type: the largest relative noise on one value.
-NOISE: dict[np.dtype[Any], float] = {
-    np.dtype("f2"): 2.0**-10,
-    np.dtype("f4"): 2.0**-19,
-    np.dtype("f8"): 2.0**-44,
-}
+NOISE = _by_type(half=2.0**-10, single=2.0**-19, double=2.0**-44)
 MARGIN = 4  # how many times the effect of the noise still counts as rounding
 SPLITTER = 2**8 + 1  # Veltkamp's splitting by this factor leaves the leading 16 bits of a float32
+GROSS = 0.01  # both a share of the largest magnitude, and a share of the elements
+SMALLEST_ASSUMED = 0.1  # functions such as Sigmoid err by as much near 0 as at this magnitude
 
 SMALLEST_PROBABILITY = 1e-30
 LOG_FLOOR = 1e-3
@@ -44,6 +45,16 @@ class Gap:
     def widened(self, other: "Gap") -> "Gap":
         """The larger of two gaps in each measure."""
         return Gap(*map(max, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
+class Fault:
+    """How an output is wrong."""
+
+    output: str
+    reason: str
+    relative: float = 1.0
+    misfit: Literal["", "shape", "type"] = ""
 
 
 def magnitude(array: Array) -> float:
@@ -75,14 +86,42 @@ def gap(got: Array, expected: Array) -> Gap:
     return Gap(float(differences.max()), float(differences.mean(dtype=np.float64)), logarithmic)
 
 
-def within(found: Gap, expected: Array, spread: Gap) -> bool:
-    """Whether a gap is rounding, given the `spread` that noise causes in the reference."""
-    floor = FLOOR.get(expected.real.dtype, 0) * magnitude(expected) if found.largest else 0
-    return (
-        found.largest <= floor + MARGIN * spread.largest
-        and found.mean <= floor + MARGIN * spread.mean
-        and found.logarithmic <= LOG_FLOOR + MARGIN * spread.logarithmic
-    )
+def first_fault(got: Tensors, expected: Tensors, spreads: Mapping[str, Gap] | None = None) -> Fault | None:
+    """The first output that differs by more than rounding, given the `spreads` that noise causes in each."""
+    for name, wanted in expected.items():
+        array, texts = got[name], {got[name].dtype.kind, wanted.dtype.kind} <= set("OSU")
+        if array.dtype != wanted.dtype and not texts:
+            return Fault(name, f"has the type {array.dtype} instead of {wanted.dtype}", misfit="type")
+        if array.shape != wanted.shape:
+            return Fault(
+                name, f"has the shape {list(array.shape)} instead of {list(wanted.shape)}", misfit="shape"
+            )
+    for name, wanted in expected.items():
+        found, spread, size = gap(got[name], wanted), (spreads or {}).get(name, Gap()), magnitude(wanted)
+        floor = FLOOR.get(wanted.dtype, 0) * size
+        if found.largest > floor + MARGIN * spread.largest or found.mean > floor + MARGIN * spread.mean:
+            reason = f"is off by up to {found.largest:.3g} where its values reach {size:.3g}"
+            return Fault(name, reason, found.largest / (size or 1))
+        if found.logarithmic > LOG_FLOOR + MARGIN * spread.logarithmic:
+            return Fault(
+                name, f"has small probabilities whose logarithms are off by up to {found.logarithmic:.3g}"
+            )
+    return None
+
+
+def assumed_spread(expected: Array) -> Gap:
+    """What rounding is taken to cause where it cannot be measured."""
+    spread = FLOOR.get(expected.dtype, 0) * max(magnitude(expected), SMALLEST_ASSUMED)
+    return Gap(spread, spread, LOG_FLOOR)
+
+
+def is_gross(got: Array, expected: Array) -> bool:
+    """Whether a difference is so large, in so many elements, that it would hide an error."""
+    if expected.dtype.kind not in "biuf" or not expected.size:
+        return False
+    with np.errstate(all="ignore"):
+        off = np.abs(got.astype(np.float64) - expected) > GROSS * magnitude(expected)
+    return bool(off.mean() > GROSS)
 
 
 def shaken(array: Array, generator: np.random.Generator) -> Array:

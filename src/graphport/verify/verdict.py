@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Status = Literal["verified", "mismatch", "unverified"]
+
 
 @dataclass(frozen=True)
 class OutputError:
@@ -55,7 +57,7 @@ class Culprit:
 class Verification:
     """What was compared, and what came of it."""
 
-    status: Literal["verified", "mismatch", "unverified"]
+    status: Status
     reason: str = ""  # the cause of a mismatch, or why there was no check
     reference: str = ""
     runs: int = 0
