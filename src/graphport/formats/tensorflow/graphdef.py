@@ -58,10 +58,6 @@ class GraphDef:
         effects = tuple(sorted(entry.value for entry in function.control_ret))
         return FunctionDef(name, _by_name(nodes), tuple(arguments.values()), results, effects)
 
-    def result_names(self, function: str) -> list[str]:
-        """The names of a function's outputs."""
-        return [end.name for end in self._functions[function].signature.output_arg]
-
     def _node(self, message: Any, resolve: Callable[[str], Ref]) -> NodeDef:
         spelled = list(message.input)
         inputs = tuple(resolve(text) for text in spelled if not text.startswith("^"))

@@ -1,7 +1,7 @@
 """Runs the handlers over a function's nodes. The main graph is a function too."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
@@ -15,6 +15,7 @@ from graphport.readers.tensorflow.variables import Variable, Variables
 
 # What a handler raises on a node that TensorFlow would reject too: too few inputs, a list for a number.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_BY_REFERENCE = ("Identity", "IdentityN", "RefIdentity")
 _SCAFFOLDING = ("Cast", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -75,7 +76,7 @@ class Importer:
         if node.op not in OPERATORS:
             raise Unsupported(f"Node {node.name!r} has the operator {node.op}, which is not supported.")
         # A TF1 variable is read when its reader runs: TensorFlow passes it on by reference until then.
-        if any(map(_is_reference, items)) and node.op != "Identity" and not self.library.writes(node):
+        if any(map(_is_reference, items)) and node.op not in _BY_REFERENCE and not self.library.writes(node):
             items = [item.value if _is_reference(item) else item for item in items]
         call, since = Call(self, node, items, ports), next_serial()
         try:
@@ -91,6 +92,10 @@ class Importer:
         results = answer if isinstance(answer, list | tuple) else [answer]
         _name(node.name, results, since)
         return results
+
+
+def unavailable(node: NodeDef) -> NoReturn:
+    raise InputError(f"the value of {node.name!r} is not available here")
 
 
 def _is_reference(item: Item) -> bool:

@@ -13,9 +13,9 @@ from graphport.errors import InputError
 from graphport.formats.tensorflow.bundle import Bundle
 from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
 from graphport.formats.tensorflow.sources import Source, checkpoint_prefix
-from graphport.graph import Array, Value
+from graphport.graph import Array
 from graphport.ops.evaluation import evaluated
-from graphport.readers.tensorflow.importer import Importer
+from graphport.readers.tensorflow.importer import Importer, unavailable
 from graphport.readers.tensorflow.library import Library
 from graphport.readers.tensorflow.planning import flattened
 from graphport.readers.tensorflow.variables import Variables
@@ -119,14 +119,10 @@ class Storage:
             return None
         function = FunctionDef("an initializer", self._source.graph.nodes, (), (ref,))
         try:
-            (value,) = Importer(self._library, Variables(self.required), _not_fed).invoke(function, ())
+            (value,) = Importer(self._library, Variables(self.required), unavailable).invoke(function, ())
         except InputError:
             return None
         return evaluated(getattr(value, "value", value))
-
-
-def _not_fed(node: NodeDef) -> Value:
-    raise InputError(f"{node.name!r} is fed at run time")
 
 
 def origin(nodes: Mapping[str, NodeDef], ref: Ref) -> Ref:

@@ -3,6 +3,7 @@
 from graphport.readers.tensorflow.operators import (  # noqa: F401
     arithmetic,
     blocks,
+    cells,
     convolutions,
     detection,
     gradients,
