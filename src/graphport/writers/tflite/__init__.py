@@ -1,6 +1,6 @@
 """Writes a graph of builtins as a TFLite file."""
 
-from typing import BinaryIO
+from pathlib import Path
 
 from graphport.graph import Model
 from graphport.writers.tflite.delegate import delegation
@@ -9,7 +9,9 @@ from graphport.writers.tflite.tables import Tables
 __all__ = ["delegation", "write"]
 
 
-def write(model: Model, file: BinaryIO) -> None:
+def write(model: Model, path: Path) -> None:
     """Write a model that `passes.tflite.convert_for_tflite` has lowered."""
     tables = Tables()
-    tables.buffers.write(tables.model(model), file)
+    root = tables.model(model)
+    with path.open("wb") as file:
+        tables.buffers.write(root, file)
