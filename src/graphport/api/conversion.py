@@ -67,10 +67,9 @@ def convert(source: Source, output: str | PathLike[str], **keywords: "Unpack[Con
 
 def compare(first: Source, second: Source, *, data: str | PathLike[str] | None = None) -> Verdict:
     """Whether two models, in any formats, compute the same."""
-    from graphport.api.checking import compare_models
+    from graphport.api.comparing import compare_models
 
-    a, b = (_load(source, Options()) for source in (first, second))
-    return compare_models((a._core, a._origin), (b._core, b._origin), None if data is None else Path(data))
+    return compare_models(first, second, data)
 
 
 def convert_with(source: Source, output: Path, options: Options, progress: Progress | None = None) -> Result:
@@ -109,7 +108,7 @@ def _convert(
             from graphport.api.checking import Check
 
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="graphport-")))
-            check = stack.enter_context(Check(source, origin, options, scratch))
+            check = stack.enter_context(Check(source, origin, options, scratch, target))
         result = pipeline.transform(source, options, target, journal)
         if draft:
             journal.progress("Writing", 0, 0)
@@ -132,6 +131,6 @@ def _convert(
         before=figures_of(source),
         after=figures_of(result),
         verification=verdict,
-        **pipeline.account(result, journal, target),
+        **pipeline.account(result, journal),
     )
     return result, report

@@ -49,6 +49,10 @@ def convert(source: Path, out: Path, *, as_json: bool, quiet: bool, verbose: boo
     SOURCE is an .onnx, .tflite, Caffe .prototxt or .caffemodel, TensorFlow .pb, .pbtxt or .meta, or a SavedModel
     folder. Exit status: 0 done, 2 bad input or flags, 3 verification failed.
     """
+    if keywords["verify"]:  # the runtime starts up on another core while this process imports
+        from graphport.runtimes.process import warm_up
+
+        warm_up("onnx", *["tflite"] * (out.suffix.lower() == ".tflite"))
     from graphport.api.conversion import convert_with
     from graphport.api.keywords import ConvertKeywords, options_from
     from graphport.report.text import conversion_lines

@@ -1,17 +1,28 @@
 """From a model as it was read to one that a writer can map one to one."""
 
-import importlib
 from collections import Counter
 from typing import Any, Literal
 
+from graphport.errors import InputError, suggest
 from graphport.graph import Model, schemas
 from graphport.graph.model import DEFAULT_OPSET
 from graphport.ops.control import retraced
+from graphport.ops.spelling import OLDEST_OPSET
 from graphport.options import Options
+from graphport.passes import layout
+from graphport.passes.affine.runs import FINISH
+from graphport.passes.opset import fit_opset
 from graphport.passes.simplify import simplify
-from graphport.rewrite import Editor, Journal
+from graphport.rewrite import Editor, Journal, Step, run, steps_of
+from graphport.rewrite.steps import STEPS
 
 Target = Literal["onnx", "tflite"]
+
+#: The flags that only one target has a use for.
+TARGET_FLAGS: dict[Target, tuple[str, ...]] = {
+    "onnx": ("opset", "qonnx_channels_last"),
+    "tflite": ("float16_weights", "io_type"),
+}
 
 
 def transform(
@@ -20,25 +31,62 @@ def transform(
     """The optimized model. `source` is left as it is."""
     editor = Editor(retraced(source), options, journal or Journal())
     if options.io_layout != "keep":
-        editor.open(_package("layout").change_io_layout(editor.model, options.io_layout))
-    editor.model.opsets[""] = (
-        schemas.NEWEST_OPSET if target == "tflite" else source.opsets.get("", DEFAULT_OPSET)
-    )
+        editor.open(layout.change_io_layout(editor.model, options.io_layout))
     is_qonnx = any(node.domain.startswith("qonnx.") for node in editor.nodes())
     editor.target = "qonnx" if is_qonnx and target == "onnx" else target
+    stated = source.opsets.get("")
+    wanted = schemas.NEWEST_OPSET if target == "tflite" else options.opset or stated or DEFAULT_OPSET
+    # Going down, the graph is first simplified where it stands: older opsets need more to be constant.
+    editor.model.opsets[""] = max(wanted, stated or DEFAULT_OPSET)
+
     if is_qonnx or options.streamline or options.qonnx_channels_last:
-        _package("qonnx").convert_qonnx(editor)
+        from graphport.passes import qonnx
+
+        qonnx.convert_qonnx(editor)
         if options.expand_qonnx or target == "tflite":
-            _package("qonnx").expand_qonnx(editor)
+            qonnx.expand_qonnx(editor)
     else:
         simplify(editor)
+    if wanted != stated:
+        _change_opset(editor, wanted, may_raise=stated is None and options.opset is None)
+
     if target == "tflite":
-        _package("tflite").convert_for_tflite(editor)
+        from graphport.passes import tflite
+
+        tflite.convert_for_tflite(editor)
+    elif editor.target == "onnx":
+        if options.state_layout == "native":
+            layout.change_state_layout(editor)
+            simplify(editor)
+        run(editor, steps_of(FINISH))
+    if target == "onnx":
+        _name_blocked_folds(editor)
     return editor.model
 
 
-def _package(name: str) -> Any:
-    return importlib.import_module(f"graphport.passes.{name}")
+def _change_opset(editor: Editor, opset: int, *, may_raise: bool) -> None:
+    lowered = opset < editor.model.opset
+    editor.model.opsets[""] = opset
+    if (header := editor.model.header) is not None:  # the writer then takes the lowest IR version that fits
+        editor.model.header = type(header)()
+        editor.model.header.CopyFrom(header)
+        editor.model.header.ClearField("ir_version")
+    if (fit_opset(editor, may_raise=may_raise) or lowered) and editor.target != "qonnx":
+        simplify(editor)
+
+
+def _name_blocked_folds(editor: Editor) -> None:
+    model = editor.model
+    names = [
+        v.name
+        for v in model.graph.inputs
+        if v.name in model.defaults and v.name not in model.state and editor.readers(v)
+    ]
+    if names and model.header is not None:
+        editor.journal.warnings.append(
+            f"{len(names)} stored tensor(s), such as {names[0]!r}, are also inputs that a caller may override, so "
+            "nothing was folded into them. --freeze-initializers makes them constants."
+        )
 
 
 def literal(source: Model) -> Model:
@@ -46,17 +94,43 @@ def literal(source: Model) -> Model:
     return transform(source, Options(), "onnx", Journal(limit=0))
 
 
+def all_steps() -> list[Step]:
+    """Every rule and pass, of the packages that a conversion loads only when it needs them too."""
+    from graphport.passes import qonnx, tflite  # noqa: F401
+
+    return list(STEPS.values())
+
+
 def check_options(options: Options, target: Target) -> None:
-    pass
+    """Refuse flags that cannot be meant, before any work is done."""
+    for flag, names in (("--skip", options.skip), ("--only", options.only)):
+        known = [step.name for step in all_steps()] if set(names) - STEPS.keys() else list(STEPS)
+        for name in names:
+            if name not in known:
+                raise InputError(
+                    f"{flag} {name}: there is no such rule.{suggest(name, known)} See `graphport rules`."
+                )
+    if options.opset is not None and not OLDEST_OPSET <= options.opset <= schemas.NEWEST_OPSET:
+        raise InputError(
+            f"--opset {options.opset}: choose one from {OLDEST_OPSET} to {schemas.NEWEST_OPSET}."
+        )
+    for other, names in TARGET_FLAGS.items():
+        for name in names if other != target else ():
+            if getattr(options, name) != getattr(Options, name):
+                raise InputError(
+                    f"--{name.replace('_', '-')} applies only to an output that ends in .{other}."
+                )
 
 
-def account(result: Model, journal: Journal, target: Target) -> dict[str, Any]:
+def account(result: Model, journal: Journal) -> dict[str, Any]:
+    """The fields of a report that tell what the pipeline did."""
     live = set(result.nodes())
     return {
         "rewrites": dict(
             (Counter(rewrite.rule for rewrite in journal.rewrites) + journal.lowerings).most_common()
         ),
         "declined": [r for node, found in journal.refusals.items() if node in live for r in found.values()],
+        "transposes": layout.explain_transposes(result),
         "remarks": journal.remarks,
         "warnings": [*result.warnings, *journal.warnings],
     }

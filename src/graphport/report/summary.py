@@ -55,7 +55,9 @@ class Report:
     rewrites: Mapping[str, int]
     #: Rewrites that nearly happened to nodes of the result, and why they did not.
     declined: Sequence[Refusal]
-    #: Further lines by heading, such as why each Transpose stayed.
+    #: For each Transpose of the result, what it stands between.
+    transposes: Sequence[str]
+    #: Further lines, by heading.
     remarks: Mapping[str, Sequence[str]]
     warnings: Sequence[str]
 

@@ -58,6 +58,7 @@ def _details(report: Report) -> Iterator[str]:
         "Rewrites": [f"{count:5} {rule}" for rule, count in report.rewrites.items()],
         "Declined at a fork": [f"{r.rule} at {r.node}: {r.reason}" for r in report.declined if r.at_fork],
         "Declined otherwise": [f"{r.rule} at {r.node}: {r.reason}" for r in report.declined if not r.at_fork],
+        "Transposes that stay": report.transposes,
         **report.remarks,
     }
     for heading, lines in sections.items():

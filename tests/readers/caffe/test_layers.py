@@ -173,3 +173,20 @@ def test_the_table_of_layers_is_current():
         for name in sorted(LAYER_TYPES, key=str.lower)
     )
     assert_table_is_current("caffe.md", "layers", "\n".join(["| Type | Notes |", "| --- | --- |", *rows]))
+
+
+def test_batch_norm_and_scale_fold_into_the_convolution(tmp_path):
+    random = np.random.default_rng(0)
+    x, kernel = random.normal(size=(2, 3, 5, 5)), random.normal(size=(4, 3, 3, 3))
+    mean, variance, gain, shift = random.uniform(0.5, 2, (4, 4))
+    text = input_layer("x", x.shape)
+    text += text_layer(
+        "Convolution", "x", "y", "convolution_param { num_output: 4 kernel_size: 3 bias_term: false }"
+    )
+    text += text_layer("BatchNorm", "y", "y", name="norm")
+    text += text_layer("Scale", "y", "y", "scale_param { bias_term: true }", name="scale")
+    weights = {"y": [kernel], "norm": [3 * mean, 3 * variance, [3.0]], "scale": [gain, shift]}
+    model = transform(read_net(tmp_path, text, weights), Options())
+    normal = caffe_numpy.batch_norm(caffe_numpy.convolution(x, kernel), mean, variance)
+    assert_computes(model, {"x": x}, {"y": normal * gain[:, None, None] + shift[:, None, None]})
+    assert op_counts(to_proto(model)) == {"Conv": 1}

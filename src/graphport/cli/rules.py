@@ -1,0 +1,23 @@
+"""`graphport rules`"""
+
+import json
+
+import click
+
+from graphport.cli import flags
+from graphport.cli.terminal import say
+
+
+@click.command()
+@flags.plugin
+@flags.as_json
+def rules(*, as_json: bool) -> None:
+    """List every rule, its identity, and whether it keeps every bit."""
+    from graphport.passes.pipeline import all_steps
+    from graphport.report.rules import describe, rule_lines
+
+    described = describe(all_steps())
+    if as_json:
+        click.echo(json.dumps([rule._asdict() for rule in described], indent=1))
+    else:
+        say("\n".join(rule_lines(described)))

@@ -1,0 +1,35 @@
+"""Fitting a model to an opset. Most differences are only spelling, which the writer handles; what is left
+for here are the operators and attributes that the opset lacks, which are spelled out in those that it has."""
+
+from graphport.errors import InputError
+from graphport.graph import schemas
+from graphport.ops.spelling import obstacle
+from graphport.passes.opset import attributes, operators  # noqa: F401
+from graphport.passes.opset.phase import FIT_OPSET
+from graphport.rewrite import Editor, run, steps_of
+
+MAX_LISTED = 12
+
+
+def fit_opset(editor: Editor, *, may_raise: bool = False) -> bool:
+    """Make every node fit the model's opset; with `may_raise`, raise the opset for those that cannot.
+
+    True if the graph changed.
+    """
+    if not _misfits(editor, editor.model.opset):
+        return False
+    changed = run(editor, steps_of(FIT_OPSET))
+    opset = editor.model.opset
+    if misfits := _misfits(editor, opset):
+        later = next((n for n in range(opset + 1, schemas.NEWEST_OPSET + 1) if not _misfits(editor, n)), None)
+        if may_raise and later:
+            editor.model.opsets[""] = later
+            return changed
+        lines = [f"Opset {opset} cannot hold these nodes:", *misfits[:MAX_LISTED]]
+        lines += [f"... and {len(misfits) - MAX_LISTED} more"] * (len(misfits) > MAX_LISTED)
+        raise InputError("\n  ".join(lines) + (f"\nThe lowest that can is --opset {later}." if later else ""))
+    return changed
+
+
+def _misfits(editor: Editor, opset: int) -> list[str]:
+    return [f"{node.label}: {reason}" for node in editor.nodes() if (reason := obstacle(node, opset))]
