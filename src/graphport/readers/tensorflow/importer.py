@@ -9,6 +9,7 @@ from graphport.graph import NotKnown, Value
 from graphport.graph.nodes import next_serial
 from graphport.readers.tensorflow import planning
 from graphport.readers.tensorflow.call import Call, Item, NodeError
+from graphport.readers.tensorflow.control.frames import functionalize
 from graphport.readers.tensorflow.library import Library
 from graphport.readers.tensorflow.registry import OPERATORS, STRUCTURE
 from graphport.readers.tensorflow.variables import Variable, Variables
@@ -45,8 +46,6 @@ class Importer:
         if function not in self._acyclic:
             flat = planning.flattened(function, self.library)
             if any(node.op in STRUCTURE for node in flat.nodes.values()):
-                from graphport.readers.tensorflow.control.frames import functionalize
-
                 flat = planning.flattened(functionalize(flat), self.library)
             self._acyclic[function] = flat
         acyclic = self._acyclic[function]
