@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphport.graph import Node, Value
+from graphport.graph import Node, Value, sizes
 from graphport.ops.build import op
 from graphport.ops.layout.followers import OUTPUT, Follower, Pinned, Spelling, Tie
 from graphport.ops.layout.labels import Axes, Order
@@ -18,6 +18,9 @@ CHANNELS_FIRST = kinds("""
     GlobalLpPool GlobalMaxPool GridSample GroupNormalization InstanceNormalization LpPool LRN MaxPool MaxRoiPool
     MaxUnpool QLinearConv RoiAlign SpaceToDepth""")
 _PER_SPATIAL_AXIS = ("dilations", "kernel_shape", "output_padding", "strides")
+_BLOCK_CHANNELS, _BLOCK_ALIGNMENT = 16, 4
+#: Multiplications below which the two nodes that a 1-D Conv saves outweigh any kernel.
+_NOTICEABLE_WORK = 2**18
 _GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 
 
@@ -43,6 +46,8 @@ def windowed(node: Node, target: Target) -> Axes | Follower | None:
         dropped = set(range(count)) - set(spatial)
         if not _is_image_order(order) or any(kernel[axis] > 1 or any(pads[axis::count]) for axis in dropped):
             return None
+        if len(spatial) == 1 < count and target.source_is_native and _has_blocked_kernel(node):
+            return None
         places = dict.fromkeys(_PER_SPATIAL_AXIS, spatial) | {"pads": spatial + [a + count for a in spatial]}
         attributes = {
             name: tuple(node.attributes[name][place] for place in places[name])
@@ -52,6 +57,17 @@ def windowed(node: Node, target: Target) -> Axes | Follower | None:
         return Spelling(attributes, rounds=node.kind != "MaxPool")
 
     return Axes([axes, axes], [axes], respell, ties=ties, any_rank=True)
+
+
+def _has_blocked_kernel(node: Node) -> bool:
+    """Whether ONNX Runtime runs this 2-D Conv in its blocked layout, a quarter quicker than the 1-D Conv."""
+    if node.kind != "Conv":
+        return False
+    channels, weights = node.input(0).shape[CHANNELS], node.input(1).shape
+    work = sizes.product([*weights, *node.output.shape[2:]])
+    if not (isinstance(channels, int) and isinstance(work, int)) or sizes.product(weights[2:]) == 1:
+        return False
+    return channels >= _BLOCK_CHANNELS and channels % _BLOCK_ALIGNMENT == 0 and work >= _NOTICEABLE_WORK
 
 
 def _channel_ties(node: Node) -> list[Tie]:
@@ -79,7 +95,9 @@ def global_pool(node: Node, target: Target) -> Axes:
         places = np.sort(order.places(label for label in order if label > CHANNELS))
         if not target.second_spellings or not len(places):
             return None
-        return Spelling(build=lambda data: op(_GLOBAL_POOLS[node.kind], data, places), rounds=rounds)
+        return Spelling(
+            build=lambda data: op(_GLOBAL_POOLS[node.kind], data, places), reluctant=True, rounds=rounds
+        )
 
     return Axes([axes], [axes], respell, carried=axes, any_rank=target.second_spellings)
 

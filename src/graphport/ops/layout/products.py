@@ -1,12 +1,13 @@
 """Matrix products."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from graphport.graph import Node, Value
+from graphport.graph import Node, Value, sizes
 from graphport.ops.build import op
 from graphport.ops.layout.broadcasting import aligned
 from graphport.ops.layout.followers import OUTPUT, Follower, Listed, Pinned, Plan, Spelling, Tie
@@ -17,6 +18,8 @@ from graphport.ops.layout.targets import Target
 
 _MOST_STEPS_FROM_WEIGHTS = 3
 _HIGHEST_CONV_RANK = 5
+_ENOUGH_COLUMNS = 16
+_SMALL_WEIGHTS = 2**14
 
 
 def dense(node: Node, *, reads: int, writes: int) -> Axes | Follower:
@@ -75,14 +78,27 @@ def _pointwise(node: Node, target: Target) -> Axes:
     def respell(order: Order) -> Spelling | None:
         if order.place(row) == len(order) - 1:
             return Spelling() if len(order) > 1 else None
-        if can_convolve and order.place(row) == 1 and len(order) <= _HIGHEST_CONV_RANK:
+        if not can_convolve or _is_mostly_weights(node, order):
+            return None
+        if order.place(row) == 1 and len(order) <= _HIGHEST_CONV_RANK:
             return Spelling(build=convolve, reluctant=True, rounds=True)
-        if can_convolve and order.place(row) == len(order) - 2:
+        if order.place(row) == len(order) - 2:
             return Spelling(build=lambda x, w: op("MatMul", w.array.T, x), reluctant=True, rounds=True)
         return None
 
     ties = [[(0, -1), (1, 0)], [(OUTPUT, -1), (1, 1)]]
     return Axes([axes], [axes], respell, axes[:-1], ties, any_rank=target.second_spellings)
+
+
+def _is_mostly_weights(node: Node, order: Order) -> bool:
+    """Whether large weights would meet only a few columns at a time, which is up to three times slower."""
+    shape = node.output.shape
+    labels = [label for label in order if label != UNIT]
+    place = labels.index(len(shape) - 1)
+    columns = sizes.product(shape[label] for label in labels[place + 1 :])
+    repeats = math.prod(size for label in labels[:place] if isinstance(size := shape[label], int))
+    few = isinstance(columns, int) and columns < _ENOUGH_COLUMNS
+    return few and repeats * node.input(1).array.size > _SMALL_WEIGHTS
 
 
 @follows("Gemm")

@@ -21,6 +21,8 @@ class Target:
     #: Set from the model and the flags.
     opset: int = DEFAULT_OPSET
     exact: bool = False
+    #: Whether the source ran on this runtime too, so that there is a speed to keep.
+    source_is_native: bool = False
 
 
 ONNX = Target()
@@ -39,4 +41,4 @@ def target_of(model: Model, nodes: Iterable[Node], name: str = "onnx", *, exact:
     """The description for a model with these nodes that is written in the format `name`."""
     families = {name, *(node.domain.partition(".")[0] for node in nodes)}
     target = TFLITE if "tflite" in families else QONNX if "qonnx" in families else ONNX
-    return replace(target, opset=model.opset, exact=exact)
+    return replace(target, opset=model.opset, exact=exact, source_is_native=model.header is not None)

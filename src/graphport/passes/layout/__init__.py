@@ -5,6 +5,7 @@
 """
 
 from graphport.ops.layout import target_of
+from graphport.passes.layout import gathers  # noqa: F401
 from graphport.passes.layout.choice import choose
 from graphport.passes.layout.ends import change_io_layout, change_state_layout
 from graphport.passes.layout.network import Network, view_of
@@ -20,9 +21,7 @@ def solve_layouts(editor: Editor) -> None:
     """Every operator runs in the layout that leaves the fewest Transposes in the whole graph"""
     if all(view_of(node) is None for node in editor.nodes()):
         return
-    target = target_of(
-        editor.model, editor.nodes(), getattr(editor, "target", "onnx"), exact=editor.options.exact
-    )
+    target = target_of(editor.model, editor.nodes(), editor.target, exact=editor.options.exact)
     network = Network(editor.model.graph, editor.nodes(), target)
     if improved := choose(network):
         editor.replace(rebuilt(network, improved))

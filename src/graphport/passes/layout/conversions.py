@@ -13,7 +13,7 @@ from graphport.ops.layout.layouts import UNIT, Layout, plain, shape_in, signific
 from graphport.ops.parameters import permutation
 
 #: What an unknown size is taken to be, to compare the bytes of tensors.
-ASSUMED_SIZE = 64
+ASSUMED_SIZE = 256
 _ASSUMED_ITEM_BYTES = 4
 
 

@@ -65,7 +65,7 @@ def change_state_layout(editor: Editor) -> None:
     places = {name: index for index, name in enumerate(model.output_names)}
     pairs = {name: after for name, after in model.state.items() if name in inputs and after in places}
     joined = [Crossing([(model.graph, places[after])], [inputs[name]]) for name, after in pairs.items()]
-    target = target_of(model, editor.nodes(), getattr(editor, "target", "onnx"), exact=editor.options.exact)
+    target = target_of(model, editor.nodes(), editor.target, exact=editor.options.exact)
     network = Network(model.graph, editor.nodes(), target, joined)
     choose(network)
     orders = {}
