@@ -47,7 +47,7 @@ def fuse_gelu(node: Node, context: Context) -> Outcome:
     return _gated(node, ("Erf", "Tanh"), fuse) if context.opset >= 20 else NO_MATCH
 
 
-@rule("Mul", exact=False)
+@rule("Mul", exact=False, ties=True)
 def fuse_hard_swish(node: Node, context: Context) -> Outcome:
     """x * Clip(x + 3, 0, 6) / 6 = HardSwish(x), or x * HardSigmoid(x) before opset 14"""
 
@@ -63,7 +63,8 @@ def fuse_hard_swish(node: Node, context: Context) -> Outcome:
             return op("HardSwish", x), a * height
         return op("Mul", x, op("HardSigmoid", x, alpha=1 / 6, beta=0.5)), a * height
 
-    return _gated(node, ("Clip", "HardSigmoid"), fuse) if node.output.dtype.itemsize <= 4 else NO_MATCH
+    gates = ("Clip", "HardSigmoid") if context.opset >= 14 else ("Clip",)
+    return _gated(node, gates, fuse) if node.output.dtype.itemsize <= 4 else NO_MATCH
 
 
 def _ramp(node: Node) -> tuple[Value, float, float, float, float] | None:
