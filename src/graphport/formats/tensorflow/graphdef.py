@@ -48,6 +48,9 @@ class GraphDef:
             producer, (output, index) = messages.get(parts[0]), Ref.parse(":".join(parts[1:]))
             if producer is None:
                 raise InputError(f"The function {name!r} reads {text!r}, which none of its nodes makes.")
+            if producer.op in self._functions:
+                ends = self._functions[producer.op].signature.output_arg
+                return Ref(producer.name, [*(end.name for end in ends), output].index(output) + index)
             node = NodeDef(producer.name, producer.op, attributes=_Attributes(producer.attr, self._contents))
             return Ref(node.name, first_port(node, output) + index)
 

@@ -58,6 +58,8 @@ class Importer:
         self, function: FunctionDef, arguments: Sequence[Item], wanted: Collection[int] | None = None
     ) -> list[Item]:
         acyclic, plan = self.plan(function, wanted)
+        if unknown := next((node for node, _ in plan.steps if node.op not in OPERATORS), None):
+            raise Unsupported(f"Node {unknown.name!r} has the operator {unknown.op}, which is not supported.")
         built: dict[Ref, Item] = dict(zip(acyclic.arguments, arguments, strict=True))
         for node, ports in plan.steps:
             results = self._build(node, [built.get(ref) for ref in node.inputs], ports)
@@ -72,8 +74,6 @@ class Importer:
         ]
 
     def _build(self, node: NodeDef, items: list[Item], ports: set[int]) -> Sequence[Item]:
-        if node.op not in OPERATORS:
-            raise Unsupported(f"Node {node.name!r} has the operator {node.op}, which is not supported.")
         # A TF1 variable is read when its reader runs: TensorFlow passes it on by reference until then.
         if any(map(_is_reference, items)) and node.op not in _BY_REFERENCE and not self.library.writes(node):
             items = [item.value if _is_reference(item) else item for item in items]

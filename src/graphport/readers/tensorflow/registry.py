@@ -67,6 +67,6 @@ def translates(*names: str, outputs: Sequence[str] = ()) -> Callable[[Function],
 def first_port(node: NodeDef, output: str) -> int:
     """The port at which the output of this name begins."""
     entry = OPERATORS.get(node.op)
-    if entry is not None and output in entry.outputs:
-        return entry.outputs.index(output)
+    if entry is not None and entry.outputs:
+        return [*entry.outputs, output].index(output)  # an unlisted one comes after all that we build
     return int(_SECOND_OUTPUTS.get(node.op) == output)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphport.errors import InputError
 from graphport.graph import DType, NotKnown, Value, sizes
-from graphport.ops import Operand, cast, constant, op
+from graphport.ops import Operand, cast, constant, op, traits
 from graphport.readers.tensorflow.operators.lengths import unsqueezed
 from graphport.readers.tensorflow.registry import translates
 
@@ -38,7 +38,9 @@ _ONE_NODE = {name: name for name in _SAME_NAME.split()} | {
 
 
 def _one_node(kind: str) -> Callable[..., Value]:
-    return lambda *inputs: op(kind, *inputs)
+    if kind in traits.UNARY or kind in traits.SOFTMAXES or kind.startswith("Is"):
+        return lambda x: op(kind, x)
+    return lambda x, y: op(kind, x, y)
 
 
 def is_integer(x: Value) -> bool:

@@ -21,9 +21,7 @@ def _dense(x: Value, hidden: Value, kernel: Value, bias: Value) -> Value:
 def gru_cell(
     x: Value, hidden: Value, gates: Value, kernel: Value, gate_bias: Value, bias: Value
 ) -> list[Value]:
-    reset, update = multi(
-        "Split", 2, op("Sigmoid", _dense(x, hidden, gates, gate_bias)), axis=1, num_outputs=2
-    )
+    reset, update = multi("Split", 2, op("Sigmoid", _dense(x, hidden, gates, gate_bias)), axis=1)
     candidate = op("Tanh", _dense(x, mul(reset, hidden), kernel, bias))
     return [reset, update, candidate, add(mul(update, hidden), mul(sub(1, update), candidate))]
 
@@ -31,7 +29,7 @@ def gru_cell(
 def _lstm_step(call: Call, x: Value, cell: Value, hidden: Value) -> list[Value]:
     kernel, *peepholes, bias = call.inputs[-5:]
     is_new = call.node.op == "BlockLSTMV2"  # it has another order of gates and other defaults
-    parts = multi("Split", 4, _dense(x, hidden, kernel, bias), axis=1, num_outputs=4)
+    parts = multi("Split", 4, _dense(x, hidden, kernel, bias), axis=1)
     sums = dict(zip("ifco" if is_new else "icfo", parts, strict=True))
     if not is_new:
         sums["f"] = add(sums["f"], call.attribute("forget_bias", 1.0))

@@ -143,7 +143,7 @@ def split(axis: Value, x: Value, *, num_split: int) -> Sequence[Value]:
     _check_parts(x, axis.ints[0], num_split)
     if num_split == 1:
         return [x]
-    return multi("Split", num_split, x, axis=axis.ints[0], num_outputs=num_split)
+    return multi("Split", num_split, x, axis=axis.ints[0])
 
 
 @translates("SplitV")
