@@ -11,10 +11,14 @@ Sizes may be symbolic. They are only cut where the division is exact in every ru
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from graphport.graph import Permutation, Shape, Size
 from graphport.graph.sizes import exact_quotient, product
+
+#: The same few movements come up again and again, so this many results of each kind are kept.
+REMEMBERED = 4096
 
 
 class Piece(NamedTuple):
@@ -73,6 +77,7 @@ class Movement(NamedTuple):
     def inverse(self) -> Movement:
         return Movement(self.target, self.order.apply(self.blocks), self.order.inverse, self.source)
 
+    @lru_cache(REMEMBERED)  # noqa: B019
     def then(self, second: Movement) -> Movement | None:
         """The one movement that does `self` and then `second`, if there is one."""
         if not second.blocks:
@@ -106,6 +111,7 @@ class Movement(NamedTuple):
                 return min(group.target)
         return None
 
+    @lru_cache(REMEMBERED)  # noqa: B019
     def resized(self, source: Shape) -> Movement | None:
         """The same rearrangement of axes for a tensor of equal rank but other sizes.
 
@@ -131,6 +137,7 @@ class Movement(NamedTuple):
             changed -= group.source
         return None if changed else Movement.of(source, blocks, cut[1], tuple(target))
 
+    @lru_cache(REMEMBERED)  # noqa: B019
     def _groups(self) -> list[Group]:
         if (cut := self.cut(self.source)) is None:
             return []

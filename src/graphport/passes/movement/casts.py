@@ -1,19 +1,22 @@
 """Casts that undo or repeat each other, side by side or with data movement between them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
 from graphport.graph import DType, Node, Value
 from graphport.ops import cast, rebuild, traits
-from graphport.passes.movement.spelling import KINDS
+from graphport.passes.movement.spelling import BLOCK_OPERATORS, KINDS
 from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 
 #: They pick or repeat elements of their first input and never look at them.
-BLIND = KINDS | {"Expand", "Gather", "Slice"}
+BLIND = KINDS | {"Gather", "Slice"}
 #: How many of those may stand between two Casts. Longer runs shrink first.
 MAX_BETWEEN = 8
-#: Runtimes lack kernels of these operators for many types, so they keep theirs.
-_PICKY = frozenset({"DepthToSpace", "SpaceToDepth"})
+
+_float_format: Callable[[DType], Any] = ml_dtypes.finfo
 
 
 @rule("Cast", exact=True)
@@ -39,8 +42,6 @@ def merge_casts(outer: Node) -> Outcome:
     changes_kind = target.kind in "iu" and traits.is_float(middle) != traits.is_float(source)
     if (changes_kind or not is_plain(target)) and not holds(target, source):
         return NO_MATCH
-    if between and source != target:
-        return NO_MATCH
     return cast(_moved(inner.input(0), between), target)
 
 
@@ -65,10 +66,10 @@ def holds(wide: DType, narrow: DType) -> bool:
         return True
     if wide.kind in "iu":
         return narrow.kind in "iu" and np.can_cast(narrow, wide)
-    room = ml_dtypes.finfo(wide)
+    room = _float_format(wide)
     if narrow.kind in "iu":
         return bool(np.iinfo(narrow).max <= 2 ** (room.nmant + 1))
-    need = ml_dtypes.finfo(narrow)
+    need = _float_format(narrow)
     return bool(room.nmant >= need.nmant and room.nexp >= need.nexp)
 
 
@@ -81,11 +82,13 @@ def _earlier_cast(outer: Node) -> tuple[Node | None, list[Node]]:
     between: list[Node] = []
     value = outer.input(0)
     while value.node and value.node.kind in BLIND and len(between) < MAX_BETWEEN:
-        if value.node.kind in _PICKY and outer.output.dtype != np.float32:
-            break
         between.append(value.node)
         value = value.node.input(0)
-    return value.made_by("Cast"), between
+    inner = value.made_by("Cast")
+    # Runtimes have DepthToSpace for few types besides float32.
+    if inner and inner.input(0).dtype != np.float32 and any(node.kind in BLOCK_OPERATORS for node in between):
+        return None, []
+    return inner, between
 
 
 def _moved(x: Value, between: list[Node]) -> Value:

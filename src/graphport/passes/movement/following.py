@@ -12,10 +12,8 @@ from graphport.graph import Node, NotKnown, Shape, Value
 from graphport.ops import constant, op, rebuild, traits
 from graphport.ops.parameters import axes_in, axis_of, padding, reduced_axes
 from graphport.passes.movement.algebra import Movement
-from graphport.passes.movement.trees import Frame, Want
+from graphport.passes.movement.trees import COMMON_RANK, Frame, Want
 
-#: Accelerators take tensors up to this rank, so no operator is given a higher one than this or its own.
-COMMON_RANK = 4
 QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 
 Builder = Callable[..., Sequence[Value]]
@@ -37,7 +35,10 @@ class _Lost(Exception):
 
 
 def follow(node: Node, frame: Movement) -> Move | None:
-    """`node` at work in `frame`, which is that of one of its operands or results."""
+    """`node` at work in `frame`, which is that of one of its operands or results.
+
+    It is not given a rank that accelerators cannot take, unless it has one already.
+    """
     if not 0 < len(frame.target) <= max(len(frame.source), COMMON_RANK) or not frame.source:
         return None
     try:

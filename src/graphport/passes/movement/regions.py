@@ -72,7 +72,7 @@ class _Search:
         if first is None or first.makes[0] in self.tried:
             return False
         trial = Trial(self.forest, self._spread(first))
-        if sum(tree.cost.nodes for tree in trial.trees) < 2:
+        if sum(bool(tree.steps) * len(tree.wants) for tree in trial.trees) < 2:  # nothing to merge with
             return False
         trial.appraise()
         trial.trim()

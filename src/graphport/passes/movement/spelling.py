@@ -7,13 +7,15 @@ and the two together fail on an empty tensor. Where no spelling holds at every s
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from graphport.graph import Facts, Node, NotKnown, Permutation, Shape, Size, Value, sizes
 from graphport.ops import op, traits
 from graphport.ops.build import reshape_target
 from graphport.ops.parameters import permutation
-from graphport.passes.movement.algebra import Movement
+from graphport.passes.movement.algebra import REMEMBERED, Movement
 
 BLOCK_OPERATORS = frozenset({"DepthToSpace", "SpaceToDepth"})
 KINDS = traits.RESHAPES | BLOCK_OPERATORS | {"Transpose"}
@@ -71,19 +73,21 @@ def nonzero_sizes(steps: Iterable[Step]) -> frozenset[Size]:
     return frozenset(size for size in found if not isinstance(size, int))
 
 
+@lru_cache(REMEMBERED)
 def spell(movement: Movement, latitude: Latitude) -> Steps | None:
-    """The fewest nodes that do `movement` at every size."""
+    """The fewest nodes that do `movement` at every size, and of those the Transpose of the lowest rank."""
     if not movement.blocks:
         return _reshape(movement.source, movement.target, latitude)
-    best = _block_operator(movement) if latitude.block_operators else None
+    if latitude.block_operators and (single := _block_operator(movement)):
+        return single
+    found = []
     for shape, order in _transposes(movement):
         before = _reshape(movement.source, shape, latitude)
         after = _reshape(order.apply(shape), movement.target, latitude)
         if before is not None and after is not None:
             step = Step(Movement.transpose(shape, order), "Transpose", None, (("perm", tuple(order)),))
-            if best is None or len(before) + 1 + len(after) < len(best):
-                best = (*before, step, *after)
-    return best
+            found.append(((len(before) + 1 + len(after), len(shape)), (*before, step, *after)))
+    return min(found, key=itemgetter(0))[1] if found else None
 
 
 def _transposes(movement: Movement) -> Iterator[tuple[Shape, Permutation]]:

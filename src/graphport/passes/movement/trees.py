@@ -9,19 +9,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Iterable
-from functools import cache, reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from graphport.graph import Graph, Node, Shape, Value, sizes
 from graphport.ops import op, placeholder
-from graphport.passes.movement.algebra import Movement
+from graphport.passes.movement.algebra import REMEMBERED, Movement
 from graphport.passes.movement.spelling import Latitude, Step, nonzero_sizes, spell, step_of
 from graphport.rewrite import Editor
 
 #: How far back a route is composed: two movements of three nodes each.
 WINDOW = 6
+#: Accelerators take tensors up to this rank.
+COMMON_RANK = 4
 #: What a symbolic size counts for when amounts of data are compared.
 NOMINAL_SIZE = 32
 
@@ -35,17 +37,26 @@ class Cost(NamedTuple):
     transposes: int = 0
     #: How many elements change their place in memory.
     moved: int = 0
+    #: By how much the Transposes exceed the rank that accelerators take. It only breaks ties.
+    excess: int = 0
 
     @staticmethod
     def of(step: Step) -> Cost:
-        return Cost(1, step.kind == "Transpose", _amount(step.movement.blocks) if step.movement.blocks else 0)
+        movement, transposes = step.movement, step.kind == "Transpose"
+        excess = transposes * max(0, len(movement.source) - COMMON_RANK)
+        return Cost(1, transposes, _amount(movement.blocks) if movement.blocks else 0, excess)
 
     def within(self, other: Cost) -> bool:
         """Whether it is no higher in any respect."""
         return self[0] <= other[0] and self[1] <= other[1] and self[2] <= other[2]
 
     def plus(self, other: Cost, sign: int = 1) -> Cost:
-        return Cost(self[0] + sign * other[0], self[1] + sign * other[1], self[2] + sign * other[2])
+        return Cost(
+            self[0] + sign * other[0],
+            self[1] + sign * other[1],
+            self[2] + sign * other[2],
+            self[3] + sign * other[3],
+        )
 
 
 class Route:
@@ -105,7 +116,6 @@ class Forest:
 
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
-        self.spell = cache(spell)
         probe = op("DepthToSpace", placeholder(None, np.float32, (1, 4, 1, 1)), blocksize=2, mode="CRD")
         self.block_operators = probe.node is not None and editor.objection(probe.node) is None
         self._trees: dict[tuple[Value, Graph | None], Tree] = {}
@@ -152,15 +162,18 @@ class Tree:
         #: How many readers outside the tree each value has.
         self.wants = wants
         self.cost = reduce(Cost.plus, (Cost.of(step) for _, step in steps.values()), Cost())
-        self._costs: dict[object, Cost | None] = {(frozenset(wants), None): self.cost}
-        self._spell = forest.spell
+        self._places = {value: place for place, value in enumerate((root, *steps))}
         # Runtimes have DepthToSpace for few other types.
         block_operators = forest.block_operators and root.facts.dtype == np.float32
         self._latitude = Latitude(block_operators, nonzero_sizes(step for _, step in steps.values()))
+        form = tuple((self._places[parent], step) for parent, step in steps.values())
+        self._costs = _costs_of_trees_like(form, block_operators)
 
     def cost_of(self, wants: list[Want], frame: Frame) -> Cost | None:
         """The cost of `plan`, remembered. If nothing changes, the tree stays as it is."""
-        key = frozenset(wants), frame
+        if frame is None and self.wants.keys() == set(wants):
+            return self.cost
+        key = frozenset((self._places[value], wanted) for value, wanted in wants), frame
         if key not in self._costs:
             plan = self.plan(wants, frame)
             self._costs[key] = plan.cost if plan else None
@@ -222,7 +235,7 @@ class Tree:
         if whole is not None:
             found = self._cheapest(route, whole, literal, options)
             return (found, None) if found else (route, whole)
-        return settled and self._advance(settled, None, movement, literal)
+        return self._advance(settled, None, movement, literal) if settled else None
 
     def _cheapest(
         self, route: Route, movement: Movement, literal: Step | None, options: list[Route]
@@ -231,7 +244,7 @@ class Tree:
         if literal and literal.kind == "Reshape" and isinstance(literal.operand, Value):
             latitude = latitude._replace(computed=literal)
         for _ in range(WINDOW):
-            if (steps := self._spell(movement, latitude)) is not None:
+            if (steps := spell(movement, latitude)) is not None:
                 options.append(route.along(steps))
             if route.last is None or (longer := route.last[1].movement.then(movement)) is None:
                 break
@@ -239,6 +252,15 @@ class Tree:
         return min(options, key=lambda option: option.cost_from(route), default=None)
 
 
+@lru_cache(REMEMBERED)
+def _costs_of_trees_like(
+    form: tuple[tuple[int, Step], ...], block_operators: bool
+) -> dict[object, Cost | None]:
+    """Layers repeat, and so do passes, so trees of one form share what they have worked out."""
+    return {}
+
+
+@lru_cache(REMEMBERED)
 def _amount(shape: Shape) -> int:
     total = sizes.product(shape)
     if isinstance(total, int):

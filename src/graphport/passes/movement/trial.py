@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from graphlib import TopologicalSorter
+from typing import cast
 
 from graphport.graph import Facts, Value
 from graphport.ops import constant
@@ -134,7 +135,8 @@ def _rearranged(want: Want) -> Value:
     value, frame = want
     if frame is None:
         return value
-    array = value.array.reshape(frame.blocks).transpose(frame.order) if frame.blocks else value.array
-    result = constant(array.reshape(frame.target), name=value.name)
+    blocks, target = cast("tuple[tuple[int, ...], ...]", (frame.blocks, frame.target))
+    array = value.array.reshape(blocks).transpose(frame.order) if blocks else value.array
+    result = constant(array.reshape(target), name=value.name)
     result.notes = value.notes
     return result

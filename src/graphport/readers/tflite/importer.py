@@ -27,8 +27,7 @@ MAX_NESTING = 24
 MAX_UNFOLDED = 500_000
 #: How many operators of one unsupported kind a message names.
 _NAMED = 3
-_CALLED = ("thenSubgraphIndex", "elseSubgraphIndex", "condSubgraphIndex", "bodySubgraphIndex")
-_CALLED += ("initSubgraphIndex", "decompositionSubgraphIndex")
+_CALLED = [f"{role}SubgraphIndex" for role in ("then", "else", "cond", "body", "init", "decomposition")]
 # What a handler raises on an operator that LiteRT would reject too: too few inputs, a list for a number.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 

@@ -31,16 +31,16 @@ def detect(operator: Operator) -> list[Value]:
     most, regular = given["max_detections"], given.get("use_regular_nms", False)
     if not regular and min(given["max_classes_per_detection"], given["num_classes"]) != 1:
         raise InputError("more than one class per detection is not supported. Export it with one")
-    boxes = _decoded(operator.input(0), operator.input(2), [given[f"{part}_scale"] for part in "yxhw"])
+    boxes = _decoded(operator.input(0), operator.input(2), [float(given[f"{part}_scale"]) for part in "yxhw"])
     scores = operator.input(1)
     scores = op(
         "Slice", scores, [scores.size(2) - given["num_classes"]], [scores.size(2)], [2]
     )  # less the background
     ranked = transpose(scores, (0, 2, 1)) if regular else reshaped(op("ReduceMax", scores, [2]), 1, 1, -1)
     # ONNX keeps scores above the threshold, and this operator also those at it.
-    least = np.nextafter(np.float32([given["nms_score_threshold"]]), np.float32(-np.inf))
+    least = np.nextafter(np.array([given["nms_score_threshold"]], np.float32), np.float32(-np.inf))
     each = given.get("detections_per_class", _DETECTIONS_PER_CLASS) if regular else most
-    rows = op("NonMaxSuppression", boxes, ranked, [each], np.float32([given["nms_iou_threshold"]]), least)
+    rows = op("NonMaxSuppression", boxes, ranked, [each], [float(given["nms_iou_threshold"])], least)
     best, count = op("GatherND", ranked, rows), op("Min", length(rows, 0), most)
     if regular:
         best, order = multi("TopK", 2, best, count)
@@ -64,9 +64,7 @@ def _decoded(encodings: Value, anchors: Value, scales: list[float]) -> Value:
     def pair(table: Value, start: int) -> Value:
         return op("Slice", table, [start], [start + 2], [-1])
 
-    offset, growth = (
-        op("Div", pair(encodings, start), np.float32(scales[start : start + 2])) for start in (0, 2)
-    )
+    offset, growth = (op("Div", pair(encodings, start), scales[start : start + 2]) for start in (0, 2))
     centre = op("Add", op("Mul", offset, pair(anchors, 2)), pair(anchors, 0))
     half = op("Mul", op("Exp", growth), op("Mul", pair(anchors, 2), 0.5))
     return op("Concat", op("Sub", centre, half), op("Add", centre, half), axis=2)

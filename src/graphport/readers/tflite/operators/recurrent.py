@@ -51,10 +51,10 @@ class Cell:
         if operator.option("diagonalRecurrentTensors") or operator.option("kernelType"):
             raise InputError("only the full LSTM cell with matrices is supported")
         return Cell(
-            *(
-                gates(first + start, names)
-                for start, names in ((0, "ifco"), (4, "ifco"), (8, "ifo"), (11, "ifco"))
-            ),
+            kernels=gates(first, "ifco"),
+            recurrent=gates(first + 4, "ifco"),
+            peepholes=gates(first + 8, "ifo"),
+            biases=gates(first + 11, "ifco"),
             norms=gates(norms, "ifco") if norms else {},
             projection=_parameter(operator, first + 15),
             projection_bias=_parameter(operator, first + 16),
