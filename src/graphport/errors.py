@@ -12,6 +12,10 @@ class InputError(GraphportError):
     """The model or the call is at fault. The command exits with status 2."""
 
 
+class UnsupportedError(InputError):
+    """The model is sound, but has operators that graphport cannot read or write. The message lists them all."""
+
+
 class VerificationError(GraphportError):
     """The result differs from the source, or a required check could not run. Exit status 3."""
 
