@@ -26,76 +26,86 @@ def between(body, rank=4, weights="", constants="", opset=21, shape="2,6,4,5", b
     )
 
 
+def case(body, **settings):
+    return {"body": body, **settings}
+
+
 FOLLOWING = {
-    "lower rank": dict(body="u = Add(t, B)", weights="float[5,6] B"),
-    "where": dict(body="m = Greater(t, B)  u = Where(m, t, B)", weights="float[6] B"),
-    "clip": dict(body="u = Clip(t, , B)", weights="float B"),
-    "dropout": dict(body="u, mask = Dropout(t)"),
-    "concat": dict(body="u = Concat <axis = -1> (t, t, B)", weights="float[2,4,5,3] B"),
-    "split": dict(body="a, b = Split <axis = 3, num_outputs = 2> (t)  u = Sub(a, b)"),
-    "slice without axes": dict(body="u = Slice(t, s, e)", constants="int64[2] s = {0,1}, int64[2] e = {2,3}"),
-    "pad": dict(body='u = Pad <mode = "reflect"> (t, p)', constants="int64[8] p = {0,1,2,0,0,0,1,3}"),
-    "pad with axes": dict(body="u = Pad(t, p, , a)", constants="int64[2] p = {1,2}, int64[1] a = {-1}"),
-    "computed pads": dict(body="s = Shape(x)  p = Concat <axis = 0> (s, s)  u = Pad(t, p)"),
-    "tile": dict(body="u = Tile(t, r)", constants="int64[4] r = {1,2,1,3}"),
-    "expand": dict(body="u = Expand(t, s)", shape="2,1,4,5", constants="int64[1] s = {3}"),
-    "gather": dict(body="u = Gather <axis = 3> (t, i)", constants="int64[3] i = {4,0,2}"),
-    "gather one": dict(body="u = Gather <axis = 1> (t, i)", rank=3, constants="int64 i = {2}"),
-    "gather block": dict(body="u = Gather <axis = 1> (t, i)", rank=5, constants="int64[2,2] i = {2,0,1,3}"),
-    "argmax": dict(body="i = ArgMax <axis = 1, keepdims = 0> (t)  u = Cast <to = 1> (i)", rank=3),
-    "one-hot": dict(
-        body="i = ArgMax <axis = 3, keepdims = 0> (t)  u = OneHot(i, d, v)",
+    "lower rank": case("u = Add(t, B)", weights="float[5,6] B"),
+    "where": case("m = Greater(t, B)  u = Where(m, t, B)", weights="float[6] B"),
+    "clip": case("u = Clip(t, , B)", weights="float B"),
+    "dropout": case("u, mask = Dropout(t)"),
+    "concat": case("u = Concat <axis = -1> (t, t, B)", weights="float[2,4,5,3] B"),
+    "split": case("a, b = Split <axis = 3, num_outputs = 2> (t)  u = Sub(a, b)"),
+    "slice without axes": case("u = Slice(t, s, e)", constants="int64[2] s = {0,1}, int64[2] e = {2,3}"),
+    "pad": case('u = Pad <mode = "reflect"> (t, p)', constants="int64[8] p = {0,1,2,0,0,0,1,3}"),
+    "pad with axes": case("u = Pad(t, p, , a)", constants="int64[2] p = {1,2}, int64[1] a = {-1}"),
+    "computed pads": case("s = Shape(x)  p = Concat <axis = 0> (s, s)  u = Pad(t, p)"),
+    "tile": case("u = Tile(t, r)", constants="int64[4] r = {1,2,1,3}"),
+    "expand": case("u = Expand(t, s)", shape="2,1,4,5", constants="int64[1] s = {3}"),
+    "gather": case("u = Gather <axis = 3> (t, i)", constants="int64[3] i = {4,0,2}"),
+    "gather one": case("u = Gather <axis = 1> (t, i)", rank=3, constants="int64 i = {2}"),
+    "gather block": case("u = Gather <axis = 1> (t, i)", rank=5, constants="int64[2,2] i = {2,0,1,3}"),
+    "argmax": case("i = ArgMax <axis = 1, keepdims = 0> (t)  u = Cast <to = 1> (i)", rank=3),
+    "one-hot": case(
+        "i = ArgMax <axis = 3, keepdims = 0> (t)  u = OneHot(i, d, v)",
         constants="int64 d = {6}, float[2] v = {0,1}",
     ),
-    "scatter": dict(body="i = ArgMin <axis = 2> (t)  m = ReduceMax(t, a)  u = ScatterElements <axis = 2> (t, i, m)", constants="int64[1] a = {2}"),
-    "compress": dict(body="u = Compress <axis = 1> (t, c)", constants="bool[4] c = {1,0,1,1}"),
-    "topk": dict(body="u, i = TopK(t, k)", constants="int64[1] k = {2}"),
-    "cumsum": dict(body="u = CumSum(t, a)", constants="int32 a = {-1}"),
-    "reduce": dict(body="u = ReduceL2 <keepdims = 0> (t, a)", rank=3, constants="int64[1] a = {-2}"),
-    "softmax": dict(body="u = LogSoftmax(t)"),
-    "lp normalization": dict(body="u = LpNormalization(t)"),
-    "mean and variance": dict(body="u = MeanVarianceNormalization <axes = [1,2]> (t)", opset=17),
-    "batch normalization": dict(body="u = BatchNormalization(t, A, B, C, P)", weights="float[4] A, float[4] B, float[4] C, float[4] P"),
-    "global pool": dict(body="u = GlobalMaxPool(t)"),
-    "per-axis quantizers": dict(
-        body="q = QuantizeLinear <axis = -1> (t, P, z)  u = DequantizeLinear <axis = 3> (q, P, z)",
+    "scatter": case(
+        "i = ArgMin <axis = 2> (t)  m = ReduceMax(t, a)  u = ScatterElements <axis = 2> (t, i, m)",
+        constants="int64[1] a = {2}",
+    ),
+    "compress": case("u = Compress <axis = 1> (t, c)", constants="bool[4] c = {1,0,1,1}"),
+    "topk": case("u, i = TopK(t, k)", constants="int64[1] k = {2}"),
+    "cumsum": case("u = CumSum(t, a)", constants="int32 a = {-1}"),
+    "reduce": case("u = ReduceL2 <keepdims = 0> (t, a)", rank=3, constants="int64[1] a = {-2}"),
+    "softmax": case("u = LogSoftmax(t)"),
+    "lp normalization": case("u = LpNormalization(t)"),
+    "mean and variance": case("u = MeanVarianceNormalization <axes = [1,2]> (t)", opset=17),
+    "batch normalization": case(
+        "u = BatchNormalization(t, A, B, C, P)", weights="float[4] A, float[4] B, float[4] C, float[4] P"
+    ),
+    "global pool": case("u = GlobalMaxPool(t)"),
+    "per-axis quantizers": case(
+        "q = QuantizeLinear <axis = -1> (t, P, z)  u = DequantizeLinear <axis = 3> (q, P, z)",
         weights="float[6] P",
         constants="int8[6] z = {0,1,2,3,4,5}",
     ),
-    "blocked quantizers": dict(
-        body="q = QuantizeLinear <axis = 3, block_size = 3> (t, P)  u = DequantizeLinear <axis = 3, block_size = 3> (q, P)",
+    "blocked quantizers": case(
+        """q = QuantizeLinear <axis = 3, block_size = 3> (t, P)
+        u = DequantizeLinear <axis = 3, block_size = 3> (q, P)""",
         weights="float[2,4,5,2] P",
     ),
-    "bilinear resize": dict(body='u = Resize <mode = "linear"> (t, , s)', constants="float[4] s = {1,2,1.5,1}"),
-    "resize with axes": dict(body="u = Resize <axes = [2,1]> (t, , , s)", constants="int64[2] s = {7,9}"),
-    "shape": dict(body="s = Shape(t)  c = ConstantOfShape(s)  u = Add(t, c)", shape="n,6,h,w"),
-    "merged axes": dict(body="u = Reshape(t, s)", rank=3, constants="int64[3] s = {0,20,6}", shape="n,6,4,5"),
-    "split axis": dict(body="u = Reshape(t, s)", rank=5, constants="int64[5] s = {2,2,2,5,6}"),
-    "unknown sizes merged": dict(
-        body="u = Reshape(t, s)", rank=3, constants="int64[3] s = {0,-1,6}", shape="n,6,h,w"
+    "bilinear resize": case('u = Resize <mode = "linear"> (t, , s)', constants="float[4] s = {1,2,1.5,1}"),
+    "resize with axes": case("u = Resize <axes = [2,1]> (t, , , s)", constants="int64[2] s = {7,9}"),
+    "shape": case("s = Shape(t)  c = ConstantOfShape(s)  u = Add(t, c)", shape="n,6,h,w"),
+    "merged axes": case("u = Reshape(t, s)", rank=3, constants="int64[3] s = {0,20,6}", shape="n,6,4,5"),
+    "split axis": case("u = Reshape(t, s)", rank=5, constants="int64[5] s = {2,2,2,5,6}"),
+    "unknown sizes merged": case(
+        "u = Reshape(t, s)", rank=3, constants="int64[3] s = {0,-1,6}", shape="n,6,h,w"
     ),
-    "pointwise product": dict(body="u = MatMul(t, W)", weights="float[6,3] W"),
-}  # fmt: skip
+    "pointwise product": case("u = MatMul(t, W)", weights="float[6,3] W"),
+}
 
 
-@pytest.mark.parametrize("case", FOLLOWING)
-def test_follows(case):
-    assert "Transpose" not in between(**FOLLOWING[case])
+@pytest.mark.parametrize("name", FOLLOWING)
+def test_follows(name):
+    assert "Transpose" not in between(**FOLLOWING[name])
 
 
 STAYING = {
-    "softmax of opset 11": dict(body="u = Softmax <axis = 3> (t)", opset=11),
-    "layer normalization": dict(body="u = LayerNormalization(t, W)", weights="float[6] W"),
-    "a reshape that tears the layout": dict(body="u = Reshape(t, s)", constants="int64[4] s = {2,4,6,5}"),
-    "a rounding operator under --exact": dict(body="u = Softmax(t)", exact=True),
-    "a pointwise product under --exact": dict(body="u = MatMul(t, W)", weights="float[6,3] W", exact=True),
-    "large weights on few positions": dict(body="u = MatMul(t, W)", weights="float[200,200] W", shape="2,200,2,2"),
-}  # fmt: skip
+    "softmax of opset 11": case("u = Softmax <axis = 3> (t)", opset=11),
+    "layer normalization": case("u = LayerNormalization(t, W)", weights="float[6] W"),
+    "a reshape that tears the layout": case("u = Reshape(t, s)", constants="int64[4] s = {2,4,6,5}"),
+    "a rounding operator under --exact": case("u = Softmax(t)", exact=True),
+    "a pointwise product under --exact": case("u = MatMul(t, W)", weights="float[6,3] W", exact=True),
+    "large weights on few positions": case("u = MatMul(t, W)", weights="float[200,200] W", shape="2,200,2,2"),
+}
 
 
-@pytest.mark.parametrize("case", STAYING)
-def test_stays(case):
-    assert between(**STAYING[case])["Transpose"] == 2
+@pytest.mark.parametrize("name", STAYING)
+def test_stays(name):
+    assert between(**STAYING[name])["Transpose"] == 2
 
 
 def solved(text, opset=17):

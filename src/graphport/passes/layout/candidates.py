@@ -5,7 +5,7 @@ neighbour has it too. So layouts spread from the sites that care about theirs: e
 at the tensor, and a site that can follow passes it on to its other tensors.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 
 from graphport.ops.layout import Pinned, Plan, Target
 from graphport.ops.layout.layouts import Layout, significant, within
@@ -16,35 +16,32 @@ MOST_PLANS = 32
 
 
 def spread_layouts(network: Network) -> None:
-    offered: set[tuple[Tensor, Layout]] = set()
+    offered: dict[Tensor, set[Layout]] = defaultdict(set)
     reached: set[Site] = set()
-    queue: deque[tuple[Tensor, Layout]] = deque()
+    queue: deque[tuple[End, Layout]] = deque()
 
     def offer(site: Site, plan: Plan) -> None:
         for end in site.ends.values():
-            if (pair := (end.tensor, end.layout(plan))) not in offered:
-                offered.add(pair)
-                queue.append(pair)
+            layout, known = end.layout(plan), offered[end.tensor]
+            if layout not in known and len(known) < 2 * MOST_PLANS:
+                known.add(layout)
+                queue.extend((other, layout) for other in end.tensor.ends if other is not end)
 
     def reach(site: Site) -> None:
         if site not in reached:
             reached.add(site)
             offer(site, site.plans[0])
 
-    counts: dict[Tensor, int] = {}
     seeds = [site for site in network.sites if not site.follower.indifferent]
     for seed in sorted(seeds, key=lambda site: not isinstance(site.follower, Pinned)):
         reach(seed)
         while queue:
-            tensor, layout = queue.popleft()
-            counts[tensor] = counts.get(tensor, 0) + 1
-            for end in tensor.ends if counts[tensor] <= 2 * MOST_PLANS else ():
-                site = end.site
-                if layout == end.view:
-                    if site.follower.indifferent:
-                        reach(site)
-                    continue
-                for plan in plans_with(end, layout, network.target) if len(site.plans) < MOST_PLANS else ():
+            end, layout = queue.popleft()
+            site = end.site
+            if layout == end.view:
+                reach(site)
+            elif len(site.plans) < MOST_PLANS:
+                for plan in plans_with(end, layout, network.target):
                     if not _is_known(site, plan):
                         site.plans.append(plan)
                     if not _is_guess(end, plan):
@@ -66,8 +63,11 @@ def _is_guess(end: End, plan: Plan) -> bool:
     site = end.site
     if site.follower.is_spread(end.port):
         return True
-    moves = [significant(own.layout(plan)) != significant(own.view) for own in (end, *site.ends.values())]
-    return any(moves) and not moves[0]
+
+    def moves(own: End) -> bool:
+        return significant(own.layout(plan)) != significant(own.view)
+
+    return not moves(end) and any(map(moves, site.ends.values()))
 
 
 def _fits(site: Site, plan: Plan, target: Target) -> bool:
