@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from graphport.passes import affine, cleanup, fusion, layout, movement, shapes  # noqa: F401
+from graphport.passes import affine, cleanup, fusion, layout, movement, recurrent, shapes  # noqa: F401
 from graphport.rewrite import OPTIMIZE, Editor, Step, run, steps_of
 
 

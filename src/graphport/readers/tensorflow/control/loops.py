@@ -124,6 +124,9 @@ class _While:
             return outputs + [after[place].write.item for place in self.collected]
 
         starts = [as_tensor(self.initial[place]) for place in self.carried] + list(stored)
+        if not starts and not self.collected:  # read it all the same, since it may write a variable
+            body(goes, goes)
+            return ()
         return loop(None, goes, [*starts, joining[1]] if joining else starts, body)
 
     def _joined(self, goes: Value, stored: Sequence[Value], place: int, stack: Value) -> Value:

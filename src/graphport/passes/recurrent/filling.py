@@ -1,0 +1,108 @@
+"""A tensor that a loop fills row by row is a scan output. As state, every step would copy all of it."""
+
+from typing import NamedTuple
+
+from graphport.graph import Node, Size, Value, sizes
+from graphport.ops import op, traits
+from graphport.ops.parameters import ENDLESS, axes_in, axis_of
+from graphport.passes.recurrent.integers import Integers
+from graphport.passes.recurrent.loops import Loop, Mismatch, Replacements, Scan, State, rewrite_loops
+from graphport.rewrite import Editor, graph_pass
+
+_END = 2**63 - 1
+
+
+class _Write(NamedTuple):
+    #: With a leading axis of size 1.
+    row: Value
+    #: Where the first step writes, or `None` for after the end.
+    first: int | None
+
+
+@graph_pass(exact=True, priced=False)
+def collect_scan_outputs(editor: Editor) -> None:
+    """A state that each step only writes the next row of, or only appends a row to = a scan output
+
+    Each edit takes a state out of a loop.
+    """
+    rewrite_loops(editor, _collected)
+
+
+def _collected(loop: Loop) -> Replacements:
+    integers = Integers(loop)
+    writes: dict[State, _Write] = {}
+    for state in loop.states:
+        write = _write(state, integers)
+        if write is None or write.row.shape[:1] != (1,):
+            continue
+        others = [other.following for other in loop.states if other is not state]
+        if state.current not in loop.sources([write.row, loop.again, *others, *(s.item for s in loop.scans)]):
+            writes[state] = write
+    if not writes:
+        raise Mismatch
+    scans = [Scan(_item(write.row), state.final) for state, write in writes.items()]
+    kept = loop.keeping([state for state in loop.states if state not in writes], loop.scans + scans)
+    return kept | {s.final: _whole(s.initial, write, kept[s.final], integers) for s, write in writes.items()}
+
+
+def _item(row: Value) -> Value:
+    """The row without its leading axis, or as it is if it never was without."""
+    reshape = row.made_by(*traits.RESHAPES)
+    return reshape.input(0) if reshape and reshape.input(0).facts.shape == row.shape[1:] else row
+
+
+def _whole(initial: Value, write: _Write, rows: Value, integers: Integers) -> Value:
+    """The tensor after the loop, from the rows that the steps wrote."""
+    loop = integers.loop
+    rows = op("Squeeze", rows, [1]) if _item(write.row) is write.row else rows
+    steps = loop.limit if loop.is_counted else None
+    if write.first == 0 and steps and integers.equals(steps, initial.shape[0]):
+        return rows
+    count = op("Shape", rows, end=1)
+    if not write.row.is_static and not (steps and integers.is_positive(steps)):
+        # A loop that takes no step does not know the open sizes of its scan outputs.
+        rows = op("Reshape", rows, op("Concat", count, op("Shape", initial, start=1), axis=0), allowzero=1)
+    if write.first is None:
+        return op("Concat", initial, rows, axis=0)
+    before, after = (
+        op("Slice", initial, [0], [write.first]),
+        op("Slice", initial, op("Add", count, write.first), [_END]),
+    )
+    return op("Concat", before, rows, after, axis=0)
+
+
+def _write(state: State, integers: Integers) -> _Write | None:
+    node = state.following.made_by("ScatterND", "Concat")
+    if node is None or state.current.facts.shape is None:
+        return None
+    match node.kind, node.given:
+        case "ScatterND", [target, place, row] if (
+            target is state.current and node.attr("reduction") == "none"
+        ):
+            first = integers.one(place) - integers.step if place.facts.shape == (1, 1) else None
+            return _Write(row, first) if isinstance(first, int) and first >= 0 else None
+        case "Concat", [before, row] if before is state.current and axis_of(node) == 0:
+            return _Write(row, None)
+        case "Concat", [before, row, after] if axis_of(node) == 0:
+            spans = [_rows_taken(part.made_by("Slice"), state, integers) for part in (before, after)]
+            return _Write(row, 0) if spans == [(0, integers.step), (integers.step + 1, None)] else None
+    return None
+
+
+def _rows_taken(cut: Node | None, state: State, integers: Integers) -> tuple[Size, Size | None] | None:
+    """Where a Slice of whole rows of the state starts and ends. An end of `None` is that of the state."""
+    if (
+        cut is None
+        or cut.input(0) is not state.current
+        or (cut.optional(4) and set(cut.input(4).ints) != {1})
+    ):
+        return None
+    shape, axes = state.current.shape, cut.optional(3)
+    starts, ends = integers.elements(cut.input(1)), integers.elements(cut.input(2))
+    spans: list[tuple[Size, Size | None]] = [(0, None)] * len(shape)
+    for axis, start, end in zip(
+        axes_in(axes.ints, len(shape)) if axes else range(len(starts)), starts, ends, strict=True
+    ):
+        is_endless = sizes.is_nonnegative(end - shape[axis]) or sizes.is_nonnegative(end - ENDLESS)
+        spans[axis] = start, None if is_endless else end
+    return spans[0] if all(span == (0, None) for span in spans[1:]) else None
