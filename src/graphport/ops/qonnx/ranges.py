@@ -19,7 +19,7 @@ from graphport.ops.parameters import reduced_axes, window
 from graphport.ops.qonnx import kinds, thresholds
 from graphport.ops.qonnx.datatypes import Range, promised
 from graphport.ops.qonnx.staircase import Staircase, contents
-from graphport.ops.qonnx.windows import channels_first_form, pool_shift
+from graphport.ops.qonnx.windows import pool_shift
 
 #: Up to here float32 holds every integer. Beyond, sums round, and may end a little outside exact bounds.
 EXACT_INTEGERS = 2.0**24
@@ -231,7 +231,7 @@ TRANSFERS: dict[str, Callable[[Node], Range]] = {
     **dict.fromkeys(SELECTORS, _first),
     **dict.fromkeys(kinds.STAIRCASES, _staircase),
     **dict.fromkeys(("AveragePool", "GlobalAveragePool", "ReduceMean"), _mean),
-    **dict.fromkeys(("Conv", "ConvTranspose"), _convolution),
+    **dict.fromkeys(("Conv", "ConvTranspose", kinds.LAST_CONV), _convolution),
     **dict.fromkeys(("Add", "Sum"), _over_inputs(_sum)),
     **dict.fromkeys(("Ceil", "Floor", "Round"), _whole),
     **dict.fromkeys(("HardSigmoid", "Sigmoid", "Softmax"), lambda _: Range(0, 1)),
@@ -252,7 +252,6 @@ TRANSFERS: dict[str, Callable[[Node], Range]] = {
     "Sub": _over_inputs(lambda a, b: _sum(a, _negative(b))),
     "Tanh": lambda _: Range(-1, 1),
     kinds.IM2COL: _im2col,
-    kinds.LAST_CONV: lambda node: range_of(channels_first_form(node)),
     kinds.MULTI_THRESHOLD: _multi_threshold,
     kinds.QUANT_AVG_POOL: _quant_avg_pool,
     kinds.XNOR_MATMUL: _xnor_matmul,

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphport.graph import Array, Node, NotKnown, Value
+from graphport.graph.traversal import upstream
 from graphport.ops import constant, op
 from graphport.ops.evaluation import evaluated
 from graphport.ops.qonnx import kinds
@@ -30,6 +31,7 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "HALF_DOWN": lambda x: np.sign(x) * np.ceil(np.abs(x) - np.float32(0.5)),
 }
 MAX_BITS = 64
+MAX_PARAMETER_STEPS = 64
 
 
 def rounding_mode(node: Node) -> str:
@@ -38,7 +40,9 @@ def rounding_mode(node: Node) -> str:
 
 def contents(value: Value) -> Array:
     """A parameter that depends on constants alone."""
-    array = evaluated(value)
+    budget = iter(range(MAX_PARAMETER_STEPS))  # so that a computed scale does not cost a walk of the graph
+    upstream([value], lambda node: node.output.constant is None and next(budget, None) is not None)
+    array = None if next(budget, None) is None else evaluated(value)
     if array is None:
         raise NotKnown("content", value)
     return array

@@ -1,19 +1,110 @@
 """The order of work on a QONNX model."""
 
+from collections.abc import Iterable, Mapping
+
+import onnx
+
+from graphport.graph import Value
+from graphport.ops.qonnx import kinds
+from graphport.passes.qonnx import streamlining
+from graphport.passes.qonnx.annotations import annotate_datatypes, annotate_layouts
+from graphport.passes.qonnx.channels_last import CHANNELS_LAST, make_max_pool_nhwc, put_channels_first
 from graphport.passes.qonnx.expanding import expand
+from graphport.passes.qonnx.leftovers import float_operators
+from graphport.passes.qonnx.quantizers import rearrange_quantized_constant
+from graphport.passes.qonnx.streamlining import run_stages, steps
 from graphport.passes.simplify import simplify
-from graphport.rewrite import OPTIMIZE, Editor, steps_of
+from graphport.rewrite import OPTIMIZE, Editor, Step, run, steps_of
+from graphport.rewrite.price import Effect
+
+#: The newest that FINN's pinned onnx and onnxruntime load.
+FINN_IR_VERSION, FINN_OPSET = 10, 21
+#: General rules that are not bit-exact, but do no arithmetic in another order.
+HARMLESS = ("drop_added_zero", "drop_unit_resize", "fuse_pad")
 
 
 def convert_qonnx(editor: Editor) -> None:
+    options = editor.options
+    had_channels_last = any(node.domain == kinds.CHANNELS_LAST for node in editor.nodes())
+    stays_qonnx = editor.target != "tflite" and not options.expand_qonnx
+    channels_last = stays_qonnx and (
+        options.qonnx_channels_last or (options.streamline and had_channels_last)
+    )
+    if options.streamline:
+        run(editor, steps(put_channels_first))
     _tidy(editor)
+    if options.streamline:
+        run_stages(editor, streamlining.STAGES)
+        if _tidy(editor, steps(make_max_pool_nhwc) if stays_qonnx and not channels_last else ()):
+            run_stages(editor, streamlining.STAGES)
+        run_stages(editor, [streamlining.FINISH])
+    if channels_last:
+        run(editor, steps_of(CHANNELS_LAST))
+        _tidy(editor)
+        if options.streamline:
+            run_stages(editor, [streamlining.FINISH])
+    if stays_qonnx:
+        finish(editor)
+        _warn_of_limits(editor)
+    if options.streamline:
+        editor.journal.remarks["Float operators left"] = float_operators(editor)
 
 
 def expand_qonnx(editor: Editor) -> None:
     expand(editor)
+    editor.target = "onnx" if editor.target == "qonnx" else editor.target
     _tidy(editor)
 
 
-def _tidy(editor: Editor) -> None:
-    """A rounding error before a quantizer can grow to a whole step, so only bit-exact rules run."""
-    simplify(editor, without=[step.name for step in steps_of(OPTIMIZE) if not step.exact])
+def _tidy(editor: Editor, also: Iterable[Step] = ()) -> bool:
+    """A rounding error before a quantizer can grow to a whole step, so only rules without one run."""
+    editor.veto = _add_no_work
+    rounding = [step.name for step in steps_of(OPTIMIZE) if not step.exact and step.name not in HARMLESS]
+    changed = simplify(editor, without=rounding, also=[*steps(rearrange_quantized_constant), *also])
+    editor.veto = None
+    return changed
+
+
+def _add_no_work(step: Step, _: Mapping[Value, Value], effect: Effect) -> str | None:
+    added, dying = (
+        sum(node.kind in kinds.QUANTIZERS for node in nodes) for nodes in (effect.added, effect.dying)
+    )
+    if step.name in ("share_common_subexpressions", "rearrange_quantized_constant") and added != dying:
+        return "every quantizer stays as the source has it"
+    if step.name == "make_max_pool_nhwc" and len(effect.added) > len(effect.dying):
+        return ""
+    return None
+
+
+def finish(editor: Editor) -> None:
+    """Annotations, versions and shapes as QONNX's tools need them."""
+    run(editor, steps(annotate_datatypes))
+    annotate_layouts(editor)
+    model = editor.model
+    if trunc := next((node for node in editor.nodes() if node.kind == kinds.TRUNC), None):
+        model.opsets[kinds.GENERAL] = (
+            1 if len(trunc.inputs) == 5 else max(2, model.opsets.get(kinds.GENERAL, 2))
+        )
+    if any(node.domain == kinds.CHANNELS_LAST for node in editor.nodes()):
+        model.opsets[kinds.CHANNELS_LAST] = (
+            model.opset
+        )  # the executor runs the standard operator of this version
+    if (
+        model.header is not None
+        and model.header.ir_version > FINN_IR_VERSION
+        and model.opset <= FINN_OPSET + 1
+    ):
+        model.header = onnx.ModelProto.FromString(model.header.SerializeToString())  # the source shares it
+        model.header.ir_version = FINN_IR_VERSION
+    for name, value in zip(model.output_names, model.graph.outputs, strict=True):
+        dims = model.declared[name].type.tensor_type.shape.dim if name in model.declared else ()
+        if all(end.is_static for end in (value, *model.graph.inputs)) and any(dim.dim_param for dim in dims):
+            del model.declared[name]
+
+
+def _warn_of_limits(editor: Editor) -> None:
+    model, warnings = editor.model, editor.journal.warnings
+    if loose := next((value for value in model.graph.inputs if not value.is_static), None):
+        warnings.append(f"FINN and hls4ml need static shapes. Give them with --input {loose.name}=1,...")
+    if model.opset > FINN_OPSET:
+        warnings.append(f"FINN's ONNX Runtime stops at opset {FINN_OPSET}. Choose a lower one with --opset.")

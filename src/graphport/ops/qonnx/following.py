@@ -1,0 +1,39 @@
+"""How QONNX's operators follow a change of layout. Those that are not here run only as they are written."""
+
+from graphport.graph import Node, Permutation
+from graphport.ops.layout import OUTPUT, Axes, Order, Pinned, Spelling, Target, elementwise, follows
+from graphport.ops.qonnx import kinds
+from graphport.ops.qonnx.thresholds import channel_axis, layout_name
+
+follows(*kinds.QUANTIZERS)(elementwise)
+
+
+@follows(kinds.MULTI_THRESHOLD)
+def multi_threshold(node: Node, target: Target) -> Axes:
+    axes, channel = range(node.output.rank), channel_axis(node)
+
+    def respell(order: Order) -> Spelling:
+        return Spelling({"data_layout": layout_name(len(order), order.place(channel))})
+
+    tie = [(0, channel), (1, 0), (OUTPUT, channel)]
+    return Axes([axes, None], [axes], respell, carried=set(axes) - {channel}, ties=[tie])
+
+
+@follows(kinds.QUANT_AVG_POOL)
+def quant_avg_pool(node: Node, target: Target) -> Axes:
+    written = node.attr("data_layout", "NCHW")
+
+    def respell(order: Order) -> Spelling | None:
+        wanted = "".join(Permutation(order).apply(written))
+        return Spelling({"data_layout": wanted}) if wanted in ("NCHW", "NHWC") else None
+
+    return Axes([range(4)], [range(4)], respell, carried=[written.index("C")])
+
+
+@follows(*kinds.STANDARD_OF)
+def channels_last(node: Node, target: Target) -> Pinned:
+    """Only the order of the channels is free."""
+    reads, writes = [(0, -1)], [(OUTPUT, -1)]
+    if node.kind != kinds.LAST_CONV:
+        return Pinned([[*reads, *writes, *((index, 0) for index in range(1, len(node.inputs)))]])
+    return Pinned([[*reads, (1, -1)], [*writes, (1, 0), (2, 0)]] if node.attr("group", 1) == 1 else [])
