@@ -76,7 +76,7 @@ def absorb_thresholds_into_pool(node: Node) -> Outcome:
 def _shifted_sums(x: Value, kernel: int, stride: int, shift: int, layout: str) -> Value:
     """The operator derives its shift from the two bit widths, so take the least that give this one."""
     given = range_of(x)._replace(bipolar=False)
-    results = Range(*(end * kernel**2 // 2**shift for end in given[:2]), integer=True)
+    results = Range(given.low * kernel**2 // 2**shift, given.high * kernel**2 // 2**shift, integer=True)
     bits, signed = given.bits, given.low < 0
     while (left := sum_bits(bits, kernel) - shift) < MIN_OUTPUT_BITS or not integers(left, signed).holds(
         results

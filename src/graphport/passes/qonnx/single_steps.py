@@ -52,7 +52,7 @@ def move_transpose_down(node: Node) -> Outcome:
     """f(Transpose(x), Transpose(y)) = Transpose(f(x, y)), with f's axis or constants permuted"""
     data = node.given if node.kind in (*LINEAR, "Concat") else node.given[:1]
     turns = [value.made_by("Transpose") for value in data if value.constant is None]
-    orders = {turn and permutation(turn) for turn in turns}
+    orders = {permutation(turn) if turn else None for turn in turns}
     order = orders.pop() if len(orders) == 1 else None
     if order is None or len(order) != node.output.rank:
         return NO_MATCH
