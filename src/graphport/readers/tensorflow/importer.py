@@ -11,6 +11,7 @@ from graphport.readers.tensorflow import planning
 from graphport.readers.tensorflow.call import Call, Item, NodeError
 from graphport.readers.tensorflow.control.frames import functionalize
 from graphport.readers.tensorflow.library import Library
+from graphport.readers.tensorflow.operators.lengths import of_rank
 from graphport.readers.tensorflow.registry import OPERATORS, STRUCTURE
 from graphport.readers.tensorflow.variables import Variable, Variables
 
@@ -90,6 +91,7 @@ class Importer:
             raise call.error(f"its inputs or attributes do not fit the operator ({error})") from error
         results = answer if isinstance(answer, list | tuple) else [answer]
         _name(node.name, results, since)
+        _take_recorded_ranks(node, results, since)
         return results
 
 
@@ -99,6 +101,20 @@ def unavailable(node: NodeDef) -> NoReturn:
 
 def _is_reference(item: Item) -> bool:
     return isinstance(item, Variable) and item.by_reference
+
+
+def _take_recorded_ranks(node: NodeDef, results: Sequence[Item], since: int) -> None:
+    """Where inference finds no rank, TensorFlow's may be on record. Its sizes are not used: --input outdates them."""
+    for port, value in enumerate(results):
+        if (
+            isinstance(value, Value)
+            and value.facts.shape is None
+            and value.node
+            and value.node.position > since
+        ):
+            for shape in node.attributes.get("_output_shapes", [])[port : port + 1]:
+                if isinstance(shape, tuple):
+                    of_rank(value, len(shape))
 
 
 def _name(name: str, results: Sequence[Item], since: int) -> None:

@@ -14,6 +14,7 @@ from graphport.readers.tensorflow.ends import choose_ends
 from graphport.readers.tensorflow.importer import MALFORMED, Importer, Unsupported
 from graphport.readers.tensorflow.inputs import Inputs
 from graphport.readers.tensorflow.library import Library, is_write
+from graphport.readers.tensorflow.operators.lengths import of_rank
 from graphport.readers.tensorflow.planning import writers_of
 from graphport.readers.tensorflow.registry import STRUCTURE
 from graphport.readers.tensorflow.storage import Storage, origin
@@ -60,6 +61,9 @@ class _Reading:
         ]
         inputs += [self.placeholders[name] for name in self.ends.nodes if name in self.placeholders]
         outputs = {name: _tensor(name, item) for name, item in zip(self.ends.outputs, results, strict=True)}
+        for name, end in self.ends.signature.outputs.items():
+            if name in outputs and outputs[name].facts.shape is None and end.shape is not None:
+                of_rank(outputs[name], len(end.shape))
         state = importer.variables.state
         outputs |= {f"{variable.name}/next": variable.value for variable in state}
         if not outputs:

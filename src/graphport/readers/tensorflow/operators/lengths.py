@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphport.graph import Value
+from graphport.graph import Facts, Value, sizes
 from graphport.ops import cast, constant, op
 
 ENDLESS = 2**63 - 1
@@ -74,6 +74,12 @@ def filled(shape: Value, value: Value) -> Value:
 
 def zeros(shape: Value, like: Value) -> Value:
     return filled(shape, constant(0, like.dtype))
+
+
+def of_rank(x: Value, rank: int) -> Value:
+    """`x`, whose rank inference could not find."""
+    x.facts = x.facts.refined(Facts(shape=tuple(sizes.unknown() for _ in range(rank))))
+    return x
 
 
 def unsqueezed(x: Value, *axes: int) -> Value:

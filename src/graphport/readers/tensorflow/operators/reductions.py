@@ -1,5 +1,6 @@
 """Reductions, scans, searches and matrix products."""
 
+import math
 import re
 import string
 from collections.abc import Callable
@@ -10,7 +11,14 @@ from graphport.errors import InputError
 from graphport.graph import DType, Permutation, Value
 from graphport.ops import cast, constant, multi, op, transpose
 from graphport.readers.tensorflow.operators.arithmetic import add, mul, square, where
-from graphport.readers.tensorflow.operators.lengths import flat, length, positions, scalar, unsqueezed
+from graphport.readers.tensorflow.operators.lengths import (
+    flat,
+    length,
+    of_rank,
+    positions,
+    scalar,
+    unsqueezed,
+)
 from graphport.readers.tensorflow.registry import translates
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -19,8 +27,11 @@ INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 def reduced(kind: str, x: Value, axes: Value, keep_dims: bool = False) -> Value:
     """An empty list of axes reduces nothing, where ONNX would reduce all."""
     if axes.constant is None:
-        may_be_empty = not axes.is_static or 0 in axes.shape
-        return op(kind, x, flat(axes), keepdims=keep_dims, noop_with_empty_axes=may_be_empty or None)
+        count = math.prod(axes.static_shape) if axes.is_static else None
+        y = op(kind, x, flat(axes), keepdims=keep_dims, noop_with_empty_axes=not count or None)
+        if x.facts.shape is None or (count is None and not keep_dims):
+            return y
+        return of_rank(y, x.rank - (0 if keep_dims else count or 0))
     if not axes.ints:
         return x
     listed = {axis % x.rank if x.facts.shape and axis < 0 else axis for axis in axes.ints}
