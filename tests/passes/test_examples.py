@@ -17,7 +17,8 @@ each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: 
 
 
 def fired(example, **options):
-    chosen, journal = Options(**example.options, **options), Journal()
+    options = {**example.options, **options}
+    chosen, journal = Options(opset=options.pop("to_opset", None), **options), Journal()
     after = to_proto(transform(from_proto(example.model, chosen), chosen, journal=journal))
     return after, {rewrite.rule for rewrite in journal.rewrites} | set(journal.lowerings)
 
@@ -40,13 +41,13 @@ def test_example(example):
 
 @each_example
 def test_example_keeps_every_bit_under_exact(example):
-    if not example.options.get("allow_lossy_casts"):
+    if not example.options.keys() & {"allow_lossy_casts", "to_opset"}:
         assert_same(example.model, fired(example, exact=True)[0], exact=True)
 
 
 @each_example
 def test_example_at_every_fork(example):
-    has_sequences = example.model.opset_import[0].version >= 11
+    has_sequences = min(example.model.opset_import[0].version, example.options.get("to_opset", 11)) >= 11
     for way, forked in forks(example.model):
         if not example.options.get("allow_lossy_casts") and (has_sequences or "read_again" not in way):
             optimized(forked, **example.options)

@@ -19,6 +19,7 @@ SOURCE_SUFFIXES: dict[str, Format] = {
     ".lite": "tflite",
     **dict.fromkeys((".pb", ".pbtxt", ".meta", ".index", ".ckpt", ".h5", ".hdf5", ".keras"), "tensorflow"),
 }
+FORMAT_FLAGS = {"weights": ("caffe", "tensorflow"), "signature": ("tensorflow", "tflite")}
 TARGET_SUFFIXES: dict[str, Target] = {".onnx": "onnx", ".tflite": "tflite"}
 
 
@@ -42,7 +43,13 @@ def target_of(path: Path) -> Target:
 
 
 def read(path: Path, options: Options) -> Model:
-    model: Model = importlib.import_module(f"graphport.readers.{format_of(path)}").read(path, options)
+    format_ = format_of(path)
+    for name, formats in FORMAT_FLAGS.items():
+        if format_ not in formats and getattr(options, name) is not None:
+            raise InputError(
+                f"--{name} applies only to {' and '.join(formats)} models, and {path} is {format_}."
+            )
+    model: Model = importlib.import_module(f"graphport.readers.{format_}").read(path, options)
     return model
 
 

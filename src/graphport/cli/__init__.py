@@ -6,6 +6,7 @@ import click
 
 from graphport.cli.compare import compare
 from graphport.cli.convert import convert
+from graphport.cli.inspect import inspect, view
 from graphport.cli.rules import rules
 from graphport.cli.terminal import say
 from graphport.errors import InputError, VerificationError
@@ -13,7 +14,10 @@ from graphport.errors import InputError, VerificationError
 EXIT_BAD_INPUT, EXIT_MISMATCH, EXIT_INTERRUPTED = 2, 3, 130
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]}, commands=[convert, compare, rules])
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    commands=[convert, compare, inspect, rules, view],
+)
 @click.version_option(package_name="graphport")
 def graphport() -> None:
     """Convert neural networks to lean, verified ONNX and TFLite."""

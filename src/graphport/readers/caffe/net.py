@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphport.errors import InputError
+from graphport.errors import InputError, UnsupportedError
 from graphport.formats.caffemodel import STOCK_BLOCKS
 from graphport.graph import Facts, Graph, Model, NotKnown, Shape, Value
 from graphport.graph.traversal import upstream
@@ -56,7 +56,7 @@ def build(net: NetDefinition, weights: Weights, options: Options) -> Model:
 
 def _refuse_unsupported(layers: Sequence[LayerDefinition]) -> None:
     if unsupported := [layer.label for layer in layers if layer.type not in LAYER_TYPES]:
-        raise InputError(
+        raise UnsupportedError(
             "these layers are not supported:\n  "
             + "\n  ".join(unsupported)
             + "\nDefine their types with --plugin FILE.py, or cut them off with --input and --output."
