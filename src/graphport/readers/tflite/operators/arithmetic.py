@@ -56,10 +56,7 @@ def gelu(operator: Operator) -> Value:
 
 @builtin("PRELU", family="Activations")
 def prelu(operator: Operator) -> Value:
-    x, slope = operator.input(0), operator.input(1)
-    product = op("Mul", x, slope)
-    # ONNX's PRelu broadcasts only the slope.
-    return op("PRelu", x, slope) if product.shape == x.shape else op("Where", op("Less", x, 0), product, x)
+    return op("PRelu", operator.input(0), operator.input(1))
 
 
 @builtin("SOFTMAX", family="Activations")
