@@ -1,7 +1,5 @@
 """Learn from the operators that read an input which values and sizes the model will accept."""
 
-# ruff: noqa: SIM905
-
 import collections
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Changes to a copy of an ONNX model that make it fit for comparison: fixed draws, and noisy arithmetic."""
 
-# ruff: noqa: SIM905
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -71,6 +71,7 @@ def _counterparts(ours: dict[str, Port], theirs: dict[str, Port]) -> dict[str, P
     free = [port for port in theirs.values() if port not in found.values() and not port.optional]
     if len(left) != len(free):
         return found
+    left.sort(key=lambda port: sum(not isinstance(size, int) for size in port.shape or ()))  # the vague last
     tests = (
         lambda a, b: sizes_agree(a.shape, b.shape),
         lambda a, b: _layout(a.shape, b.shape),

@@ -1,7 +1,5 @@
 """Measure how far rounding can move the reference (see `tolerance.py` for the idea)."""
 
-# ruff: noqa: SIM905
-
 import contextlib
 from collections.abc import Generator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """A TFLite file as the verifier sees it."""
 
-# ruff: noqa: SIM905
-
 import copy
 from collections.abc import Collection, Sequence
 from pathlib import Path

@@ -1,0 +1,137 @@
+"""TFLite files as results and as references."""
+
+import numpy as np
+import pytest
+
+import graphport
+from graphport.formats import tflite
+from graphport.verify import Subject, verify
+from graphport.verify.tflite_file import _packed
+
+pytest.importorskip("ai_edge_litert")
+
+RANDOM = np.random.default_rng(0)
+DEPTH, CHANNELS = 4, 16
+SIGNATURE = f"g (float[1,{CHANNELS},12,12] x) => (float[1,{CHANNELS},12,12] y)"
+
+
+@pytest.fixture
+def quantized(write):
+    """Convolutions between quantize/dequantize pairs."""
+    weights = {
+        "s": np.array(0.03, np.float32),
+        "z": np.array(-3, np.int8),
+        "ws": np.array(0.0012, np.float32),
+    }
+    layers = []
+    for n in range(DEPTH):
+        weights[f"w{n}"] = RANDOM.integers(-127, 128, (CHANNELS, CHANNELS, 3, 3), np.int8)
+        layers.append(f"""k{n} = DequantizeLinear(w{n}, ws) d{n} = DequantizeLinear(q{n}, s, z)
+            c{n} = Conv<pads=[1,1,1,1]>(d{n}, k{n}) q{n + 1} = QuantizeLinear(c{n}, s, z)""")
+    body = f"q0 = QuantizeLinear(x, s, z) {' '.join(layers)} y = DequantizeLinear(q{DEPTH}, s, z)"
+    return write(f"{SIGNATURE} {{ {body} }}", weights)
+
+
+def converted(source, **keywords):
+    path = source.path.with_suffix(".tflite")
+    return path, graphport.convert(source.path, path, require_verified=True, **keywords).report.verification
+
+
+def edited(path, change):
+    """A copy of a file after `change(model, graph)`."""
+    model = tflite.schema().ModelT.InitFromPackedBuf(bytearray(path.read_bytes()), 0)
+    change(model, model.subgraphs[0])
+    copy = path.with_name(f"{change.__name__}.tflite")
+    copy.write_bytes(_packed(model))
+    return Subject(copy, "tflite")
+
+
+def operators(model, graph, name):
+    number = getattr(tflite.schema().BuiltinOperator, name)
+    return [op for op in graph.operators if model.operatorCodes[op.opcodeIndex].builtinCode == number]
+
+
+@pytest.mark.parametrize(
+    "keywords", [{}, {"io_type": "int8"}, {"io_type": "uint8", "io_layout": "channels-last"}], ids=str
+)
+def test_int8_is_verified_layer_by_layer(quantized, keywords):
+    _, outcome = converted(quantized, **keywords)
+    assert outcome.errors[0].absolute > 0
+    assert "layer by layer" in outcome.summary()
+
+
+@pytest.mark.parametrize("factor", [0.9, 1.03])
+def test_a_wrong_scale_in_one_int8_layer_is_found(quantized, factor):
+    def rescale(model, graph):
+        for index in operators(model, graph, "CONV_2D")[2].inputs[1:]:
+            graph.tensors[index].quantization.scale = graph.tensors[index].quantization.scale * factor
+
+    outcome = verify(quantized, edited(converted(quantized)[0], rescale))
+    assert outcome.status == "mismatch"
+    assert (outcome.parting.operator, outcome.parting.counterpart) == ("CONV_2D", "q3")
+
+
+def test_dynamic_range_error_neither_alarms_nor_hides_a_fault(write):
+    codes = RANDOM.integers(-127, 128, (64, 64), np.int8)
+    text, scale = "g (float[2,64] x) => (float[2,64] y) { y = Gemm<transB=1>(x, w) }", np.float32(0.01)
+    exact, off = (write(text, {"w": codes * scale * np.float32(factor)}) for factor in (1, 1.001))
+
+    def quantize_the_weights(model, graph):
+        tensor = graph.tensors[operators(model, graph, "FULLY_CONNECTED")[0].inputs[1]]
+        tensor.type, tensor.quantization = (
+            tflite.schema().TensorType.INT8,
+            tflite.schema().QuantizationParametersT(),
+        )
+        tensor.quantization.scale, tensor.quantization.zeroPoint = [scale], [0]
+        model.buffers[tensor.buffer].data = codes.view(np.uint8).ravel()
+
+    source = edited(converted(exact)[0], quantize_the_weights)
+    outcome = verify(source, exact)
+    assert outcome.status == "verified"
+    assert outcome.errors[0].relative > 0.001
+    assert verify(source, off).status == "mismatch"
+
+
+def test_random_operators_get_the_same_draws_in_both_runtimes(write):
+    body = "a = RandomNormalLike<scale=2.0>(x) b = RandomUniformLike<low=-1.0>(x) t = Mul(a, x) y = Add(t, b)"
+    assert converted(write(f"g (float[N,5] x) => (float[N,5] y) {{ {body} }}"))[1].status == "verified"
+
+
+def test_a_size_that_became_fixed_is_a_mismatch(write):
+    def fix_the_sizes(_, graph):
+        for tensor in graph.tensors:
+            tensor.shapeSignature = None
+
+    source = write("g (float[N,5] x) => (float[N,5] y) { y = Tanh(x) }")
+    assert verify(source, edited(converted(source)[0], fix_the_sizes)).status == "mismatch"
+
+
+def test_narrowed_integers_and_half_weights_are_allowed_for(write):
+    table = {
+        "table": RANDOM.standard_normal((300, 8), np.float32),
+        "w": RANDOM.standard_normal((8, 400), np.float32),
+    }
+    source = write("g (int64[9] ids) => (float[9,400] y) { e = Gather(table, ids) y = MatMul(e, w) }", table)
+    _, outcome = converted(source, io_type="int32", float16_weights=True)
+    assert "lossy" in outcome.summary()
+
+
+def test_compare_takes_a_file_that_only_litert_can_read(write, monkeypatch):
+    from graphport.readers import tflite as reader
+
+    def refuse(path, _):
+        raise graphport.InputError(f"{path} is not supported")
+
+    source = write("g (float[5] x) => (float[5] y) { y = Tanh(x) }")
+    path, _ = converted(source)
+    monkeypatch.setattr(reader, "read", refuse)
+    assert graphport.compare(path, source.path).status == "verified"
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(graphport.InputError, match="not supported"):
+        graphport.compare(source.path, path)
+
+
+def test_a_nan_that_vanishes_inside_the_source_is_no_mismatch(write):
+    body = "s = Sqrt(x) m = ReduceMax<axes=[1]>(s) y = Relu(m)"
+    outcome = converted(write(f"g (float[3,8] x) => (float[3,1] y) {{ {body} }}"))[1]
+    assert outcome.status == "verified"
