@@ -17,7 +17,9 @@ NET = """g (float[n,2,h,w] x, float[3,2,1,1] W, float[3,1,1] S) => (float[n,3,h,
     y = Tanh(r)
 }"""
 SWITCH = """g (float[n] x, bool training, int64 rate, float[2] k) => (float[n] y, int64 z, float[2] v) {
-    y = If(training) <then_branch = a () => (float[n] p) { p = Relu(x) }, else_branch = b () => (float[n] q) { q = Neg(x) }>
+    y = If(training) <
+        then_branch = a () => (float[n] p) { p = Relu(x) },
+        else_branch = b () => (float[n] q) { q = Neg(x) }>
     z = Neg(rate)
     v = Abs(k)
 }"""

@@ -26,7 +26,9 @@ def test_pools_that_round_up(pool):
 
 def test_slices_at_every_bound():
     model = parse(
-        "g (float[5] x, int64[1] a, int64[1] b, int64[1] c) => (float[n] y) <int64[1] z = {0}> { y = Slice(x, a, b, z, c) }"
+        """g (float[5] x, int64[1] a, int64[1] b, int64[1] c) => (float[n] y) <int64[1] z = {0}> {
+            y = Slice(x, a, b, z, c)
+        }"""
     )
     bounds = (-9, -5, -1, 0, 2, 5, 9)
     for start, end, step in itertools.product(bounds, bounds, (-2, 1, 3)):

@@ -9,7 +9,11 @@ import graphport
 from graphport.writers.onnx import file
 from support import assert_same, op_counts, optimized, parse
 
-DENSE = "g (float[n,200] x, float[100,200] W, float[100] B) => (float[n,100] y) { t = Transpose(W) p = MatMul(x, t) y = Add(p, B) }"
+DENSE = """g (float[n,200] x, float[100,200] W, float[100] B) => (float[n,100] y) {
+    t = Transpose(W)
+    p = MatMul(x, t)
+    y = Add(p, B)
+}"""
 
 
 def rewritten(model):
@@ -103,3 +107,22 @@ def test_the_same_input_gives_the_same_bytes_and_a_second_run_changes_nothing(tm
     for source, name in (("a", "b"), ("a", "c"), ("b", "d")):
         graphport.convert(tmp_path / f"{source}.onnx", tmp_path / f"{name}.onnx", verify=False)
     assert len({(tmp_path / f"{name}.onnx").read_bytes() for name in "bcd"}) == 1
+
+
+def test_a_scan_body_copies_an_input_that_it_gives_back():
+    optimized("""g (float[3] first, float[4,3] rows) => (float[3] total, float[4,3] again) {
+        total, again = Scan(first, rows) <num_scan_inputs = 1,
+                body = b (float[3] s, float[3] x) => (float[3] t, float[3] u) {
+            t = Add(s, x)
+            u = Identity(x)
+        }>
+    }""")
+
+
+def test_a_loop_without_states_keeps_its_blank_condition():
+    optimized("""g (float[4,3] x) => (float[4,3] y) <int64 trips = {4}> {
+        y = Loop(trips, "") <body = b (int64 i, bool go) => (bool go, float[3] row) {
+            picked = Gather(x, i)
+            row = Softmax(picked)
+        }>
+    }""")

@@ -175,7 +175,7 @@ def spell(source: Node, opset: int) -> Spelling:
     """The node as `opset` writes it. Raises `Unspellable`."""
     node = Spelling(source.domain, source.op_type, list(source.inputs), dict(source.attributes))
     if source.domain == LEGACY:
-        if opset not in LEGACY_OPSETS[source.op_type]:
+        if opset not in LEGACY_OPSETS[source.op_type] or ("spatial" in node.attributes and opset > 8):
             raise Unspellable("the operator of this name means something else there")
         node.domain = ""
         return node
@@ -197,6 +197,8 @@ def spell(source: Node, opset: int) -> Spelling:
         raise Unspellable(str(missing)) from None
     while node.inputs and node.inputs[-1] is None:
         node.inputs.pop()
+    if node.op_type == "Loop":  # its two optional inputs must be there, if only as blanks
+        node.set_input(1, node.input(1))
     _fit_schema(node, source, opset)
     return node
 
@@ -209,10 +211,12 @@ def obstacle(node: Node, opset: int) -> str | None:
         return str(reason)
     allowed = () if spelled.domain else schemas.input_types(spelled.op_type, opset)
     for index, value in enumerate(spelled.inputs if allowed else ()):
+        types = allowed[min(index, len(allowed) - 1)]
         if value is not None and value.facts.dtype is not None:
-            name = protos.type_name(value.dtype)
-            if f"tensor({name})" not in allowed[min(index, len(allowed) - 1)]:
-                return f"it does not take {name} there"
+            if f"tensor({protos.type_name(value.dtype)})" not in types:
+                return f"it does not take {protos.type_name(value.dtype)} there"
+        elif value is not None and value.facts.container and all(t.startswith("tensor") for t in types):
+            return "it takes only tensors there"
     return None
 
 

@@ -59,13 +59,16 @@ def effect_of(
     def remains(value: Value) -> bool:
         return use_count(value) + change.get(value, 0) > 0
 
+    fresh = set(added)
     dying: dict[Node, None] = {}
     pending = list(replacements)
     while pending:
         node = pending.pop().node
         if node is not None and node not in dying and not any(map(remains, node.outputs)):
             dying[node] = None
-            for value in node.operands():
+            for operand in node.operands():
+                # An old node reads the replacement by now, so a new node that only it needed dies with it.
+                value = operand if node in fresh else replacements.get(operand, operand)
                 change[value] -= 1
                 pending.append(value)
     forks = [value for value, count in change.items() if count < 0 and value.node and value.node not in dying]

@@ -54,7 +54,7 @@ def _signature(node: Node) -> Hashable:
     return (
         node.kind,
         inputs,
-        len(node.outputs),
+        tuple(value.facts.dtype for value in node.outputs),
         frozenset((name, _key(value)) for name, value in attributes.items()),
     )
 

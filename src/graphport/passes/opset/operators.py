@@ -132,14 +132,12 @@ def drop_identity_of_container(node: Node) -> Outcome:
 
 @where_lacking("Expm1", "Log1p", exact=False)
 def spell_out_near_one(node: Node) -> Outcome:
-    """Expm1(x) = tanh(x / 2) (exp(x) + 1), and Log1p(x) = x log(u) / (u - 1) for u = 1 + x: both precise near 0"""
+    """Expm1(x) = tanh(x / 2) (exp(x) + 1), and Log1p(x) = 2 atanh(x / (x + 2)): both precise near 0"""
     x = node.input(0)
     if node.kind == "Expm1":
         return op("Mul", op("Tanh", op("Mul", x, 0.5)), op("Add", op("Exp", x), 1))
-    total = op("Add", x, 1)
-    taken, logarithm = op("Sub", total, 1), op("Log", total)
-    corrected = op("Where", op("Equal", taken, x), logarithm, op("Mul", logarithm, op("Div", x, taken)))
-    return op("Where", op("Equal", taken, 0), x, corrected)
+    near = op("Mul", op("Atanh", op("Div", x, op("Add", x, 2))), 2)
+    return op("Where", op("Less", op("Abs", x), 0.5), near, op("Log", op("Add", x, 1)))
 
 
 @where_lacking(ANY, exact=False, late=True)

@@ -85,7 +85,7 @@ def about(subject: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{subject}: {error}") from None
+        raise type(error)(f"{subject}: {error}") from None
 
 
 def block_shape(block: Message) -> tuple[int, ...]:

@@ -63,14 +63,11 @@ class Skeleton:
                 for key, text in value.notes.items():
                     annotation.quant_parameter_tensor_names.add(key=key, value=text)
 
-    def _subgraph(self, graph: Graph) -> onnx.GraphProto:
+    def _subgraph(self, graph: Graph, owner: str) -> onnx.GraphProto:
         proto = onnx.GraphProto()
         proto.input.extend(_info(self._name(value), value.facts) for value in graph.inputs)
-        own = [
-            value
-            for value in graph.outputs
-            if value in graph.inputs or (value.node and value.node.graph is graph)
-        ]
+        passed_on = graph.inputs if owner == "Loop" else ()  # runtimes mishandle this in other bodies
+        own = [v for v in graph.outputs if v in passed_on or (v.node and v.node.graph is graph)]
         self._contents(graph, proto, {self._name(value) for value in own})
         for value in graph.outputs:
             if value in own and all(info.name != self._name(value) for info in proto.output):
@@ -93,7 +90,7 @@ class Skeleton:
         opset = self._model.opset
         spelled = spell(node, opset)
         inputs = [self._name(value) if value else "" for value in spelled.inputs]
-        attributes = {name: self._attribute(value) for name, value in spelled.attributes.items()}
+        attributes = {name: self._attribute(value, node.kind) for name, value in spelled.attributes.items()}
         # BatchNormalization's outputs say whether it trains, so these stay although nothing reads them.
         omissible = (
             ()
@@ -117,10 +114,10 @@ class Skeleton:
         proto.MergeFromString(node.extras)
         return proto
 
-    def _attribute(self, value: Any) -> Any:
+    def _attribute(self, value: Any, owner: str) -> Any:
         if isinstance(value, tuple) and value and isinstance(value[0], Graph):
-            return [self._subgraph(graph) for graph in value]
-        return self._subgraph(value) if isinstance(value, Graph) else value
+            return [self._subgraph(graph, owner) for graph in value]
+        return self._subgraph(value, owner) if isinstance(value, Graph) else value
 
     def _copy(self, value: Value, name: str, graph: onnx.GraphProto) -> str:
         """An output must be made in its graph, under a name of its own."""
