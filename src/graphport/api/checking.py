@@ -113,7 +113,7 @@ class Check:
             middle = (right + wrong + 1) // 2 if wrong > 1 else 0
             right, wrong = (right, middle) if is_wrong(middle) else (middle, wrong)
         if wrong:
-            return Culprit("rewrite", *journal.rewrites[wrong - 1], number=wrong)
+            return Culprit("rewrite", *journal.rewrites[wrong - 1], wrong, lowered=bool(journal.lowerings))
         if self._references.why_not_native() or self._judge.passed_over:
             return Culprit("lowering")
         misread = self._judge.judge(self._references.literal, locate=False).status == "mismatch"

@@ -42,11 +42,13 @@ class Culprit:
     rule: str = ""
     node: str = ""
     number: int = 0  # of the rewrite, from 1
+    lowered: bool = False  # whether the rewrite's result was then lowered, which cannot be left out
 
     def __str__(self) -> str:
         if self.stage == "rewrite":
+            doubt = ", or else the lowering of what it made" if self.lowered else ""
             return (
-                f"The first wrong rewrite is number {self.number}, {self.rule} at {self.node}. "
+                f"The first wrong rewrite is number {self.number}, {self.rule} at {self.node}{doubt}. "
                 f"Pass --skip {self.rule} to avoid it."
             )
         step = "reading the source" if self.stage == "reading" else "fitting the model to its target"
