@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from graphport.errors import InputError
+from graphport.errors import UnsupportedError
 from graphport.formats.tflite import DTYPES
 from graphport.graph import Model, Node, Value
 from graphport.graph.traversal import sources
@@ -34,7 +34,7 @@ def check_lowered(nodes: Sequence[Node], journal: Journal) -> None:
         way_out = (
             "Cut the graph before them with --output, or write .onnx. docs/tflite.md lists what converts."
         )
-        raise InputError(
+        raise UnsupportedError(
             "\n".join([f"{count} no form among TFLite's builtins:", *lines[:MAX_LISTED], *more, way_out])
         )
 

@@ -13,6 +13,7 @@ from graphport.ops import cast, constant, inline, loop, op, subgraph, transpose
 from graphport.ops.tflite import builtin, builtins
 from graphport.passes.tflite.extents import INT32_MAX, flipped, int32, length
 from graphport.passes.tflite.phases import CONTROL, layer
+from graphport.passes.tflite.signs import STEP_NOTE
 from graphport.rewrite import Outcome, rule
 
 
@@ -28,7 +29,7 @@ def lower_if(node: Node) -> Outcome:
         return subgraph(lambda: inline(branch))
 
     branches = {name: copy(node.attr(f"{name}_branch")) for name in ("then", "else")}
-    return builtins("IF", [Facts()] * len(node.outputs), node.input(0), **branches)
+    return builtins("IF", [value.facts for value in node.outputs], node.input(0), **branches)
 
 
 class _Stack:
@@ -98,6 +99,7 @@ def lower_loop(node: Node) -> Outcome:
 
     def advance(*state: Value) -> list[Value]:
         (step, *going), values, *piles = grouped(state)
+        step.notes = {STEP_NOTE: "yes"}
         own = [cast(step, np.int64), going[0] if going else constant(True)]
         own = [
             op("Reshape", v, list(like.static_shape)) if like.shape else v

@@ -96,18 +96,18 @@ def select_concat(node: Node) -> Outcome:
 def select_split(node: Node) -> Outcome:
     """SPLIT for equal parts; else a SLICE for each, which XNNPACK takes, or SPLIT_V"""
     x, axis, given, count = node.input(0), axis_of(node), node.optional(1), len(node.outputs)
-    parts, unknown = [value.shape[axis] for value in node.outputs], [Facts()] * count
+    parts, facts = [value.shape[axis] for value in node.outputs], [value.facts for value in node.outputs]
     if count == 1:
         return x
     if len(set(parts)) == 1 and parts[0] != 0:
-        return builtins("SPLIT", unknown, axis, x, num_splits=count)
+        return builtins("SPLIT", facts, axis, x, num_splits=count)
     if all(isinstance(part, int) for part in parts):
         bounds = accumulate((value.size(axis) for value in node.outputs), initial=0)
         return [op("Slice", x, [start], [end], [axis]) for start, end in pairwise(bounds)]
     if given is None:
         part = op("Div", op("Add", length(x, axis), count - 1), count)
         given = op("Concat", *[part] * (count - 1), [-1], axis=0)
-    return builtins("SPLIT_V", unknown, x, int32(given), axis, num_splits=count)
+    return builtins("SPLIT_V", facts, x, int32(given), axis, num_splits=count)
 
 
 @selection("Slice")

@@ -3,18 +3,22 @@
 import numpy as np
 
 from graphport.graph import Node, Value, sizes
-from graphport.ops import traits
-from graphport.ops.tflite import kinds
+from graphport.ops.traits import RESHAPES, kinds
 
 #: Past this many nodes the answer is no.
 MAX_LOOK = 48
+#: Marks the step counter of a loop.
+STEP_NOTE = "tflite_step"
 
-_ALWAYS = traits.kinds("Abs ArgMax ArgMin Exp HardSigmoid NonZero Relu Shape Sigmoid Size Softmax Softplus")
-_ALWAYS |= set(kinds("ARG_MAX", "ARG_MIN", "SHAPE", "WHERE"))
+# Each by its standard name and as a builtin, since what lies upstream may be lowered already.
+_ALWAYS = kinds("""
+    Abs ArgMax ArgMin Exp HardSigmoid NonZero Relu Shape Sigmoid Size Softmax Softplus
+    ABS ARG_MAX ARG_MIN SHAPE WHERE""")
 #: They are not negative if their first input is not.
-_AS_THE_FIRST = traits.RESHAPES | traits.kinds("Expand Gather GatherND Identity Slice Split Tile Transpose")
-_AS_THE_FIRST |= set(kinds("AVERAGE_POOL_2D", "MAX_POOL_2D"))
-_AS_ALL = traits.kinds("Add Concat Div Min Mul Sum")
+_AS_THE_FIRST = RESHAPES | kinds("""
+    Expand Gather GatherND Identity Slice Split Tile Transpose
+    AVERAGE_POOL_2D BROADCAST_TO EXPAND_DIMS GATHER MAX_POOL_2D RESHAPE SLICE SQUEEZE STRIDED_SLICE TRANSPOSE""")
+_AS_ALL = kinds("Add Concat Div Min Mul Sum ADD CONCATENATION DIV MINIMUM MUL")
 
 
 def is_nonnegative(x: Value) -> bool:
@@ -25,9 +29,9 @@ def is_nonnegative(x: Value) -> bool:
         value = pending.pop()
         if value.constant is not None:
             needed = [] if (value.array >= 0).all() else None
-        elif value.facts.sizes is not None:
-            needed = [] if all(map(sizes.is_nonnegative, value.elements)) else None
-        elif value.facts.dtype is not None and value.dtype.kind in "bu":
+        elif value.facts.sizes is not None and all(map(sizes.is_nonnegative, value.elements)):
+            needed = []
+        elif value.notes.get(STEP_NOTE) or (value.facts.dtype is not None and value.dtype.kind in "bu"):
             needed = []
         else:
             needed = _conditions(value.node, value.index) if value.node else None
@@ -39,19 +43,19 @@ def is_nonnegative(x: Value) -> bool:
 
 def _conditions(node: Node, output: int) -> list[Value] | None:
     """The values that must not be negative for this output not to be."""
-    if node.kind in _ALWAYS or (node.op_type in ("TopK", "TOPK_V2") and output == 1):
+    if node.op_type in _ALWAYS or (node.op_type in ("TopK", "TOPK_V2") and output == 1):
         return []
-    if node.kind in _AS_THE_FIRST:
+    if node.op_type in _AS_THE_FIRST:
         return [node.input(0)]
-    if node.kind in _AS_ALL:
+    if node.op_type in _AS_ALL:
         return node.given
-    if node.kind == "Cast" and node.output.dtype.itemsize >= 4:
+    if node.op_type in ("Cast", "CAST") and node.output.dtype.itemsize >= 4:
         return [node.input(0)]
-    if node.kind == "Range":
+    if node.op_type in ("Range", "RANGE"):
         return [node.input(0), node.input(2)]
-    if node.kind == "Clip" and node.optional(1):
+    if node.op_type == "Clip" and node.optional(1):
         return node.given[1:]
-    if node.kind == "DequantizeLinear" and node.input(0).dtype.kind in "iu":
+    if node.op_type == "DequantizeLinear" and node.input(0).dtype.kind in "iu":
         zero = node.optional(2)
         zeros = np.zeros(1) if zero is None else zero.constant
         if zeros is not None and (zeros == np.iinfo(node.input(0).dtype).min).all():
