@@ -12,11 +12,15 @@ follows(*kinds.QUANTIZERS)(elementwise)
 def multi_threshold(node: Node, target: Target) -> Axes:
     axes, channel = range(node.output.rank), channel_axis(node)
 
-    def respell(order: Order) -> Spelling:
-        return Spelling({"data_layout": layout_name(len(order), order.place(channel))})
+    def respell(order: Order) -> Spelling | None:
+        place = order.place(channel)
+        is_usual = place == channel or (place > 0 and place in (1, len(order) - 1))  # FINN knows no other
+        return (
+            Spelling({"data_layout": layout_name(len(order), place)}) if is_usual and len(order) > 1 else None
+        )
 
     tie = [(0, channel), (1, 0), (OUTPUT, channel)]
-    return Axes([axes, None], [axes], respell, carried=set(axes) - {channel}, ties=[tie])
+    return Axes([axes, None], [axes], respell, carried=set(axes) - {channel}, ties=[tie], any_rank=True)
 
 
 @follows(kinds.QUANT_AVG_POOL)

@@ -21,7 +21,6 @@ from graphport.passes.qonnx.boundaries import first_reaching
 from graphport.passes.qonnx.layers import LAYERS
 from graphport.passes.qonnx.linear import (
     FACTORS,
-    LINEAR,
     OFFSETS,
     STREAMLINE,
     Linear,
@@ -73,7 +72,7 @@ _SMOOTH: dict[str, Callable[[Node, Array, Array], Array]] = {
 }
 #: Thresholds move ahead of these, to meet the layer or activation that comes before.
 _PASSABLE = (*traits.RESHAPES, "DepthToSpace", "MaxPool", "Resize", "SpaceToDepth", "Transpose")
-_WORTH_MEETING = (*LAYERS, *LINEAR, *_PIECEWISE, *_SMOOTH)
+_WORTH_MEETING = (*LAYERS, *_PIECEWISE, *_SMOOTH)
 _MAX_PASSED = 8
 
 
@@ -191,7 +190,9 @@ def _leads_to_more(node: Node) -> bool:
     for _ in range(_MAX_PASSED):
         earlier = node.input(0).made_by(*_PASSABLE)
         if earlier is None:
-            return node.kind == "MaxPool" or node.input(0).made_by(*_WORTH_MEETING) is not None
+            linear = linear_at(node.input(0))  # a scalar comes down by itself
+            is_met = node.input(0).made_by(*_WORTH_MEETING) or (linear and linear.constant.size > 1)
+            return node.kind == "MaxPool" or bool(is_met)
         node = earlier
     return False
 

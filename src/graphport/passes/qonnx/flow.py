@@ -25,8 +25,9 @@ HARMLESS = ("drop_added_zero", "drop_unit_resize", "fuse_pad")
 
 def convert_qonnx(editor: Editor) -> None:
     options = editor.options
+    editor.target = "qonnx" if editor.target == "onnx" else editor.target
     had_channels_last = any(node.domain == kinds.CHANNELS_LAST for node in editor.nodes())
-    stays_qonnx = editor.target != "tflite" and not options.expand_qonnx
+    stays_qonnx = editor.target == "qonnx" and not options.expand_qonnx
     channels_last = stays_qonnx and (
         options.qonnx_channels_last or (options.streamline and had_channels_last)
     )
@@ -37,22 +38,19 @@ def convert_qonnx(editor: Editor) -> None:
         run_stages(editor, streamlining.STAGES)
         if _tidy(editor, steps(make_max_pool_nhwc) if stays_qonnx and not channels_last else ()):
             run_stages(editor, streamlining.STAGES)
-        run_stages(editor, [streamlining.FINISH])
+        run_stages(editor, [streamlining.LAST_STAGE])
+        editor.journal.remarks["Float operators left"] = float_operators(editor)
     if channels_last:
         run(editor, steps_of(CHANNELS_LAST))
         _tidy(editor)
-        if options.streamline:
-            run_stages(editor, [streamlining.FINISH])
+        run_stages(editor, [streamlining.FINISH] if options.streamline else [])
     if stays_qonnx:
         finish(editor)
         _warn_of_limits(editor)
-    if options.streamline:
-        editor.journal.remarks["Float operators left"] = float_operators(editor)
 
 
 def expand_qonnx(editor: Editor) -> None:
     expand(editor)
-    editor.target = "onnx" if editor.target == "qonnx" else editor.target
     _tidy(editor)
 
 

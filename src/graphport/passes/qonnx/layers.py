@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from graphport.graph import Array, Node, Value
-from graphport.ops import constant, op, rebuild, reshape, transpose
+from graphport.ops import constant, op, rebuild, reshape, traits, transpose
 from graphport.ops.evaluation import evaluated
-from graphport.ops.parameters import window
+from graphport.ops.parameters import permutation, window
 from graphport.ops.qonnx.datatypes import DATATYPE, promised
 from graphport.ops.qonnx.ranges import range_of
 from graphport.passes.qonnx.linear import (
@@ -26,11 +26,14 @@ from graphport.passes.qonnx.linear import (
     signs,
     varying_axes,
 )
+from graphport.passes.qonnx.moves import rearranged
 from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 
 LAYERS = ("Conv", "ConvTranspose", "MatMul")
 #: Behind a padded Conv an offset differs by position. It moves there only if it has at most so many.
 MAX_OFFSET_MAP = 2**18
+#: A sign finds its layer across this many reshapes and Transposes.
+MAX_RESHAPES = 4
 
 
 def product(node: Node, index: int, operand: Value) -> Value:
@@ -194,14 +197,20 @@ def move_offset_past_padded_conv(node: Node) -> Outcome:
 
 @rule(*FACTORS, exact=True, phase=STREAMLINE)
 def absorb_sign_into_weights(node: Node) -> Outcome:
-    """Conv(x, w) * a = Conv(x, w * sign(a)) * abs(a), if the weights need no more bits for it"""
+    """Conv(x, w) * a = Conv(x, w * sign(a)) * abs(a), also across reshapes, if the weights need no more bits"""
     factor = Linear.of(node)
-    layer = factor and maker(factor.x, *LAYERS)
-    if not factor or not layer or (factor.constant >= 0).all():
+    if not factor or (factor.constant >= 0).all():
         return NO_MATCH
-    weights, flipped = layer.input(1), _reweighted(layer, signs(factor.constant))
-    if flipped is None or flipped.node is None:
+    source, sign = factor.x, signs(factor.constant)
+    between: list[Node] = []
+    while len(between) < MAX_RESHAPES and (step := maker(source, "Transpose", *traits.RESHAPES)):
+        between.append(step)
+        source, sign = step.input(0), rearranged(_undoing(step), sign)[0]
+    layer = maker(source, *LAYERS)
+    flipped = layer and _reweighted(layer, sign)
+    if layer is None or flipped is None or flipped.node is None:
         return NO_MATCH
+    weights = layer.input(1)
     room, needed = promised(weights) or range_of(weights), range_of(flipped.node.input(1))
     if room.integer and needed.bits > room.bits:
         return Decline(
@@ -209,7 +218,21 @@ def absorb_sign_into_weights(node: Node) -> Outcome:
         )
     datatype = (room if room.holds(needed) else needed).datatype
     flipped.node.input(1).notes = {**weights.notes, DATATYPE: datatype} if datatype else {}
+    for step in reversed(between):
+        flipped = rebuild(step, flipped, *step.inputs[1:])[0]
     return factor.on(flipped, np.abs(factor.constant))
+
+
+def _undoing(step: Node) -> Node:
+    """The rearrangement that takes this one's result back to its input."""
+    if step.kind == "Transpose":
+        undone = op("Transpose", step.output, perm=permutation(step).inverse)
+    else:
+        undone = op(
+            "Reshape", step.output, [size if isinstance(size, int) else -1 for size in step.input(0).shape]
+        )
+    assert undone.node is not None
+    return undone.node
 
 
 @rule(*FACTORS, exact=False, phase=STREAMLINE)

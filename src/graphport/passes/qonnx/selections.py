@@ -55,6 +55,5 @@ def apply_selection(
 
 def streamline(model: Model) -> Model:
     editor = Editor(model, Options(streamline=True), Journal())
-    editor.target = "qonnx"
     convert_qonnx(editor)
     return editor.model

@@ -85,6 +85,8 @@ ALWAYS_WORTH_A_COPY = steps(
 
 MOVING = [*ABSORB, *COLLAPSE, *MOVE]
 STAGES = (CONVERT, ABSORB, [*ABSORB, *COLLAPSE], MOVING, [*MOVING, *LAST_RESORTS])
+#: The earlier rules only run again so that their refusals are on record for the final nodes.
+LAST_STAGE = [*CONVERT, *STAGES[-1], *FINISH]
 
 
 def run_stages(editor: Editor, stages: Iterable[list[Step]]) -> None:
