@@ -322,6 +322,7 @@ for version, training in (("", True), ("V2", False), ("V3", True)):
     reserved = reserved if training else statistics[2:]
     back = getattr(tf, f"FusedBatchNormGrad{version}")(f(2, 2, 3, 3), x, statistics[0], *reserved, **mode)
     example(*y.ports(3), *back.ports(3))
+each("FusedBatchNormV3", weights(1, 2, 2, 3), *statistics)
 each("LRN", f(1, 2, 2, 8))
 each("LRN", f(1, 2, 2, 8), depth_radius=2, bias=2.0, alpha=0.1, beta=0.75)
 
@@ -374,6 +375,7 @@ for size in (8, 13, 2048):
 z = tf.Transpose(tf.RFFT(f(3, 8), [8]), [1, 0])
 example(tf.ComplexAbs(z), tf.Angle(tf.Mul(z, tf.Complex(f(5, 3), f(3)))))
 example(tf.Real(tf.Sub(tf.Mul(z, tf.Cast(f(5, 3), DstT=np.complex64)), np.complex64(1 + 2j))))
+example(tf.Imag(tf.Exp(tf.Complex(0.5, f(4)))))
 for size in (8, 7):
     each("IRFFT", tf.Complex(f(2, 5), f(2, 5)), [size])
 each("AudioSpectrogram", f(40, 2), window_size=12, stride=7)

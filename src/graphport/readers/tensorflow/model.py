@@ -3,10 +3,11 @@
 import functools
 from pathlib import Path
 
-from graphport.errors import InputError
+from graphport.errors import InputError, UnsupportedError
 from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
 from graphport.formats.tensorflow.sources import Source, open_source
 from graphport.graph import Facts, Graph, Model, Value
+from graphport.graph.traversal import upstream
 from graphport.options import Options
 from graphport.readers.tensorflow.call import Item
 from graphport.readers.tensorflow.diagnosis import unsupported_message
@@ -64,7 +65,7 @@ class _Reading:
         for name, end in self.ends.signature.outputs.items():
             if name in outputs and outputs[name].facts.shape is None and end.shape is not None:
                 of_rank(outputs[name], len(end.shape))
-        state = importer.variables.state
+        state = _without_idle_seeds(importer.variables.state, list(outputs.values()))
         outputs |= {f"{variable.name}/next": variable.value for variable in state}
         if not outputs:
             raise InputError(
@@ -100,7 +101,7 @@ class _Reading:
             try:
                 results = importer.invoke(self.ends.function, arguments)
             except Unsupported:
-                raise InputError(unsupported_message(self.ends.function, self.library)) from None
+                raise UnsupportedError(unsupported_message(self.ends.function, self.library)) from None
             if not (discovered := importer.variables.discovered):
                 return importer, results
             places = {name: place for place, name in enumerate(self.ends.nodes)}
@@ -137,6 +138,16 @@ class _Reading:
             return _tensor(str(ref), item).facts
         except InputError:
             return Facts()
+
+
+def _without_idle_seeds(state: list[Variable], outputs: list[Value]) -> list[Variable]:
+    """Keras 3 advances the seed of a dropout even at inference, where nothing is drawn."""
+    seeds = {variable for variable in state if "seed_generator" in variable.name}
+    if not seeds:
+        return state
+    results = [*outputs, *(variable.value for variable in state if variable not in seeds)]
+    read = {*results, *(value for node in upstream(results) for value in node.operands())}
+    return [variable for variable in state if variable not in seeds or variable.initial in read]
 
 
 def _tensor(name: str, item: Item) -> Value:

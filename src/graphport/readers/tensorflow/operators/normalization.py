@@ -42,9 +42,10 @@ def batch_norm(
         share = exponential_avg_factor
         pairs = zip(running, fresh, strict=True)
         running = fresh if share == 1 else [add(mul(old, 1 - share), mul(new, share)) for old, new in pairs]
-    y = channels_first(
-        "BatchNormalization", wide, scale, offset, *used, data_format=data_format, epsilon=epsilon
-    )
+    kind, given = "BatchNormalization", used
+    if is_training and x.shape[0] == 1:  # as in tf-keras's LayerNormalization
+        kind, given = "InstanceNormalization", []
+    y = channels_first(kind, wide, scale, offset, *given, data_format=data_format, epsilon=epsilon)
     return [cast(y, x.dtype), *running, *used, used[0]]
 
 

@@ -52,7 +52,11 @@ def _on_complex(function: Callable[[ComplexTensor], Item]) -> Callable[[Call], I
     return lambda call: function(_complex(call))
 
 
-translates("Complex")(lambda real, imaginary: ComplexTensor(real, op("Expand", imaginary, lengths(real))))
+@translates("Complex")
+def from_parts(real: Value, imaginary: Value) -> ComplexTensor:
+    return ComplexTensor(op("Expand", real, lengths(imaginary)), op("Expand", imaginary, lengths(real)))
+
+
 operator("Real")(_on_complex(lambda z: z.real))
 operator("Imag")(_on_complex(lambda z: z.imaginary))
 operator("Angle")(_on_complex(lambda z: atan2(z.imaginary, z.real)))
@@ -97,6 +101,12 @@ def _product(call: Call) -> ComplexTensor:
     )
 
 
+def _exponential(call: Call) -> ComplexTensor:
+    z = _complex(call)
+    radius = op("Exp", z.real)
+    return ComplexTensor(mul(radius, op("Cos", z.imaginary)), mul(radius, op("Sin", z.imaginary)))
+
+
 def _converted(call: Call) -> Item:
     z, dtype = _complex(call), call.attribute("DstT")
     if dtype.kind != "c":
@@ -107,7 +117,7 @@ def _converted(call: Call) -> Item:
 
 _LINEAR = "Add AddV2 ConcatV2 ExpandDims Neg Pad Reshape Shape Slice Squeeze StridedSlice Sub Transpose"
 for _name, _handler in (
-    dict.fromkeys(_LINEAR.split(), _part_by_part) | {"Cast": _converted, "Mul": _product}
+    dict.fromkeys(_LINEAR.split(), _part_by_part) | {"Cast": _converted, "Exp": _exponential, "Mul": _product}
 ).items():
     _extend(_name, _handler)
 
