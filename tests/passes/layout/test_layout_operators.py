@@ -98,6 +98,9 @@ STAYING = {
     "layer normalization": case("u = LayerNormalization(t, W)", weights="float[6] W"),
     "a reshape that tears the layout": case("u = Reshape(t, s)", constants="int64[4] s = {2,4,6,5}"),
     "a rounding operator under --exact": case("u = Softmax(t)", exact=True),
+    "a pointwise product of what may be empty": case(
+        "u = MatMul(t, W)", weights="float[6,3] W", shape="2,6,h,w"
+    ),
     "a pointwise product under --exact": case("u = MatMul(t, W)", weights="float[6,3] W", exact=True),
     "large weights on few positions": case("u = MatMul(t, W)", weights="float[200,200] W", shape="2,200,2,2"),
 }
@@ -115,6 +118,15 @@ def solved(text, opset=17):
 def test_a_pointwise_mlp_becomes_convolutions():
     counts = between("a = MatMul(t, W)  b = Relu(a)  u = MatMul(b, V)", weights="float[6,9] W, float[9,3] V")
     assert counts == {"Conv": 2, "Relu": 1}
+
+
+def test_unknown_sizes_that_a_convolution_gave_are_not_empty():
+    assert solved("""g (float[n,3,h,w] x, float[4,3,1,1] K, float[4,5] W) => (float[n,5,h,w] y) {
+        a = Conv(x, K)
+        b = Transpose <perm = [0,2,3,1]> (a)
+        c = MatMul(b, W)
+        y = Transpose <perm = [0,3,1,2]> (c)
+    }""") == {"Conv": 2}
 
 
 def test_leading_axes_pass_a_layer_normalization_and_a_batched_product():

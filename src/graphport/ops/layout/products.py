@@ -80,7 +80,9 @@ def _pointwise(node: Node, target: Target) -> Axes:
             return Spelling() if len(order) > 1 else None
         if not can_convolve or _is_mostly_weights(node, order):
             return None
-        if order.place(row) == 1 and len(order) <= _HIGHEST_CONV_RANK:
+        spatial = [node.output.shape[label] for label in order[2:] if label != UNIT]
+        filled = all(size > 0 if isinstance(size, int) else size in target.nonempty for size in spatial)
+        if order.place(row) == 1 and len(order) <= _HIGHEST_CONV_RANK and filled:
             return Spelling(build=convolve, reluctant=True, rounds=True)
         if order.place(row) == len(order) - 2:
             return Spelling(build=lambda x, w: op("MatMul", w.array.T, x), reluctant=True, rounds=True)

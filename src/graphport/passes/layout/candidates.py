@@ -47,6 +47,12 @@ def spread_layouts(network: Network) -> None:
                     if not _is_guess(end, plan):
                         offer(site, plan)
 
+    for site in network.sites:  # a guess that no neighbour bore out can only add conversions
+        results = [end for end in site.ends.values() if end.port < 0] if len(site.plans) > 1 else []
+        site.plans[1:] = [
+            p for p in site.plans[1:] if all(end.layout(p) in offered[end.tensor] for end in results)
+        ]
+
 
 def plans_with(end: End, layout: Layout, target: Target) -> list[Plan]:
     """The plans that the target allows and by which a site has its tensor in this layout."""
@@ -71,7 +77,8 @@ def _is_guess(end: End, plan: Plan) -> bool:
 
 
 def _fits(site: Site, plan: Plan, target: Target) -> bool:
-    return all(len(end.layout(plan)) <= max(len(end.view), target.highest_rank) for end in site.ends.values())
+    longest = max(len(layout) for layout in plan.layouts if layout is not None)
+    return longest <= target.highest_rank or any(longest <= len(end.view) for end in site.ends.values())
 
 
 def _is_known(site: Site, plan: Plan) -> bool:
