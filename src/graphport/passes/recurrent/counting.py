@@ -97,7 +97,7 @@ def _counters(loop: Loop, integers: Integers) -> Iterator[tuple[State, int]]:
     """Each counter, with what a step adds to it."""
     for state in loop.states:
         with suppress(NotKnown):
-            now = sizes.unknown()
+            now = sizes.unknown(signed=True)
             stride = integers.assuming({state.current: now}).one(state.following) - now
             integers.one(state.initial)
             if isinstance(stride, int) and stride and state.initial.shape == state.following.shape:

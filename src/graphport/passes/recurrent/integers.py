@@ -72,6 +72,16 @@ class Integers:
                 return None if may_wrap and any(map(sizes.is_signed, elements)) else elements
             if node.kind == "Concat" and value.rank == 1:
                 return [size for part in node.given for size in self.elements(part, depth + 1)]
+            if (
+                node.kind == "Where"
+                and (test := node.input(0).made_by("Less"))
+                and test.output.shape in ((), (1,))
+            ):
+                low, high = (self.elements(side, depth + 1)[0] for side in test.given)
+                is_never = sizes.is_nonnegative(low - high) and node.input(2).shape == value.shape
+                return (
+                    self.elements(node.input(2), depth + 1) if is_never else None
+                )  # "if negative, from the end"
             if node.kind in _ARITHMETIC and value.rank <= 1:
                 operands = [np.array(self.elements(each, depth + 1), object) for each in node.given]
                 rows = zip(*np.broadcast_arrays(*operands), strict=True)

@@ -33,7 +33,11 @@ def _reversal(node: Node | None) -> _Reversal | None:
     if node and node.kind == "Slice" and all(bound.constant is not None for bound in node.given[1:]):
         (axis, cut), *others = cuts(node).items()
         size = node.input(0).shape[axis]
-        from_last = cut.start == -1 or sizes.is_nonnegative(cut.start - size + 1) or cut.start == ENDLESS + 1
+        from_last = (
+            cut.start == -1
+            or sizes.is_nonnegative(cut.start - size + 1)
+            or sizes.is_nonnegative(cut.start - ENDLESS)
+        )
         through_first = sizes.is_nonnegative(-cut.end - size - 1) or sizes.is_nonnegative(-cut.end - ENDLESS)
         if not others and cut.step == -1 and from_last and through_first:
             return _Reversal(axis)
@@ -197,7 +201,8 @@ def join_directions(concat: Node) -> Outcome:
     if len(gathers) != 2 or forward.axes != backward.axes or gathers[0].input(0) is not gathers[1].input(0):
         return NO_MATCH
     both, direction = gathers[0].input(0), axis_of(gathers[0])
-    if both.node is None or both.node.kind not in RECURRENT or both.size(direction) != 2:
+    is_recurrent = both.node is not None and both.node.kind in RECURRENT
+    if not is_recurrent or direction == both.rank - 1 or both.size(direction) != 2:
         return NO_MATCH
     taken = [(axis_of(gather), gather.input(1).shape, gather.input(1).ints) for gather in gathers]
     if taken != [(direction, (), (0,)), (direction, (), (1,))] or forward.axes[-1] != both.rank - 2:

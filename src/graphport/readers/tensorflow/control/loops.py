@@ -54,7 +54,8 @@ class _While:
         assign(self.variables, [next(outputs) for _ in self.variables])
         for place, write in self.collected.items():
             stack = next(outputs)
-            results[place] = self.initial[place].starting_with(stack, grows=write.grows)
+            blank = self.initial[place]
+            results[place] = blank.starting_with(blank.restoring_sizes(stack), grows=write.grows)
             if stack.facts.shape is not None and stack.rank > 1 and sizes.is_vague(stack.shape[1]):
                 results[place].join = partial(self._joined, goes, before, place, stack)
         return results
