@@ -66,6 +66,7 @@ class Movement(NamedTuple):
         return Movement(source, (), Permutation(), target)
 
     @staticmethod
+    @lru_cache(REMEMBERED)
     def transpose(source: Shape, order: Permutation) -> Movement:
         return Movement.of(source, source, order, order.apply(source))
 

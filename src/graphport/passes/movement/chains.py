@@ -20,7 +20,7 @@ def shorten_movement(editor: Editor) -> None:
             continue
         tree = forest.tree(node.output, node.graph)
         done.update(tree.steps)
-        plan = tree.plan(tree.wants)
+        plan = None if _is_plainly_shortest(tree) else tree.plan(tree.wants)
         if plan and plan.cost < tree.cost and plan.cost.transposes <= tree.cost.transposes:
             editor.replace({value: route.build(tree.root) for (value, _), route in plan.routes.items()})
             forest.forget()
@@ -37,6 +37,11 @@ def join_interrupted_movement(editor: Editor) -> None:
             done.update(chain)
             if any(link.kind not in KINDS for link in chain):
                 _join(chain, forest)
+
+
+def _is_plainly_shortest(tree: Tree) -> bool:
+    """A lone node, unless it is a Transpose that moves nothing."""
+    return tree.cost.nodes == 1 and (tree.cost.moved > 0 or not tree.cost.transposes)
 
 
 def _chain_from(node: Node, editor: Editor) -> list[Node]:

@@ -23,6 +23,8 @@ def drop_sliced_padding(node: Node) -> Outcome:
             return NO_MATCH
         if node.output.shape[axis] != x.shape[axis]:
             kept[axis - x.rank] = indices_of(cut, x.size(axis))
+    if not all(kept.values()):  # an empty result would take an axis of size 1 for a broadcast one
+        return NO_MATCH
     entered: list[Node] = []
 
     def between(other: Node) -> bool:

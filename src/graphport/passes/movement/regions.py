@@ -30,7 +30,7 @@ def carry_movement(editor: Editor) -> None:
     """f(move(x)) = move(f(x)), for a region of operators f, where that lets movement cancel or merge"""
     search = _Search(editor)
     for node in editor.nodes():
-        if editor.is_live(node):
+        if (node.kind in FOLLOWERS or node.kind in KINDS) and editor.is_live(node):
             for start, frame in _proposals(node):
                 if search.attempt(start, frame):
                     break
@@ -71,10 +71,10 @@ class _Search:
         first = follow(start, frame)
         if first is None or first.makes[0] in self.tried:
             return False
-        trial = Trial(self.forest, self._spread(first))
-        if sum(bool(tree.steps) * len(tree.wants) for tree in trial.trees) < 2:  # nothing to merge with
+        moves = self._spread(first)
+        if not self._meets_two_runs(moves):
             return False
-        trial.appraise()
+        trial = Trial(self.forest, moves)
         trial.trim()
         if not trial.pays:
             return False
@@ -82,6 +82,20 @@ class _Search:
         if any(move.nodes[0].kind in QUANTIZERS for move in trial.moves.values()) and trial.remaining:
             return False
         return trial.commit()
+
+    def _meets_two_runs(self, moves: list[Move]) -> bool:
+        """One run alone has nothing to merge with."""
+        ends: set[Node] = set()
+        for value in {
+            value
+            for move in moves
+            for value, frame in move.reads + move.makes
+            if frame and not value.is_stored
+        }:
+            ends.update(
+                node for node in (value.node, *self.editor.readers(value)) if node and node.kind in KINDS
+            )
+        return len(ends) > 1
 
     def _spread(self, first: Move) -> list[Move]:
         moves, taken, graph = [first], set(first.nodes), first.nodes[0].graph

@@ -56,7 +56,7 @@ def step_of(node: Node) -> Step | None:
     source, target = node.input(0).shape, node.output.shape
     movement: Movement | None = Movement.reshape(source, target)
     if node.kind == "Transpose":
-        movement = Movement.of(source, source, permutation(node), target)
+        movement = Movement.transpose(source, permutation(node))._replace(target=target)
     elif node.kind in BLOCK_OPERATORS:
         movement = _block_movement(node.kind, node.attr("blocksize"), node.attr("mode"), source, target)
     second = node.optional(1)

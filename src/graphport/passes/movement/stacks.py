@@ -13,7 +13,7 @@ from graphport.ops.parameters import axis_of
 from graphport.passes.movement.algebra import Movement
 from graphport.passes.movement.following import Move
 from graphport.passes.movement.regions import runs_to
-from graphport.passes.movement.spelling import step_of
+from graphport.passes.movement.spelling import KINDS, step_of
 from graphport.passes.movement.trees import Forest
 from graphport.passes.movement.trial import Trial
 from graphport.rewrite import Editor, graph_pass
@@ -33,14 +33,14 @@ def move_stack_as_one(editor: Editor) -> None:
             trials = [Trial(forest, [move]) for move in _MOVES[node.kind](node, editor)]
         except NotKnown:
             continue
-        for trial in trials:
-            trial.appraise()
         if paying := [trial for trial in trials if trial.pays]:
             min(paying, key=lambda trial: trial.change).commit()
 
 
 def _concat_moves(node: Node, _: Editor) -> Iterator[Move]:
     parts = node.given
+    if sum(part.made_by(*KINDS) is not None for part in parts) < 2 or node.output.facts.sizes is not None:
+        return
     if any(part.shape != parts[0].shape for part in parts):
         return
     frames = {movement.inverse: None for part in parts for _, movement in runs_to(part)}

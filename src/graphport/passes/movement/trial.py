@@ -27,10 +27,7 @@ class Trial:
         self._costs: dict[Tree, Cost] = {}
         for move in self.moves.values():
             self._count(move, 1)
-
-    @property
-    def trees(self) -> list[Tree]:
-        return list(self._shifts)
+        self._recost(self._shifts)
 
     @property
     def remaining(self) -> int:
@@ -41,9 +38,6 @@ class Trial:
     @property
     def pays(self) -> bool:
         return self.change.within(Cost()) and self.change[:2] != (0, 0)
-
-    def appraise(self) -> None:
-        self._recost(self._shifts)
 
     def trim(self) -> None:
         """Take out each move that gains nothing. That keeps a Relu next to its Conv, and finds the part that pays."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphport.errors import InputError
+from graphport.errors import InputError, UnsupportedError
 from graphport.graph import NotKnown, Value
 from graphport.graph.nodes import next_serial
 from graphport.graph.traversal import upstream
@@ -99,7 +99,7 @@ class Importer:
             raise InputError(f"The model's subgraphs unfold to over {MAX_UNFOLDED:,} operators, our limit.")
         if missing:
             listed = "; ".join(f"{kind} ({_some(list(names))})" for kind, names in missing.items())
-            raise InputError(
+            raise UnsupportedError(
                 f"These operators are not supported: {listed}. Cut them off with --output or --input, by tensor name."
             )
 
