@@ -1,11 +1,8 @@
 """Lowers an optimized model to TFLite's builtins. `phases` says what each phase takes and leaves."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-from graphport.graph import Node
-from graphport.ops.importing import function_body
 from graphport.passes.cleanup.duplicates import share_common_subexpressions, share_equal_constants
 from graphport.passes.simplify import simplify
 from graphport.passes.tflite import (  # noqa: F401
@@ -27,6 +24,7 @@ from graphport.passes.tflite import (  # noqa: F401
     ranks,
     recurrent,
     resampling,
+    standard,
 )
 from graphport.passes.tflite.phases import (
     CONSTANTS,
@@ -38,7 +36,7 @@ from graphport.passes.tflite.phases import (
     PRIMITIVES,
     SELECTION,
 )
-from graphport.rewrite import ANY, NO_MATCH, Editor, Outcome, Phase, Step, rule, run_rules, steps_of
+from graphport.rewrite import ANY, Editor, Phase, Step, run_rules, steps_of
 from graphport.rewrite.steps import STEPS
 
 #: The general rules that would put together again what the phase `LAYERS` takes apart.
@@ -56,6 +54,7 @@ def convert_for_tflite(editor: Editor) -> None:
     _apply(editor, element_types.compute_in_float32)
     _settle(editor, CONSTANTS, LAYERS)
     _choose_layouts(editor)
+    _apply(editor, movement.read_sizes_from_the_inputs)
     _settle(editor, CONSTANTS, LAYERS, CONTROL)
     _apply(editor, quantizers.quantize_after_moving, quantizers.dequantize_before_moving)
     _apply(editor, quantizers.give_each_tensor_one_scale, quantizers.prefer_signed_integers)
@@ -105,14 +104,3 @@ def _apply(editor: Editor, *functions: Callable[..., Any]) -> None:
         editor.step = step
         step.function(editor)
     _run_rules(editor, [step for step in steps if step.roots])
-
-
-@rule(ANY, exact=False, phase=LAYERS, late=True)
-def lower_by_definition(node: Node) -> Outcome:
-    """An operator that no other rule takes, as the standard defines it from simpler ones"""
-    return NO_MATCH if node.kind in _with_rules() else function_body(node) or NO_MATCH
-
-
-@cache
-def _with_rules() -> frozenset[str]:
-    return frozenset(kind for step in steps_of(LAYERS, CONTROL, PRIMITIVES, SELECTION) for kind in step.roots)

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphport.graph import Facts, Node, Value
 from graphport.ops import cast, constant, op, traits
+from graphport.ops.matching import scalar_of
 from graphport.ops.parameters import axis_of, reduced_axes
 from graphport.ops.tflite import builtin
 from graphport.passes.tflite.extents import flipped, int32, length
@@ -50,13 +51,6 @@ def polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
         result = op("Mul", result, x)
         result = op("Add", result, coefficient) if coefficient else result
     return result
-
-
-def scalar(value: Value | None) -> float | None:
-    """The one number that a constant holds."""
-    if value is None or value.constant is None or value.array.size != 1:
-        return None
-    return float(value.array.item())
 
 
 def _erf(x: Value) -> Value:
@@ -137,6 +131,13 @@ def lower_hard_sigmoid(node: Node) -> Outcome:
     return op("Mul", op("Clip", op("Add", x, 6 * node.attr("beta")), 0, 6), 1 / 6)
 
 
+@primitive("Swish")
+def lower_swish(node: Node) -> Outcome:
+    """LOGISTIC and MUL"""
+    x, alpha = node.input(0), node.attr("alpha")
+    return op("Mul", x, op("Sigmoid", x if alpha == 1 else op("Mul", x, alpha)))
+
+
 @primitive("Mod")
 def lower_truncating_mod(node: Node) -> Outcome:
     """With the sign of the dividend: FLOOR_MOD of the magnitudes"""
@@ -168,13 +169,13 @@ def select_clip(node: Node) -> Outcome:
     x, low, high = node.input(0), node.optional(1), node.optional(2)
     if x.dtype.kind == "f":
         largest = float(np.finfo(np.float32).max)  # opsets before 11 have it for "no bound"
-        low, high = (None if abs(scalar(bound) or 0) >= largest else bound for bound in (low, high))
-        bounds = scalar(low) if low else -math.inf, scalar(high) if high else math.inf
+        low, high = (None if abs(scalar_of(bound) or 0) >= largest else bound for bound in (low, high))
+        bounds = scalar_of(low) if low else -math.inf, scalar_of(high) if high else math.inf
         for known, name in CLAMPS.items():
             if bounds == known:
                 return builtin(name, x)
     if low:
-        x = op("Relu", x) if scalar(low) == 0 and x.dtype.kind == "f" else op("Max", x, low)
+        x = op("Relu", x) if scalar_of(low) == 0 and x.dtype.kind == "f" else op("Max", x, low)
     return op("Min", x, high) if high else x
 
 
@@ -182,7 +183,7 @@ def select_clip(node: Node) -> Outcome:
 def select_pow(node: Node) -> Outcome:
     """POW; SQUARE, SQRT or RSQRT for their exponents, since XNNPACK takes these"""
     x, y = node.given
-    exponent = scalar(y) if y.facts.shape == () or y.rank <= x.rank else None
+    exponent = scalar_of(y) if y.facts.shape == () or y.rank <= x.rank else None
     if x.dtype.kind != "f" and y.dtype.kind == "f" and exponent not in (2, 3):
         return cast(op("Pow", cast(x, y.dtype), y), x.dtype)
     if exponent in (1, 2, 3) and (exponent != 2 or x.dtype.kind != "f"):
@@ -211,7 +212,7 @@ def select_gelu(node: Node) -> Outcome:
 def select_leaky_relu(node: Node) -> Outcome:
     """PRELU, or LEAKY_RELU for one slope"""
     x = node.input(0)
-    slope = node.attr("alpha") if node.kind == "LeakyRelu" else scalar(node.input(1))
+    slope = node.attr("alpha") if node.kind == "LeakyRelu" else scalar_of(node.input(1))
     if slope is None:
         return builtin("PRELU", x, node.input(1))
     return builtin("LEAKY_RELU", x, alpha=slope) if slope else builtin("RELU", x)

@@ -29,7 +29,7 @@ def check_inputs(model: Model) -> None:
 
 def with_plain_ends(model: Model, io_type: str) -> Model:
     """Inputs that have a default become constants; with `int32`, ends of int64 become that."""
-    inputs, substitutes = [], {}
+    substitutes, inputs = {}, []
     for value in model.graph.inputs:
         if value.name in model.defaults and value.name not in model.state:
             substitutes[value] = constant(model.defaults[value.name], name=value.name)
@@ -41,7 +41,8 @@ def with_plain_ends(model: Model, io_type: str) -> Model:
     wide = [io_type == "int32" and value.facts.dtype == np.int64 for value in model.graph.outputs]
     if not substitutes and not any(wide):
         return model
-    model = retraced(model, inputs, substitutes)
+    model = retraced(model, {value: substitutes.get(value, value) for value in model.graph.inputs})
+    model.graph.inputs = tuple(inputs)
     _set_outputs(
         model.graph, [cast(v, np.int32) if w else v for v, w in zip(model.graph.outputs, wide, strict=True)]
     )

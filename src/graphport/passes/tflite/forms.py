@@ -134,6 +134,19 @@ def affine_parts(node: Node) -> Affine | None:
     return Affine(*inner, offset, 2) if inner else Affine(x, one, offset, 1)
 
 
+@rule(*kinds("CONV_2D", "FULLY_CONNECTED"), exact=False, phase=FUSION, ties=True)
+def absorb_scale_before_layer(node: Node) -> Outcome:
+    """layer(x * a + b, w) = layer(x, w * a), with b in its bias, unless it pads"""
+    source, w, bias = node.input(0).node, node.input(1).array, node.optional(2)
+    parts = affine_parts(source) if source and source.domain and not source.attr("activation") else None
+    if parts is None or w.dtype != np.float32 or w.shape[-1] != parts.x.shape[-1]:
+        return NO_MATCH
+    if node.attr("padding") == "SAME" and w.shape[1:3] != (1, 1):
+        return NO_MATCH
+    shift = (w * parts.offset).reshape(len(w), -1).sum(axis=1, dtype=np.float64) + (bias.array if bias else 0)
+    return respelled(node, [parts.x, constant(w * parts.scale), constant(shift, np.float32)])
+
+
 def as_depthwise(node: Node, parts: Affine) -> Value:
     x, channels = parts.x, parts.x.size(-1)
     scale, offset = (np.broadcast_to(vector, channels) for vector in (parts.scale, parts.offset))

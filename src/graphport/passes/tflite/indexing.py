@@ -140,15 +140,6 @@ def lower_one_hot(node: Node) -> Outcome:
     return op("Where", hot, op("Slice", values, [1], [2]), op("Slice", values, [0], [1]))
 
 
-@primitive("Trilu")
-def lower_trilu(node: Node) -> Outcome:
-    """SELECT_V2 under a mask"""
-    x = node.input(0)
-    diagonals = op("Sub", positions(x, -1), positions(x, -2))
-    kept = op("GreaterOrEqual" if node.attr("upper") else "LessOrEqual", diagonals, node.optional(1) or 0)
-    return op("Where", kept, x, constant(0, x.dtype))
-
-
 @selection("ReverseSequence")
 def select_reverse_sequence(node: Node) -> Outcome:
     """REVERSE_SEQUENCE"""

@@ -13,8 +13,9 @@ import numpy as np
 
 from graphport.graph import Array, DType, Facts, Node, Value
 from graphport.ops import constant
+from graphport.ops.matching import scalar_of
 from graphport.ops.tflite import BUILTINS, READS, WRITES, Scales, builtin, kinds, respelled
-from graphport.passes.tflite.elementwise import CLAMPS, scalar
+from graphport.passes.tflite.elementwise import CLAMPS
 from graphport.passes.tflite.forms import affine_parts, as_depthwise
 from graphport.passes.tflite.phases import INTEGERS
 from graphport.passes.tflite.quantizers import UNSIGNED_OFFSET
@@ -114,7 +115,9 @@ def quantize_before_picking(node: Node) -> Outcome:
             p: _Integers(quantize(source.input(p), scales, dtype), scales) for p in _data_places(source)
         }
         return _on_integers(source, operands, scales, dtype)
-    factor = scalar(source.optional(1)) if name in ("MUL", "DIV") and not source.attr("activation") else None
+    factor = (
+        scalar_of(source.optional(1)) if name in ("MUL", "DIV") and not source.attr("activation") else None
+    )
     if factor and factor > 0 and not _source(x):
         step = scales.steps[0] / factor if name == "MUL" else scales.steps[0] * factor
         before = Scales((float(np.float32(step)),), scales.zeros)
@@ -126,7 +129,7 @@ def quantize_before_picking(node: Node) -> Outcome:
 def _clamps_nothing(node: Node, scales: Scales, dtype: DType) -> bool:
     """Whether the integers saturate before the clamp would act."""
     bounds = {name: bounds for bounds, name in CLAMPS.items()}.get(node.op_type)
-    if (bound := scalar(node.optional(1))) is not None and node.input(
+    if (bound := scalar_of(node.optional(1))) is not None and node.input(
         0
     ).facts.shape == node.output.facts.shape:
         bounds = {"MAXIMUM": (bound, np.inf), "MINIMUM": (-np.inf, bound)}.get(node.op_type)

@@ -4,16 +4,17 @@ A builtin is delegated only if its sizes are constants, so each rule first tries
 with a -1 or a mask for what is symbolic.
 """
 
+import contextlib
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
 
-from graphport.graph import Facts, Node, Value, sizes
+from graphport.graph import Facts, Node, NotKnown, Value, sizes
 from graphport.ops import cast, constant, multi, op, traits
+from graphport.ops.matching import scalar_of
 from graphport.ops.parameters import ENDLESS, axes_in, axis_of, cuts, indices_of, padding, permutation
 from graphport.ops.tflite import builtin, builtins
-from graphport.passes.tflite.elementwise import scalar
 from graphport.passes.tflite.extents import (
     INT32_MAX,
     constant_target,
@@ -23,11 +24,26 @@ from graphport.passes.tflite.extents import (
     narrow_source,
     shape_vector,
 )
-from graphport.passes.tflite.phases import primitive, selection
+from graphport.passes.tflite.phases import SINGLE, primitive, selection
 from graphport.passes.tflite.signs import is_nonnegative
-from graphport.rewrite import NO_MATCH, Decline, Outcome
+from graphport.rewrite import NO_MATCH, Decline, Editor, Outcome, graph_pass
 
 INT32 = np.dtype(np.int32)
+
+
+@graph_pass(exact=True, phase=SINGLE)
+def read_sizes_from_the_inputs(editor: Editor) -> None:
+    """A target that no constant can say is computed from the sizes of the inputs, and so once for all layers"""
+    inputs = [value for value in editor.model.graph.inputs if not value.is_static]
+    for node in editor.nodes() if inputs else ():
+        if (
+            node.kind in ("Reshape", "Flatten")
+            and editor.is_live(node)
+            and constant_target(node.output) is None
+        ):
+            with contextlib.suppress(NotKnown):
+                target = shape_vector(node.output.shape, *inputs)
+                editor.replace({node.output: op("Reshape", node.input(0), target, allowzero=1)})
 
 
 @primitive("Shape", "Size")
@@ -174,7 +190,7 @@ def plain_pad(node: Node) -> Outcome:
         before, after = (
             op("Gather", pads, constant(index, np.int64)) for index in (place, place + len(axes))
         )
-        if scalar(before) != 0 or scalar(after) != 0:
+        if scalar_of(before) != 0 or scalar_of(after) != 0:
             size = op("Squeeze", length(x, axis), [0])
             places = op("Range", op("Neg", before), op("Add", size, after), 1)
             inside = (
@@ -196,7 +212,7 @@ def select_pad(node: Node) -> Outcome:
     amounts = _picked(int32(node.input(1)), places, 0)
     if node.attr("mode") == "reflect":
         return builtin("MIRROR_PAD", x, amounts, mode="REFLECT")
-    if fill is None or scalar(fill) == 0:
+    if fill is None or scalar_of(fill) == 0:
         return builtin("PAD", x, amounts)
     return builtin("PADV2", x, amounts, fill)
 
@@ -230,10 +246,10 @@ def select_fill(node: Node) -> Outcome:
 def select_range(node: Node) -> Outcome:
     """RANGE"""
     start, limit, step = (op("Reshape", v, np.zeros(0, np.int64)) if v.shape else v for v in node.given)
-    if not (scalar(start) == 0 and is_nonnegative(limit) and is_nonnegative(step)):
+    if not (scalar_of(start) == 0 and is_nonnegative(limit) and is_nonnegative(step)):
         # RANGE fails where the standard operator gives an empty vector
         rising, falling = op("Max", limit, start), op("Min", limit, start)
-        if (known := scalar(step)) is None:
+        if (known := scalar_of(step)) is None:
             limit = op("Where", op("Greater", step, 0), rising, falling)
         else:
             limit = rising if known > 0 else falling

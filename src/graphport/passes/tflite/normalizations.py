@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphport.graph import Node, Permutation, Value
-from graphport.ops import cast, op, traits, transpose
+from graphport.ops import cast, op, transpose
 from graphport.ops.parameters import axis_of
 from graphport.ops.tflite import builtin
 from graphport.passes.tflite.extents import along, cropped, positions, reshaped
@@ -85,14 +85,6 @@ def lower_lp_normalization(node: Node) -> Outcome:
     x = node.input(0)
     norm = op("ReduceL1" if node.attr("p") == 1 else "ReduceL2", x, [node.attr("axis")])
     return op("Div", x, op("Max", norm, float(np.finfo(np.float32).tiny)))
-
-
-@layer(*(f"legacy.{kind}" for kind in traits.SOFTMAXES))
-def lower_flattening_softmax(node: Node) -> Outcome:
-    """The softmax of opsets before 13, over one flattened axis"""
-    x = node.input(0)
-    rows = op("Reshape", x, [0] * axis_of(node) + [-1])
-    return reshaped(op(node.op_type, rows, axis=-1), x.shape, x)
 
 
 @primitive("Softmax", "LogSoftmax")

@@ -15,9 +15,12 @@ _ALWAYS = kinds("""
     Abs ArgMax ArgMin Exp HardSigmoid NonZero Relu Shape Sigmoid Size Softmax Softplus
     ABS ARG_MAX ARG_MIN SHAPE WHERE""")
 #: They are not negative if their first input is not.
-_AS_THE_FIRST = RESHAPES | kinds("""
+_AS_THE_FIRST = (
+    RESHAPES
+    | kinds("""
     Expand Gather GatherND Identity Slice Split Tile Transpose
     AVERAGE_POOL_2D BROADCAST_TO EXPAND_DIMS GATHER MAX_POOL_2D RESHAPE SLICE SQUEEZE STRIDED_SLICE TRANSPOSE""")
+)
 _AS_ALL = kinds("Add Concat Div Min Mul Sum ADD CONCATENATION DIV MINIMUM MUL")
 
 
@@ -26,23 +29,25 @@ def is_nonnegative(x: Value) -> bool:
     for _ in range(MAX_LOOK):
         if not pending:
             return True
-        value = pending.pop()
-        if value.constant is not None:
-            needed = [] if (value.array >= 0).all() else None
-        elif value.facts.sizes is not None and all(map(sizes.is_nonnegative, value.elements)):
-            needed = []
-        elif value.notes.get(STEP_NOTE) or (value.facts.dtype is not None and value.dtype.kind in "bu"):
-            needed = []
-        else:
-            needed = _conditions(value.node, value.index) if value.node else None
+        needed = _conditions(pending.pop())
         if needed is None:
             return False
         pending += needed
     return False
 
 
-def _conditions(node: Node, output: int) -> list[Value] | None:
-    """The values that must not be negative for this output not to be."""
+def _conditions(x: Value) -> list[Value] | None:
+    """The values that must not be negative for `x` not to be."""
+    if x.constant is not None:
+        return [] if (x.array >= 0).all() else None
+    if x.facts.sizes is not None and all(map(sizes.is_nonnegative, x.elements)):
+        return []
+    if x.notes.get(STEP_NOTE) or (x.facts.dtype is not None and x.dtype.kind in "bu"):
+        return []
+    return x.node and _conditions_of(x.node, x.index)
+
+
+def _conditions_of(node: Node, output: int) -> list[Value] | None:
     if node.op_type in _ALWAYS or (node.op_type in ("TopK", "TOPK_V2") and output == 1):
         return []
     if node.op_type in _AS_THE_FIRST:

@@ -1,0 +1,37 @@
+"""Operators with no rule of their own here, as the standard or the conversion between opsets spells them."""
+
+from functools import cache
+
+from graphport.graph import Node
+from graphport.ops import traits
+from graphport.ops.importing import function_body
+from graphport.passes.opset import operators
+from graphport.passes.tflite.phases import CONTROL, LAYERS, PRIMITIVES, SELECTION, layer
+from graphport.rewrite import ANY, NO_MATCH, Outcome, steps_of
+
+_SPELLINGS = {
+    **{f"legacy.{kind}": operators.flatten_old_softmax for kind in sorted(traits.SOFTMAXES)},
+    "legacy.BatchNormalization": operators.restate_old_batch_norm,
+    "legacy.Resize": operators.restate_old_resize,
+    "CastLike": operators.spell_out_cast_like,
+    "Expm1": operators.spell_out_near_one,
+    "Log1p": operators.spell_out_near_one,
+    "Trilu": operators.spell_out_trilu,
+}
+
+
+@layer(*_SPELLINGS)
+def lower_as_for_older_opsets(node: Node) -> Outcome:
+    """The simpler operators that stand for it in an opset that lacks it"""
+    return _SPELLINGS[node.kind](node)
+
+
+@layer(ANY, late=True)
+def lower_by_definition(node: Node) -> Outcome:
+    """The function by which the standard defines it"""
+    return NO_MATCH if node.kind in _with_rules() else function_body(node) or NO_MATCH
+
+
+@cache
+def _with_rules() -> frozenset[str]:
+    return frozenset(kind for step in steps_of(LAYERS, CONTROL, PRIMITIVES, SELECTION) for kind in step.roots)

@@ -1,0 +1,234 @@
+"""Each operator by itself, in LiteRT against ONNX Runtime, with fixed and with symbolic sizes."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+from support import feeds_for, parse, run
+from support.lite import Lite
+
+
+def model_of(inputs, body, *, symbolic=False):
+    """A model whose outputs are the values called `y...`. A size `7?` is 7, and symbolic if asked for."""
+
+    def text(symbolic):
+        declared = re.sub(r"(\d+)\?", r"n\1" if symbolic else r"\1", inputs)
+        outputs = ", ".join(dict.fromkeys(re.findall(r"\by\d?\b", body)))
+        constants = [
+            f"c{i} = Constant <value_{'floats' if '.' in numbers else 'ints'} = {numbers}> ()"
+            for i, numbers in enumerate(re.findall(r"#(\[.*?\])", body))
+        ]
+        numbers = itertools.count()
+        nodes = re.sub(r"#\[.*?\]", lambda _: f"c{next(numbers)}", body).replace(";", "\n")
+        return "\n".join([f"g ({declared}) => ({outputs}) {{", *constants, nodes, "}"])
+
+    return parse(text(symbolic), 21)
+
+
+def check(inputs, body):
+    feeds = feeds_for(model_of(inputs, body))
+    assert any(array.size for array in run(model_of(inputs, body), feeds).values())
+    if "?" in inputs:
+        Lite(model_of(inputs, body, symbolic=True)).checked(feeds)
+    return Lite(model_of(inputs, body)).checked(feeds)
+
+
+IMAGE = "float[2?,4,9?,8?] x"
+CUBE = "float[2?,3?,5?] x"
+KERNEL = f"{IMAGE}, float[6,4,3,3] W, float[6] B"
+UNKERNEL = f"{IMAGE}, float[4,6,3,3] W, float[6] B"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "builtins"),
+    [
+        (KERNEL, "y = Conv(x, W, B)", "CONV_2D"),
+        (KERNEL, "t = Conv <pads=[1,1,1,1]> (x, W); y = Relu(t)", "CONV_2D"),
+        (KERNEL, "y = Conv <pads=[1,0,1,1], strides=[2,2]> (x, W)", "CONV_2D"),
+        (KERNEL, "y = Conv <pads=[1,1,1,1], strides=[2,2]> (x, W)", "CONV_2D PAD"),
+        (KERNEL, "y = Conv <pads=[2,3,2,3], dilations=[2,3]> (x, W)", "CONV_2D"),
+        (KERNEL, 'y = Conv <auto_pad="SAME_UPPER", strides=[3,2]> (x, W)', "CONV_2D"),
+        (KERNEL, 'y = Conv <auto_pad="SAME_LOWER", strides=[3,2]> (x, W)', "CONV_2D PAD"),
+        (f"{IMAGE}, float[8,1,3,2] W", "y = Conv <group=4> (x, W)", "DEPTHWISE_CONV_2D"),
+        (f"{IMAGE}, float[6,2,3,2] W", "y = Conv <group=2> (x, W)", "CONV_2D"),
+        (f"{IMAGE}, float[6,4,3,2] w", "y = Conv(x, w)", "CONV_2D"),
+        ("float[2?,4,9?] x, float[6,4,3] W", "y = Conv <pads=[2,0], strides=[2]> (x, W)", None),
+        ("float[1,4,5?,6,7?] x, float[6,4,3,2,3] W", "y = Conv <pads=[1,0,1,1,1,1]> (x, W)", "CONV_3D"),
+        ("float[1,4,5,6,7] x, float[6,2,3,2,3] W, float[6] B", "y = Conv <group=2> (x, W, B)", None),
+        (UNKERNEL, "y = ConvTranspose <strides=[2,3]> (x, W, B)", "TRANSPOSE_CONV"),
+        (UNKERNEL, 'y = ConvTranspose <strides=[2,2], auto_pad="SAME_UPPER"> (x, W)', "TRANSPOSE_CONV"),
+        (UNKERNEL, 'y = ConvTranspose <strides=[2,2], auto_pad="SAME_LOWER"> (x, W)', None),
+        (UNKERNEL, "y = ConvTranspose <strides=[2,2], pads=[1,1,1,1], output_padding=[1,0]> (x, W, B)", None),
+        (UNKERNEL, "y = ConvTranspose <strides=[4,4], output_padding=[3,0]> (x, W, B)", None),
+        (UNKERNEL, "y = ConvTranspose <strides=[3,3]> (x, W, B)", "TRANSPOSE_CONV"),
+        (UNKERNEL, "y = ConvTranspose <strides=[2,1], dilations=[2,2], pads=[1,0,2,5]> (x, W, B)", None),
+        (UNKERNEL.replace("?", ""), "y = ConvTranspose <strides=[2,2], output_shape=[18,17]> (x, W)", None),
+        (f"{IMAGE}, float[4,3,2,2] W, float[6] B", "y = ConvTranspose <group=2> (x, W, B)", None),
+        ("float[1,6,3?,4?] x, float[6,2,4,4] W", "y = ConvTranspose <group=6, strides=[2,2]> (x, W)", None),
+        ("float[2?,4,9?] x, float[4,2,4] W", "y = ConvTranspose <strides=[2], pads=[1,1]> (x, W)", None),
+        ("float[1,2,3?,4,5] x, float[2,3,3,2,3] W", "y = ConvTranspose <strides=[2,1,2]> (x, W)", None),
+        (IMAGE, "y = MaxPool <kernel_shape=[2,2], strides=[2,2], ceil_mode=1> (x)", "MAX_POOL_2D"),
+        (IMAGE, "y = MaxPool <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]> (x)", "MAX_POOL_2D PADV2"),
+        (IMAGE, "y = MaxPool <kernel_shape=[3,2], dilations=[2,3], pads=[1,1,0,1]> (x)", None),
+        (IMAGE, "y, y1 = MaxPool <kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,1]> (x)", None),
+        ("float[1,2,5,6?,7] x", "y = MaxPool <kernel_shape=[2,3,2], strides=[2,2,2]> (x)", None),
+        ("float[1,2,5,6?,7] x", "y = AveragePool <kernel_shape=[2,3,2], pads=[1,1,0,0,1,1]> (x)", None),
+        (CUBE, "y = AveragePool <kernel_shape=[2], strides=[2]> (x)", None),
+        (IMAGE, "y = LpPool <kernel_shape=[2,3], pads=[1,1,0,1], p=3> (x); y1 = GlobalLpPool(x)", None),
+        (IMAGE, "y = GlobalAveragePool(x); y1 = GlobalMaxPool(x)", "MEAN REDUCE_MAX"),
+        (IMAGE, "y = LRN <size=3, alpha=0.5> (x)", "LOCAL_RESPONSE_NORMALIZATION"),
+        (IMAGE, 'y = DepthToSpace <blocksize=2, mode="CRD"> (x)', "DEPTH_TO_SPACE"),
+        ("float[1,8,3?,2] x", 'y = DepthToSpace <blocksize=2, mode="CRD"> (x)', None),
+        ("float[1,3,4?,6] x", "y = SpaceToDepth <blocksize=2> (x)", "SPACE_TO_DEPTH"),
+    ],
+)
+def test_layers(inputs, body, builtins):
+    counts = check(inputs, body).counts
+    assert builtins is None or counts.keys() - {"TRANSPOSE", "RESHAPE"} == set(builtins.split())
+
+
+@pytest.mark.parametrize("ceil", [0, 1])
+@pytest.mark.parametrize("kind", ["MaxPool <", "AveragePool <", "AveragePool <count_include_pad=1,"])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "pads"), [(3, 2, "1,1,1,1"), (2, 2, "1,0,1,1"), (4, 3, "0,2,0,1")]
+)
+def test_pool_borders(kind, kernel, stride, pads, ceil):
+    window = f"kernel_shape=[{kernel},{kernel}], strides=[{stride},{stride}], pads=[{pads}]"
+    check(IMAGE, f"y = {kind} {window}, ceil_mode={ceil}> (x)")
+
+
+@pytest.mark.parametrize("size", ['"", #[1.,1.,2.,3.]', '"", #[1.,1.,0.6,1.5]', '"", "", #[1,2,7,3]'])
+@pytest.mark.parametrize(
+    "transformation", ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"]
+)
+@pytest.mark.parametrize("mode", ['"linear"', '"nearest"', '"nearest", nearest_mode="floor"', '"cubic"'])
+def test_resize(mode, transformation, size):
+    attributes = f'mode={mode}, coordinate_transformation_mode="{transformation}"'
+    check("float[1,2,5?,8?] x", f"y = Resize <{attributes}> (x, {size})")
+
+
+UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish
+    Hardmax IsInf IsNaN LeakyRelu Log LogSoftmax Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
+    Softmax Softplus Softsign Sqrt Tan Tanh ThresholdedRelu"""
+DOMAINS = dict.fromkeys(("Acos", "Asin", "Atanh"), "t = Softsign(x)")
+DOMAINS |= dict.fromkeys(("Acosh", "Log", "Sqrt"), "t = Cosh(x)")
+
+
+@pytest.mark.parametrize("kind", UNARY.split())
+def test_unary(kind):
+    check("float[3,7] x", f"{DOMAINS.get(kind, 't = Identity(x)')}; y = {kind}(t)")
+
+
+@pytest.mark.parametrize("kind", "L1 L2 LogSumExp Max Mean Min Prod Sum SumSquare".split())
+def test_reductions(kind):
+    check(CUBE, f"y = Reduce{kind}(x, #[-1,0]); y1 = Reduce{kind} <keepdims=0> (x)")
+
+
+PAIR = "float[2?,3?,5] x, float[3?,1] z"
+INTEGERS = "int64[2,6] i"
+SIGNED = "f = Mul(x, #[9.]); a = Cast <to={0}> (f); b = Cast <to={0}> (#[3.,-2.,5.,1.,-4.]);"
+OPERATORS = [
+    (PAIR, "y = Sum(x, z, x); y1 = Mean(x, z); y2 = Max(x, z, x); y3 = Min(z)"),
+    (PAIR, "a = Less(x, z); b = GreaterOrEqual(x, #[0.]); y = Xor(a, b); n = Not(a); y1 = Where(n, x, z)"),
+    (PAIR, "y = Mod <fmod=1> (x, z); a = Abs(x); y1 = Pow(a, z); y2 = Pow(x, #[3]); y3 = Pow(a, #[-0.5])"),
+    (PAIR, "y = PRelu(x, z); y1 = Elu <alpha=0.3> (x); y2 = HardSigmoid <alpha=0.4, beta=0.1> (x)"),
+    (CUBE, "y = Softmax <axis=1> (x); y1 = LogSoftmax <axis=0> (x); y2 = LpNormalization <axis=1> (x)"),
+    *((CUBE, SIGNED.format(to) + "y = Div(a, b); y1 = Mod(a, b); y2 = Mod <fmod=1> (a, b)") for to in (6, 7)),
+    (CUBE, SIGNED.format(3) + "y = Add(a, b); y1 = Max(a, b); y2 = Concat <axis=0> (a, a); y3 = Less(a, b)"),
+    (CUBE, "y = ArgMax <axis=1> (x); r = Floor(x); y1 = ArgMin <keepdims=0, select_last_index=1> (r)"),
+    (CUBE, "y, y1 = TopK <axis=1> (x, #[2]); y2, y3 = TopK <largest=0> (x, #[3])"),
+    (CUBE, "a = Squeeze(#[1]); y = CumSum <reverse=1, exclusive=1> (x, a); y1 = Trilu <upper=0> (x, a)"),
+    (
+        CUBE,
+        "y = Flatten <axis=2> (x); y1 = Reshape(x, #[0,0,1,-1]); y2 = Unsqueeze(x, #[0,-1]); y3 = Size(x)",
+    ),
+    (CUBE, "y = Slice(x, #[-1,1], #[-99,99], #[2,1], #[-2,1]); y1 = Slice(x, #[1], #[-1], #[-1])"),
+    (CUBE, "y = Slice(x, #[-99,2], #[99,1], #[2,1]); y1 = Slice(x, #[1], #[99], #[2])"),
+    (
+        f"{CUBE}, int64[1] i",
+        "n = Neg(i); y = Slice(x, n, #[9223372036854775807], #[2]); y1 = Tile(x, #[1,2,3])",
+    ),
+    (CUBE, "y, y1 = Split <axis=2, num_outputs=2> (x); y2, y3 = Split <axis=1> (x, #[1,2])"),
+    *(
+        (CUBE, f'y = Pad <mode="{mode}"> (x, #[0,2,1,1,0,2])')
+        for mode in ("constant", "reflect", "edge", "wrap")
+    ),
+    (CUBE, "v = Squeeze(#[2.5]); y = Pad(x, #[-1,2,1,-2], v, #[1,2])"),
+    (f"{CUBE}, int64[6] i", "p = Sub(i, #[1]); y = Pad(x, p)"),
+    (PAIR, "s = Shape(x); y = Expand(z, s); y1 = Expand(z, #[2,1,4]); y2 = ConstantOfShape(s)"),
+    ("int64 i", "a = Squeeze(#[1]); b = Squeeze(#[7]); y = Range(b, i, a); y1 = Range(i, b, a)"),
+    (
+        f"{CUBE}, {INTEGERS}",
+        "n = Sub(i, #[1]); y = Gather <axis=1> (x, n); y1 = Gather <axis=2> (x, #[-2,-1])",
+    ),
+    (f"float[2,4?] x, {INTEGERS}", "n = Sub(i, #[2]); y = GatherElements <axis=1> (x, n)"),
+    (f"float[3?,7] x, {INTEGERS}", "y = GatherElements(x, i)"),
+    ("float[2?,3,4] x, int64[2?,5,1] i", "y = GatherND <batch_dims=1> (x, i)"),
+    ("float[3,4?,2] x, int64[5,2] i", "n = Neg(i); y = GatherND(x, n)"),
+    ("float[4?,3] x, float[2,3] u", "i = Reshape(#[-1,0], #[2,1]); y = ScatterND(x, i, u)"),
+    (f"float[2,3] x, {INTEGERS}, float[2,6] u", 'y = ScatterElements <axis=1, reduction="add"> (x, i, u)'),
+    (CUBE, "m = Greater(x, #[0.]); y = NonZero(m); f = Reshape(m, #[-1]); y1 = Compress(x, f)"),
+    (INTEGERS, "d = Squeeze(#[4]); n = Sub(i, #[1]); y = OneHot <axis=1> (n, d, #[-1.,2.])"),
+    ("float[3,2,4] x", "y = ReverseSequence <time_axis=0, batch_axis=1> (x, #[2,3])"),
+    (
+        "float[4?,3] a, float[5,4?] b, float[5] C",
+        "y = Gemm <transA=1, transB=1, alpha=2., beta=.5> (a, b, C)",
+    ),
+    ("float[2?,3?,5] x, float[5] v, float[5,4] W", "y = MatMul(x, v); y1 = MatMul(v, W); y2 = MatMul(x, W)"),
+    ("float[2?,1,3,2,4,5] a, float[1,3,1,5,2] b", "y = MatMul(a, b)"),
+    (
+        f"{CUBE}, float[5?,2,4] z",
+        'y = Einsum <equation="abc,cde->dbae"> (x, z); y1 = Einsum <equation="...ji"> (x)',
+    ),
+    (f"{CUBE}, float[2?,4,5?] z, float[4] v", 'y = Einsum <equation="bik,bjk,j->ib"> (x, z, v)'),
+    (f"{IMAGE}, float[4] S, float[4] B, float[4] P", "y = BatchNormalization(x, S, B, B, P)"),
+    (
+        f"{IMAGE}, float[4] S, float[4] B",
+        "y = InstanceNormalization(x, S, B); y1 = MeanVarianceNormalization(x)",
+    ),
+    (f"{IMAGE}, float[4] S, float[4] B", "y = GroupNormalization <num_groups=2> (x, S, B)"),
+    ("float[2?,3,5] x, float[3,5] S", "y, y1, y2 = LayerNormalization <axis=1> (x, S, S)"),
+    (CUBE, "y, y1, y2 = DynamicQuantizeLinear(x)"),
+    ("uint8[2?,3] a, uint8[3,4] b", "t = Squeeze(#[1]); z = Cast <to=2> (t); y = MatMulInteger(a, b, z, z)"),
+]
+
+
+@pytest.mark.parametrize(("inputs", "body"), OPERATORS, ids=[body[-40:] for _, body in OPERATORS])
+def test_operators(inputs, body):
+    check(inputs, body)
+
+
+@pytest.mark.parametrize("lengths", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "gates", "attributes"),
+    [
+        ("RNN", 1, 'direction="reverse", activations=["Relu"]'),
+        ("GRU", 3, 'direction="forward"'),
+        ("GRU", 3, 'direction="bidirectional", linear_before_reset=1'),
+        ("LSTM", 4, 'direction="bidirectional", clip=1.5'),
+        (
+            "LSTM",
+            4,
+            'activations=["HardSigmoid","Tanh","Softsign"], activation_alpha=[.3], activation_beta=[.4]',
+        ),
+    ],
+)
+def test_recurrent(kind, gates, attributes, lengths):
+    ways, rows = 1 + ("bidirectional" in attributes), 3 * gates
+    inputs = (
+        f"float[5?,2?,4] x, float[{ways},{rows},4] W, float[{ways},{rows},3] R, float[{ways},{2 * rows}] B"
+    )
+    inputs += f", float[{ways},2?,3] h, float[{ways},9] Peep"
+    operands = "x, W, R, B, " + ("n, h" if lengths else '"", ""') + (", h, Peep" if kind == "LSTM" else "")
+    outputs = "y, y1, y2" if kind == "LSTM" else "y, y1"
+    body = f"n = Cast <to=6> (#[3,5]); {outputs} = {kind} <hidden_size=3, {attributes}> ({operands})"
+    assert check(inputs, body).counts["WHILE"] == ways
+
+
+def test_random_numbers_have_their_distribution():
+    body = "y = RandomNormalLike <mean=3., scale=2.> (x); y1 = RandomUniformLike <low=-1., high=5.> (x)"
+    normal, uniform = Lite(model_of("float[9999] x", body)).run({"x": np.zeros(9999, np.float32)}).values()
+    assert (normal.mean(), normal.std()) == pytest.approx((3, 2), abs=0.2)
+    assert (uniform.min(), uniform.max()) == pytest.approx((-1, 5), abs=0.02)
