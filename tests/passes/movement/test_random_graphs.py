@@ -128,6 +128,8 @@ class RandomGraph:
         if kind == "Softmax":
             return self.add(kind, [x], shape, axis=axis)
         if kind == "ReduceMax":
+            if axis == 0 and len(shape) > 1:
+                return self.add("Sub", [x, self.add(kind, [x], shape[1:], axes=[0], keepdims=0)], shape)
             return self.add("Sub", [x, self.add(kind, [x], sized(1), axes=[axis])], shape)
         if kind == "Concat" and size < 9:
             return self.add(kind, [self.unary(x), x], sized(2 * size), axis=axis)

@@ -42,7 +42,7 @@ def follow(node: Node, frame: Movement) -> Move | None:
     if not 0 < len(frame.target) <= max(len(frame.source), COMMON_RANK) or not frame.source:
         return None
     try:
-        if any(value.rank != len(frame.source) for value in node.outputs):
+        if (node.input(0) if node.kind in traits.REDUCTIONS else node.output).rank != len(frame.source):
             return None
         return FOLLOWERS[node.kind](node, frame)
     except (_Lost, NotKnown):
@@ -81,12 +81,6 @@ def _keep_last(frame: Movement, count: int) -> None:
         raise _Lost
 
 
-def _reduced(frame: Movement, axis: int) -> int:
-    """Kernels that sum along an axis are fastest on the last, so that one stays last."""
-    _keep_last(frame, axis == len(frame.source) - 1)
-    return _place(frame, axis)
-
-
 def _first_operand(
     node: Node, frame: Movement, changes: dict[int, Sequence[int] | None], **attributes: int
 ) -> Move:
@@ -107,7 +101,9 @@ def _with_scalars(node: Node, frame: Movement) -> Move:
 
 
 def _softmax(node: Node, frame: Movement) -> Move:
-    return _first_operand(node, frame, {}, axis=_reduced(frame, axis_of(node)))
+    """Kernels that sum along an axis are fastest on the last, so that one stays last."""
+    _keep_last(frame, axis_of(node) == len(frame.source) - 1)
+    return _first_operand(node, frame, {}, axis=_place(frame, axis_of(node)))
 
 
 def _normalization(node: Node, frame: Movement) -> Move:
@@ -119,9 +115,20 @@ def _normalization(node: Node, frame: Movement) -> Move:
 
 
 def _reduction(node: Node, frame: Movement) -> Move:
-    if not node.attr("keepdims") or not reduced_axes(node):
+    """The folded axes may be mixed among themselves. They are kept as ones, wherever they end up."""
+    x, folded = node.input(0), reduced_axes(node)
+    kept = frame.resized(tuple(1 if axis in folded else size for axis, size in enumerate(frame.source)))
+    if kept is None or frame.source != x.shape or not folded:
         raise _Lost
-    return _first_operand(node, frame, {1: sorted(_reduced(frame, axis) for axis in reduced_axes(node))})
+    axes = [axis for axis, size in enumerate(frame.target) if size != kept.target[axis]]
+    if not axes or (_is_innermost(folded, x.shape) and not _is_innermost(axes, frame.target)):
+        raise _Lost
+    makes = ((node.output, kept._replace(source=node.output.shape)),)
+    return Move((node,), ((x, frame),), makes, lambda moved: rebuild(node, moved, axes, keepdims=1))
+
+
+def _is_innermost(axes: Sequence[int], shape: Shape) -> bool:
+    return all(size == 1 for axis, size in enumerate(shape) if axis > min(axes) and axis not in axes)
 
 
 def _along_axis(node: Node, frame: Movement) -> Move:

@@ -27,7 +27,7 @@ borrow(
         **dict.fromkeys(("MEAN", "SUM"), "keep_dims"),
         **{f"REDUCE_{word.upper()}={word}": "keep_dims" for word in ("All", "Any", "Max", "Min", "Prod")},
         **dict.fromkeys(("ARG_MAX", "ARG_MIN", "TOPK_V2=TopKV2", "SEGMENT_SUM"), ""),
-        **{f"UNSORTED_SEGMENT_{word}": "" for word in ("MAX", "MIN", "PROD", "SUM")},
+        **{f"UNSORTED_SEGMENT_{word}": "" for word in ("MAX", "MIN", "SUM")},
         "CUMSUM": "exclusive reverse",
     },
     "Reductions",
@@ -69,6 +69,16 @@ def softmax(operator: Operator) -> Value:
 def l2_normalization(operator: Operator) -> Value:
     x = operator.input(0)
     return operator.activated(op("Div", x, op("Max", op("ReduceL2", x, [-1]), _SMALLEST_NORM)))
+
+
+@builtin("UNSORTED_SEGMENT_PROD", family="Reductions")
+def segment_product(operator: Operator) -> Any:
+    """The converter multiplies sizes this way for an Einsum. Spelled out, they can be followed as symbols."""
+    x, ids, count = operator.items
+    if x.facts.sizes is None or x.rank != 1 or ids.constant is None or count.constant is None or count.array > x.size(0):
+        return operator.tensorflow("UnsortedSegmentProd", operator.items)
+    segments = (np.flatnonzero(ids.array == segment) for segment in range(count.ints[0]))
+    return op("Concat", *(op("ReduceProd", op("Gather", x, members)) for members in segments), axis=0)
 
 
 @builtin("BUCKETIZE", family="Elementwise")
