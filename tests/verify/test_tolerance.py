@@ -109,3 +109,10 @@ def test_a_result_that_has_lost_its_kernel_is_a_mismatch(check):
     outcome = check("(int16[4] x) => (int16[4] y)", "y = Abs(x)", "y = Relu(x)")
     assert outcome.status == "mismatch"
     assert "NOT_IMPLEMENTED" in outcome.reason
+
+
+def test_a_saturated_sigmoid_does_not_hide_a_fault(check):
+    weights = scalars(far=-60, wrong=-60.1)
+    source, result = (f"t = Tanh(x) u = Add(t, {bias}) s = Sigmoid(u) y = Identity(s)" for bias in weights)
+    assert check(VECTOR, source, source.replace("t, far", "far, t"), weights).status == "verified"
+    assert "is saturated" in check(VECTOR, source, result, weights).reason

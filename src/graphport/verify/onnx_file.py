@@ -60,6 +60,10 @@ class OnnxFile:
 
     def steps(self) -> list[Step]:
         """See `ModelFile`."""
+        return self._steps
+
+    @functools.cached_property
+    def _steps(self) -> list[Step]:
         return [
             Step(n.op_type, n.name, _reads(n), tuple(filter(None, n.output))) for n in self.model.graph.node
         ]

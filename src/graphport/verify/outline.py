@@ -11,6 +11,11 @@ from graphport.verify.subject import Array, Shape
 
 # Operators whose results depend on the shape of their input alone, in either vocabulary.
 SHAPE_OPERATORS = frozenset({"Shape", "Size", "SHAPE", "RANK"})
+# By name in either vocabulary, in lower case.
+LOWER_BOUNDS = {"sigmoid": 0.0, "logistic": 0.0, "tanh": -1.0}
+REARRANGING = frozenset(
+    "depthtospace depth_to_space flatten identity reshape squeeze transpose unsqueeze".split()
+)
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,18 @@ def varying(steps: Iterable[Step], inputs: Iterable[str]) -> set[str]:
     for step in steps:
         if step.operator not in SHAPE_OPERATORS and not found.isdisjoint(step.inputs):
             found.update(step.outputs)
+    return found
+
+
+def squashed(file: ModelFile) -> dict[str, tuple[str, float]]:
+    """For each output of such a function: the tensor that goes into it, and the lower bound of what comes out."""
+    makers, found = {name: step for step in file.steps() for name in step.outputs}, {}
+    for output in file.outputs:
+        step = makers.get(output)
+        while step and step.operator.lower() in REARRANGING:
+            step = makers.get(step.inputs[0])
+        if step and step.operator.lower() in LOWER_BOUNDS and step.inputs[0] in makers:
+            found[output] = (step.inputs[0], LOWER_BOUNDS[step.operator.lower()])
     return found
 
 

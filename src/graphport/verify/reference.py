@@ -16,9 +16,10 @@ from graphport.verify.files import open_file
 from graphport.verify.hints import Hints, hints_from
 from graphport.verify.inputs import InputMaker
 from graphport.verify.onnx_file import OnnxFile
-from graphport.verify.outline import Port, same_name
+from graphport.verify.outline import Port, same_name, squashed
 from graphport.verify.search import SLOWDOWN, Run, Search
 from graphport.verify.subject import Array, Subject, Unverifiable
+from graphport.verify.tolerance import Gap, granted_spread, magnitude
 
 # A model with a loop gets so long for a run, and as long again for each so many bytes of weights.
 LOOP_SECONDS = 10.0
@@ -86,6 +87,27 @@ class Reference:
             return OnnxFile(path) if (path := self.subject.twin and self.subject.twin()) else None
         except Unverifiable:
             return None
+
+    @functools.cached_property
+    def squashed(self) -> dict[str, tuple[str, float]]:
+        """See `outline.squashed`."""
+        return squashed(self.file)
+
+    @functools.cached_property
+    def _nodes(self) -> int:
+        return len(self.file.steps())
+
+    def magnitude(self, run: Run, output: str) -> float:
+        """What a difference in an output is relative to."""
+        array = run.outputs[output]
+        return 1.0 if output in self.squashed and array.dtype.kind == "f" else magnitude(array)
+
+    def allowance(self, run: Run) -> dict[str, Gap]:
+        """For each output, the spread that is granted without measuring it."""
+        return {
+            name: granted_spread(array.dtype, self.magnitude(run, name), self._nodes)
+            for name, array in run.outputs.items()
+        }
 
     def default(self, name: str) -> Array:
         """The stored value of an optional input."""

@@ -1,7 +1,7 @@
 """Measure how far rounding can move the reference (see `tolerance.py` for the idea)."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -42,9 +42,11 @@ class Sensitivity:
         if not held and run in self._complete:
             return self._complete[run]
         reference = self._reference
-        spread = Spread(
-            {} if reference.twin else {name: assumed_spread(a) for name, a in run.outputs.items()}
-        )
+        spread = Spread(reference.allowance(run))
+        if not reference.twin:
+            spread.gaps = {
+                name: assumed_spread(a).widened(spread.gaps[name]) for name, a in run.outputs.items()
+            }
         # A twin's own distance from the reference is no rounding, so it is held against itself.
         base = run.outputs if reference.subject.format == "onnx" else {}
         with contextlib.closing(trials(reference, run, held)) as shaken_outputs:
@@ -53,7 +55,7 @@ class Sensitivity:
                 base = base or moved
                 for name, array in moved.items():
                     if array.shape == base[name].shape:
-                        spread.gaps[name] = gap(array, base[name]).widened(spread.gaps.get(name, Gap()))
+                        spread.gaps[name] = gap(array, base[name]).widened(spread.gaps[name])
                     else:
                         spread.resizes = True
                 if not first_fault(got, run.outputs, spread.gaps):
@@ -76,22 +78,25 @@ class Sensitivity:
         return any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)
 
 
-def trials(reference: Reference, run: Run, held: Tensors) -> Generator[Tensors, None, None]:
+def trials(
+    reference: Reference, run: Run, held: Tensors, shown: Collection[str] = ()
+) -> Generator[Tensors, None, None]:
     """The reference's outputs under fresh noise, again and again.
 
-    Tensors in `held` keep their values for their readers, so that a flip in them does not spread.
+    Tensors in `held` keep their values for their readers, so that a flip in them does not spread. Both they and
+    those in `shown` are outputs too.
     """
     generator = np.random.default_rng(0)
     with contextlib.ExitStack() as stack:
         session = None
         if twin := reference.twin:
-            program = twin.program(range(len(twin.draws)), held, held, shaken=True)
+            program = twin.program(range(len(twin.draws)), [*held, *shown], held, shaken=True)
             with contextlib.suppress(RunFailure):
                 session = stack.enter_context(Session(program, reference.patience()))
         file = twin if twin and session else reference.file
         if session is None:  # noise on the inputs is all that is left
             session = stack.enter_context(
-                Session(file.program(reference.streams, held, held), reference.patience())
+                Session(file.program(reference.streams, [*held, *shown], held), reference.patience())
             )
         feed = {own: array for name, array in run.feed.items() if (own := same_name(name, file.inputs))}
         fed = {fed_as(name): array for name, array in held.items()}

@@ -7,6 +7,7 @@ with a short mantissa get no noise. They come from exact arithmetic, so a tie th
 an error.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -27,6 +28,7 @@ FLOOR = _by_type(half=2.0**-10, single=2.0**-18, double=2.0**-40)
 NOISE = _by_type(half=2.0**-10, single=2.0**-19, double=2.0**-44)
 MARGIN = 4  # how many times the effect of the noise still counts as rounding
 SPLITTER = 2**8 + 1  # Veltkamp's splitting by this factor leaves the leading 16 bits of a float32
+DEEPEST = 7  # the most times by which the depth of a model raises its floor
 GROSS = 0.01  # both a share of the largest magnitude, and a share of the elements
 SMALLEST_ASSUMED = 0.1  # functions such as Sigmoid err by as much near 0 as at this magnitude
 
@@ -107,6 +109,12 @@ def first_fault(got: Tensors, expected: Tensors, spreads: Mapping[str, Gap] | No
                 name, f"has small probabilities whose logarithms are off by up to {found.logarithmic:.3g}"
             )
     return None
+
+
+def granted_spread(dtype: np.dtype[Any], size: float, nodes: int) -> Gap:
+    """Rounding errors add up like a random walk, so a deep model may differ by more before it is doubted."""
+    spread = FLOOR.get(dtype, 0) * size * min(math.sqrt(nodes) / 2, DEEPEST) / MARGIN
+    return Gap(spread, spread)
 
 
 def assumed_spread(expected: Array) -> Gap:

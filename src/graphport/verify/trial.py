@@ -12,11 +12,12 @@ from graphport.verify import layers
 from graphport.verify.ends import Candidate, Mismatch
 from graphport.verify.parting import first_parting
 from graphport.verify.reference import Reference
+from graphport.verify.saturation import hidden_fault
 from graphport.verify.search import Run
 from graphport.verify.sensitivity import Sensitivity
 from graphport.verify.subject import Subject, Tensors, Unverifiable
 from graphport.verify.tflite_file import TfliteFile
-from graphport.verify.tolerance import Fault, assumed_spread, first_fault, gap, is_gross, magnitude
+from graphport.verify.tolerance import Fault, assumed_spread, first_fault, gap, is_gross
 from graphport.verify.verdict import OutputError, Parting, Status, Verification
 
 LARGEST_LOSS = 0.1  # the relative error up to which a lossy result still counts as verified
@@ -70,9 +71,7 @@ class Trial:
             raise kind(f"{candidate.subject.label} {stage}: {failure}") from failure
 
     def _compare(self, candidate: Candidate, lossy: bool, locate: bool) -> Verification:
-        faults = {
-            run: fault for run, got in self._answers.items() if (fault := first_fault(got, run.outputs))
-        }
+        faults = {run: fault for run, got in self._answers.items() if (fault := self._fault(run, got))}
         if faults and lossy and not any(fault.misfit for fault in faults.values()):
             worst = max(self._errors(), key=lambda error: error.relative)
             if worst.relative > LARGEST_LOSS:
@@ -94,14 +93,22 @@ class Trial:
                 with contextlib.suppress(RunFailure, Unverifiable):
                     parting = first_parting(self._reference, candidate, run, fault)
             if fault:
-                return self._ending(
-                    "mismatch", f"on {run.label}, output {fault.output!r} {fault.reason}", parting
-                )
+                return self._mismatch(run, fault, parting)
         if self._inconclusive > len(self._answers):
             raise Unverifiable(
                 "the outputs differ, but rounding alone moves the reference as far; try --data"
             )
+        first = next(iter(self._answers))
+        with contextlib.suppress(RunFailure):  # a further check, which the verdict does not need
+            if not lossy and (fault := hidden_fault(self._reference, candidate, first)):
+                return self._mismatch(first, fault, None)
         return self._ending("verified")
+
+    def _fault(self, run: Run, got: Tensors) -> Fault | None:
+        return first_fault(got, run.outputs, self._reference.allowance(run))
+
+    def _mismatch(self, run: Run, fault: Fault, parting: Parting | None) -> Verification:
+        return self._ending("mismatch", f"on {run.label}, output {fault.output!r} {fault.reason}", parting)
 
     def _widen_hybrids(self, candidate: Candidate) -> bool:
         """The error of dynamic-range operators would hide a fault, so both models go on without it."""
@@ -118,12 +125,12 @@ class Trial:
 
     def _look_into(self, candidate: Candidate, run: Run, got: Tensors) -> tuple[Fault | None, Parting | None]:
         """What is wrong in a run, if rounding does not explain it; and where, if that shows on the way."""
-        if not first_fault(got, run.outputs):
+        if not self._fault(run, got):
             return None, None
         aligned = layers.aligned(self._reference, candidate, run) or layers.Aligned(got)
         self._layers, self._flips = max(self._layers, len(aligned.held)), self._flips + aligned.flips
         got, can_be_held = aligned.outputs, self._reference.twin is self._reference.file
-        if not first_fault(got, run.outputs):
+        if not self._fault(run, got):
             return None, None
         if aligned.integer_kernels and not can_be_held:  # flips would spread in the twin, and excuse anything
             gaps = {name: assumed_spread(array) for name, array in run.outputs.items()}
@@ -142,10 +149,11 @@ class Trial:
     def _errors(self) -> tuple[OutputError, ...]:
         errors = []
         for name in self._reference.file.outputs if self._answers else ():
-            pairs = [(got[name], run.outputs[name]) for run, got in self._answers.items()]
-            gaps = [(gap(a, b).largest, magnitude(b) or 1) for a, b in pairs if a.shape == b.shape] or [
-                (0, 1)
-            ]
+            gaps = [
+                (gap(got[name], run.outputs[name]).largest, self._reference.magnitude(run, name) or 1)
+                for run, got in self._answers.items()
+                if got[name].shape == run.outputs[name].shape
+            ] or [(0, 1)]
             sizes = max(size for size, _ in gaps), max(size / scale for size, scale in gaps)
             errors.append(OutputError(name, *(min(size, LARGEST_NUMBER) for size in sizes)))
         return tuple(errors)
