@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class GraphportError(Exception):
@@ -18,6 +19,11 @@ class UnsupportedError(InputError):
 
 class VerificationError(GraphportError):
     """The result differs from the source, or a required check could not run. Exit status 3."""
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        #: The report of the conversion whose result was withheld.
+        self.report = report
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -40,6 +40,7 @@ class Options:
     verify: bool = True
     require_verified: bool = False
     data: Path | None = None
+    report: Path | None = None
 
     @property
     def lossy(self) -> bool:

@@ -8,7 +8,6 @@ from onnx import helper
 import graphport
 from graphport.ops import op
 from graphport.rewrite import NO_MATCH, rule
-from graphport.rewrite.steps import STEPS
 from support import op_counts, optimized, parse
 
 FORKED_CONV = """g (float[1,2,3,3] x, float[2,2,1,1] W, float[2,1,1] S) => (float[1,2,3,3] y, float[1,2,3,3] z) {
@@ -16,15 +15,6 @@ FORKED_CONV = """g (float[1,2,3,3] x, float[2,2,1,1] W, float[2,1,1] S) => (floa
     y = Mul(c, S)
     z = Tanh(c)
 }"""
-
-
-@pytest.fixture
-def own_rules():
-    """Rules that a test registers go when it ends."""
-    before = dict(STEPS)
-    yield
-    STEPS.clear()
-    STEPS.update(before)
 
 
 def test_a_forked_conv_is_not_copied_and_the_report_says_who_reads_it():

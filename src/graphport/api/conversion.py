@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -15,7 +16,7 @@ from graphport.api import formats
 from graphport.api.keywords import ConvertKeywords, ReadKeywords, RewriteKeywords, options_from
 from graphport.api.model import Model, Origin, Source
 from graphport.api.staging import staged
-from graphport.errors import VerificationError
+from graphport.errors import InputError, VerificationError
 from graphport.options import Options
 from graphport.passes import pipeline
 from graphport.report.summary import Report, Verdict, figures_of
@@ -45,9 +46,11 @@ def load(source: Source, **keywords: "Unpack[ReadKeywords]") -> Model:
 def optimize(model: Source, **keywords: "Unpack[RewriteKeywords]") -> Model:
     """A leaner model that computes the same, verified unless `verify=False`. `model` is left as it is."""
     options = options_from(keywords, RewriteKeywords)
+    pipeline.check_options(options, "onnx")
     with tempfile.TemporaryDirectory(prefix="graphport-") as folder:
         draft = Path(folder, "result.onnx") if options.verify else None
         core, report = _convert(_load(model, options), draft, options, Journal())
+    _require_sound(report, options)
     return Model(core, report=report)
 
 
@@ -75,11 +78,17 @@ def compare(first: Source, second: Source, *, data: str | PathLike[str] | None =
 def convert_with(source: Source, output: Path, options: Options, progress: Progress | None = None) -> Result:
     journal = Journal(progress=progress) if progress else Journal()
     pipeline.check_options(options, formats.target_of(output))
+    if options.report and options.report.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--report {options.report}: the name must end in .html.")
     journal.progress("Reading", 0, 0)
     model = _load(source, options)
     with staged(output) as draft:
-        _, report = _convert(model, draft, options, journal)
-    return Result(output, replace(report, output=str(output)))
+        result, report = _convert(model, draft, options, journal)
+        report = replace(report, output=str(output))
+        if options.report:  # also for a mismatch, which is when it helps most
+            report = _write_page(options.report, report, model._core, result)
+        _require_sound(report, options)
+    return Result(output, report)
 
 
 def _load(source: Source, options: Options) -> Model:
@@ -98,10 +107,14 @@ def _load(source: Source, options: Options) -> Model:
 def _convert(
     model: Model, draft: Path | None, options: Options, journal: Journal
 ) -> tuple[graph.Model, Report]:
+    """Without a `draft` to write there is nothing to verify."""
     source, origin = model._core, model._origin
     target = formats.target_of(draft) if draft else "onnx"
-    pipeline.check_options(options, target)
-    verdict = None
+    verdict, delegation = None, ""
+
+    def transform(journal: Journal) -> graph.Model:
+        return pipeline.transform(source, options, target, journal)
+
     with ExitStack() as stack:
         check = None
         if options.verify:
@@ -109,28 +122,41 @@ def _convert(
 
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="graphport-")))
             check = stack.enter_context(Check(source, origin, options, scratch, target))
-        result = pipeline.transform(source, options, target, journal)
+        result = transform(journal)
         if draft:
             journal.progress("Writing", 0, 0)
             formats.write(result, draft)
         if draft and check:
             journal.progress("Verifying", 0, 0)
-            verdict = check.judge(
-                result,
-                draft,
-                journal,
-                lambda count: pipeline.transform(source, options, target, Journal(limit=count)),
-            )
-    if verdict and (
-        verdict.status == "mismatch" or (options.require_verified and verdict.status != "verified")
-    ):
-        raise VerificationError(verdict.summary())
-    report = Report(
+            asked = stack.enter_context(ThreadPoolExecutor(1)).submit(formats.delegation, draft)
+            verdict = check.judge(result, draft, journal, lambda count: transform(Journal(limit=count)))
+            delegation = asked.result()
+    return result, Report(
         source=str(origin.path) if origin else "",
         output="",
         before=figures_of(source),
         after=figures_of(result),
         verification=verdict,
+        delegation=delegation,
         **pipeline.account(result, journal),
     )
-    return result, report
+
+
+def _require_sound(report: Report, options: Options) -> None:
+    verdict = report.verification
+    if verdict and (
+        verdict.status == "mismatch" or (options.require_verified and verdict.status != "verified")
+    ):
+        raise VerificationError(verdict.summary(), report)
+
+
+def _write_page(path: Path, report: Report, source: graph.Model, result: graph.Model) -> Report:
+    from graphport.report.drawing import has_layout_engine
+    from graphport.report.page import page
+
+    if not has_layout_engine():
+        hint = 'The report draws each graph as one column. To lay them out (Python 3.11+): pip install ".[report]"'
+        report = replace(report, warnings=[*report.warnings, hint])
+    with staged(path) as draft:
+        draft.write_bytes(page(report, source, result).encode())
+    return report

@@ -56,3 +56,12 @@ def read(path: Path, options: Options) -> Model:
 def write(model: Model, path: Path) -> None:
     """Write a model that the pipeline made for this path's target."""
     importlib.import_module(f"graphport.writers.{target_of(path)}").write(model, path)
+
+
+def delegation(path: Path) -> str:
+    """How much of a written model the runtime's accelerated kernels take, where that can be asked."""
+    if target_of(path) != "tflite":
+        return ""
+    from graphport.writers import tflite
+
+    return tflite.delegation(path)

@@ -39,14 +39,14 @@ class RewriteKeywords(TypedDict, total=False):
 
 
 class ConvertKeywords(ReadKeywords, RewriteKeywords, total=False):
-    pass
+    report: str | PathLike[str] | None
 
 
 def options_from(keywords: Mapping[str, Any], allowed: type) -> Options:
     if unknown := keywords.keys() - allowed.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     given = {name: value for name, value in keywords.items() if value is not None}
-    for name in given.keys() & {"weights", "data"}:
+    for name in given.keys() & {"weights", "data", "report"}:
         given[name] = Path(given[name])
     for name in given.keys() & {"outputs", "skip", "only"}:
         given[name] = _words(given[name])

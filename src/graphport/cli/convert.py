@@ -1,14 +1,17 @@
 """`graphport convert`"""
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from graphport.cli import flags
-from graphport.cli.terminal import progress_bar, say
+from graphport.cli.terminal import progress_bar, say, say_json
+from graphport.errors import InputError, VerificationError
+
+if TYPE_CHECKING:
+    from graphport.options import Options
 
 
 def _choice(name: str, *choices: str, help: str) -> Callable[[flags.F], flags.F]:
@@ -16,9 +19,16 @@ def _choice(name: str, *choices: str, help: str) -> Callable[[flags.F], flags.F]
 
 
 @click.command()
-@click.argument("source", type=flags.FILE)
+@click.argument("sources", type=flags.FILE, nargs=-1, required=True, metavar="SOURCE...")
+@click.option("-o", "--out", type=flags.FILE, metavar="FILE", help="The .onnx or .tflite to write.")
 @click.option(
-    "-o", "--out", type=flags.FILE, required=True, metavar="FILE", help="The .onnx or .tflite to write."
+    "--out-dir", type=flags.FILE, metavar="DIR", help="For several sources: the folder to write to."
+)
+@click.option(
+    "--to", type=click.Choice(["onnx", "tflite"]), help="With --out-dir: the format. Default: onnx."
+)
+@click.option(
+    "--jobs", type=click.IntRange(1), default=1, metavar="N", help="With --out-dir: models at a time."
 )
 @flags.reading
 @_choice(
@@ -40,30 +50,65 @@ def _choice(name: str, *choices: str, help: str) -> Callable[[flags.F], flags.F]
     "--no-verify", "verify", is_flag=True, flag_value=False, default=True, help="Do not run the result."
 )
 @click.option("--require-verified", is_flag=True, help="Fail if the result could not be verified.")
+@click.option("--report", type=flags.FILE, metavar="FILE.html", help="Write a page that shows what was done.")
 @flags.as_json
 @click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
 @click.option("-v", "--verbose", is_flag=True, help="Also list the rewrites that were made and declined.")
-def convert(source: Path, out: Path, *, as_json: bool, quiet: bool, verbose: bool, **keywords: Any) -> None:
+def convert(
+    sources: Sequence[Path],
+    out: Path | None,
+    out_dir: Path | None,
+    to: str | None,
+    jobs: int,
+    *,
+    as_json: bool,
+    quiet: bool,
+    verbose: bool,
+    **keywords: Any,
+) -> int:
     """Convert SOURCE to a lean, verified model.
 
     SOURCE is an .onnx, .tflite, Caffe .prototxt or .caffemodel, TensorFlow .pb, .pbtxt or .meta, or a SavedModel
     folder. Exit status: 0 done, 2 bad input or flags, 3 verification failed.
     """
-    if keywords["verify"]:  # the runtime starts up on another core while this process imports
+    if (out is None) == (out_dir is None) or (out and (to or len(sources) > 1)):
+        raise InputError(
+            "Give -o FILE (--out) for one source, or --out-dir DIR and perhaps --to for any number."
+        )
+    if out_dir and keywords["report"]:
+        raise InputError("--report is for one source, with -o.")
+    if out and keywords["verify"]:  # the runtime starts up on another core while this process imports
         from graphport.runtimes.process import warm_up
 
         warm_up("onnx", *["tflite"] * (out.suffix.lower() == ".tflite"))
-    from graphport.api.conversion import convert_with
     from graphport.api.keywords import ConvertKeywords, options_from
+
+    options = options_from(keywords, ConvertKeywords)
+    if out is not None:
+        _convert_one(sources[0], out, options, as_json=as_json, quiet=quiet, verbose=verbose)
+        return 0
+    from graphport.cli.batch import convert_batch
+
+    assert out_dir is not None
+    return convert_batch(sources, out_dir, to or "onnx", jobs, options, as_json=as_json, quiet=quiet)
+
+
+def _convert_one(
+    source: Path, out: Path, options: "Options", *, as_json: bool, quiet: bool, verbose: bool
+) -> None:
+    from graphport.api.conversion import convert_with
     from graphport.report.text import conversion_lines
 
-    with progress_bar(shown=not quiet) as progress:
-        report = convert_with(source, out, options_from(keywords, ConvertKeywords), progress).report
+    try:
+        with progress_bar(shown=not quiet) as progress:
+            report = convert_with(source, out, options, progress).report
+    except VerificationError as error:
+        if as_json:
+            say_json(error.report.as_dict())
+        raise
     if as_json:
-        click.echo(json.dumps(report.as_dict(), indent=1))
+        say_json(report.as_dict())
     elif not quiet:
         say("\n".join(conversion_lines(report, verbose=verbose)))
-    for warning in report.warnings:
-        say(f"Warning: {warning}", err=True)
-    if report.verification and report.verification.status != "verified":
-        say(f"Warning: {report.verification.summary()}", err=True)
+    for line in report.cautions():
+        say(f"Warning: {line}", err=True)

@@ -10,6 +10,8 @@ import click
 from graphport.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
+#: The key under which a command finds the files that `--plugin` named.
+PLUGINS = "graphport.plugins"
 FILE = click.Path(path_type=Path)
 
 
@@ -44,7 +46,12 @@ def _number(name: str, word: str) -> float:
         raise InputError(f"--const {name}: {word!r} is not a number, true or false.") from None
 
 
-def _load_plugins(_: click.Context, __: click.Parameter, files: Sequence[Path]) -> None:
+def _on_plugins(context: click.Context, _: click.Parameter, files: Sequence[Path]) -> None:
+    context.meta[PLUGINS] = files
+    load_plugins(files)
+
+
+def load_plugins(files: Sequence[Path]) -> None:
     for file in files:
         try:
             runpy.run_path(str(file), run_name=f"plugin_{file.stem}")
@@ -57,7 +64,7 @@ plugin = click.option(
     type=FILE,
     multiple=True,
     expose_value=False,
-    callback=_load_plugins,
+    callback=_on_plugins,
     metavar="FILE.py",
     help="Run this file first, to register your own layers, operators or rules.",
 )

@@ -1,14 +1,13 @@
 """`graphport inspect` and `graphport view`"""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 from graphport.cli import flags
-from graphport.cli.terminal import say
+from graphport.cli.terminal import say, say_json
 from graphport.errors import InputError
 
 
@@ -24,7 +23,7 @@ def inspect(model: Path, *, as_json: bool, **keywords: Any) -> None:
 
     found = inspecting.inspect(model, options_from(keywords, ReadKeywords))
     if as_json:
-        click.echo(json.dumps(dataclasses.asdict(found), indent=1))
+        say_json(dataclasses.asdict(found))
     else:
         say("\n".join(inspection_lines(found)))
 

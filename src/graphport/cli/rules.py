@@ -1,11 +1,9 @@
 """`graphport rules`"""
 
-import json
-
 import click
 
 from graphport.cli import flags
-from graphport.cli.terminal import say
+from graphport.cli.terminal import say, say_json
 
 
 @click.command()
@@ -18,6 +16,6 @@ def rules(*, as_json: bool) -> None:
 
     described = describe(all_steps())
     if as_json:
-        click.echo(json.dumps([rule._asdict() for rule in described], indent=1))
+        say_json([rule._asdict() for rule in described])
     else:
         say("\n".join(rule_lines(described)))

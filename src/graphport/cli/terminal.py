@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import click
 
+from graphport.report import to_json
+
 #: Control characters, those that turn the direction of writing, and halves of surrogate pairs.
 _UNPRINTABLE = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -19,6 +21,10 @@ def printable(text: str) -> str:
 def say(text: str, *, err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def say_json(contents: object) -> None:
+    click.echo(to_json(contents, indent=1))
 
 
 @contextmanager

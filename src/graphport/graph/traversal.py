@@ -50,6 +50,11 @@ def stored(nodes: Iterable[Node], outputs: Iterable[Value] = ()) -> list[Value]:
     return [value for value in dict.fromkeys(values) if value.is_stored]
 
 
+def is_rewritten(node: Node) -> bool:
+    """Whether an edit made this node, which nests the origins of those that it replaced."""
+    return any(isinstance(part, tuple) for part in node.origin)
+
+
 def sources(node: Node) -> list[str]:
     """Names of the source's nodes that `node` stands for."""
     names: dict[str, None] = {}

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from graphport.errors import InputError, suggest
 from graphport.graph import Model, schemas
 from graphport.graph.model import DEFAULT_OPSET
+from graphport.graph.names import name_nodes
 from graphport.ops.control import retraced
 from graphport.ops.spelling import OLDEST_OPSET
 from graphport.options import Options
@@ -61,6 +62,7 @@ def transform(
         run(editor, steps_of(FINISH))
     if target == "onnx":
         _name_blocked_folds(editor)
+    name_nodes(editor.nodes())
     return editor.model
 
 
@@ -129,7 +131,12 @@ def account(result: Model, journal: Journal) -> dict[str, Any]:
         "rewrites": dict(
             (Counter(rewrite.rule for rewrite in journal.rewrites) + journal.lowerings).most_common()
         ),
-        "declined": [r for node, found in journal.refusals.items() if node in live for r in found.values()],
+        "declined": [
+            r._replace(node=n.label)
+            for n, found in journal.refusals.items()
+            if n in live
+            for r in found.values()
+        ],
         "transposes": layout.explain_transposes(result),
         "remarks": journal.remarks,
         "warnings": [*result.warnings, *journal.warnings],

@@ -51,6 +51,8 @@ class Report:
     after: Figures
     #: `None` if verification was turned off.
     verification: Verdict | None
+    #: For a TFLite file that was verified: how much of it XNNPACK takes.
+    delegation: str
     #: How often each rule fired.
     rewrites: Mapping[str, int]
     #: Rewrites that nearly happened to nodes of the result, and why they did not.
@@ -60,6 +62,11 @@ class Report:
     #: Further lines, by heading.
     remarks: Mapping[str, Sequence[str]]
     warnings: Sequence[str]
+
+    def cautions(self) -> list[str]:
+        """What the user should see even in a quiet run."""
+        doubt = self.verification if self.verification and self.verification.status != "verified" else None
+        return [*self.warnings, *([doubt.summary()] if doubt else [])]
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -47,6 +47,8 @@ def conversion_lines(report: Report, *, verbose: bool) -> Iterator[str]:
     yield from table(rows, numbers=True)
     if verbose:
         yield from _details(report)
+    if report.delegation:
+        yield report.delegation
     if report.verification is None:
         yield "Not verified (--no-verify)."
     elif report.verification.status == "verified":

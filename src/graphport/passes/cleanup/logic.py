@@ -3,9 +3,9 @@
 import math
 
 from graphport.graph import Node, Value
-from graphport.ops import cast, op
+from graphport.ops import cast, op, rebuild
 from graphport.ops.matching import both_orders, fits_within, scalar_of
-from graphport.rewrite import NO_MATCH, Outcome, rule
+from graphport.rewrite import NO_MATCH, Context, Outcome, rule
 
 OPPOSITES = {
     "Less": "GreaterOrEqual",
@@ -97,3 +97,19 @@ def bounds_of(node: Node) -> tuple[Value, float, float] | None:
         if (bound := scalar_of(other)) is not None and not math.isnan(bound) and fits_within(other, x):
             return (x, bound, math.inf) if node.kind == "Max" else (x, -math.inf, bound)
     return None
+
+
+@rule("Gather", exact=True, ties=True)
+def drop_index_wrapping(node: Node, context: Context) -> Outcome:
+    """Gather(x, Where(i < 0, i + n, i)) = Gather(x, i), since Gather counts from the end itself"""
+    choice = node.input(1).made_by("Where")
+    if choice is None or context.opset < 11:
+        return NO_MATCH
+    test, total, indices = choice.input(0).made_by("Less"), choice.input(1).made_by("Add"), choice.input(2)
+    if not (test and total) or test.input(0) is not indices or scalar_of(test.input(1)) != 0:
+        return NO_MATCH
+    length = node.input(0).size(node.attr("axis"))
+    wraps = any(a is indices and scalar_of(b) == length for a, b in both_orders(total))
+    return (
+        rebuild(node, node.input(0), indices) if wraps and indices.shape == choice.output.shape else NO_MATCH
+    )

@@ -41,7 +41,8 @@ def _without_neutral(node: Node) -> Outcome:
         return NO_MATCH
     a, b = node.given
     for x, other in ((a, b), (b, a)) if node.kind not in ("Div", "Pow", "Sub") else ((a, b),):
-        contents = other.constant
+        fill = other.made_by("ConstantOfShape")
+        contents = fill.attr("value") if fill else other.constant
         if contents is not None and all_equal(contents, NEUTRAL[node.kind]) and fits_within(other, x):
             return x
     return NO_MATCH

@@ -65,7 +65,10 @@ def _variance(value: Value) -> _Reduced | None:
     difference = value.made_by("Sub")
     mean = difference and _squared(difference.input(1))
     square = difference and _mean_square(difference.input(0))
-    return square if mean and square and _reduced(mean) == square else None
+    if not (mean and square and _reduced(mean) == square):
+        return None
+    centred = _centred(square.x)  # Keras centres first; that changes no variance
+    return centred if centred and centred.axes == square.axes else square
 
 
 def _under_root(value: Value) -> _Deviation | None:

@@ -1,12 +1,12 @@
 """A model as an ONNX message, without the contents of its initializers."""
 
-from collections import Counter
 from typing import Any
 
 import onnx
 from onnx import numpy_helper
 
 from graphport.graph import Array, Facts, Graph, Model, Node, Value, protos, schemas
+from graphport.graph.names import Names
 from graphport.ops.spelling import spell
 
 #: From this version on, an initializer need not be listed as an input.
@@ -21,8 +21,8 @@ class Skeleton:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._names: dict[Value, str] = {}
-        self._value_names = _Names([*(value.name or "" for value in model.graph.inputs), *model.output_names])
-        self._node_names = _Names([])
+        self._value_names = Names([*(value.name or "" for value in model.graph.inputs), *model.output_names])
+        self._node_names = Names()
         self._nodes: dict[Graph | None, list[Node]] = {}
         self._used = set(model.graph.outputs)
         for node in model.nodes():
@@ -131,9 +131,8 @@ class Skeleton:
 
     def _name(self, value: Value) -> str:
         if value not in self._names:
-            # No source is likely to use this form, so a name that stayed means a tensor that stayed.
-            wish = value.name or f"{value.node.op_type if value.node else 'constant'}__"
-            self._names[value] = self._value_names.fresh(wish)
+            names, stem = self._value_names, value.node.op_type if value.node else "constant"
+            self._names[value] = names.fresh(value.name) if value.name else names.numbered(stem)
             if value.is_stored:
                 self.arrays[self._names[value]] = value.array
         return self._names[value]
@@ -161,22 +160,6 @@ class Skeleton:
                 if isinstance(size, int) and not dim.dim_param:
                     dim.dim_value = size
         return info
-
-
-class _Names:
-    """Hands out names that are unique in the whole model."""
-
-    def __init__(self, taken: list[str]) -> None:
-        self._taken = set(taken)
-        self._counts: Counter[str] = Counter()
-
-    def fresh(self, wish: str) -> str:
-        name = wish
-        while name in self._taken or (name.endswith("__") and not self._counts[wish]):
-            self._counts[wish] += 1
-            name = f"{wish.removesuffix('__')}__{self._counts[wish]}"
-        self._taken.add(name)
-        return name
 
 
 def _info(name: str, facts: Facts) -> onnx.ValueInfoProto:

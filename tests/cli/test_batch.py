@@ -1,0 +1,64 @@
+"""`graphport convert A B C --out-dir DIR`"""
+
+import json
+from pathlib import Path
+
+import onnx
+import pytest
+
+from support import assert_same, parse
+
+MODELS = {
+    "a/model.onnx": "g (float[2] x) => (float[2] y) { i = Identity(x) y = Relu(i) }",
+    "b/model.onnx": "g (float[2] x) => (float[2] y) { y = Neg(x) }",
+    "third.onnx": "g (float[2] x) => (float[2] y) { y = Tanh(x) }",
+}
+SOURCES = " ".join(MODELS)
+
+
+@pytest.fixture(autouse=True)
+def zoo(command):
+    for name, text in MODELS.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        onnx.save(parse(text), name)
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_bad_model_does_not_stop_the_rest(command, jobs):
+    Path("bad.onnx").write_text("not a model")
+    done = command(f"convert bad.onnx {SOURCES} --out-dir out --to onnx --jobs {jobs}")
+    assert done.status == 2
+    assert "bad.onnx is not an ONNX model" in done.err
+    assert [line.split()[0] for line in done.out.splitlines() if "verified" in line] == [
+        str(Path(n)) for n in MODELS
+    ]
+    for name, text in zip(("a-model", "b-model", "third"), MODELS.values(), strict=True):
+        assert_same(parse(text), f"out/{name}.onnx")
+
+
+def test_a_worker_that_dies_does_not_stop_the_rest(command, own_rules):
+    Path("deadly.py").write_text(
+        "import os\nfrom graphport.rules import rule\n@rule('Neg', exact=True)\ndef die(node):\n    os._exit(9)\n"
+    )
+    done = command(f"convert {SOURCES} --out-dir out --jobs 2 --plugin deadly.py --no-verify --json")
+    assert done.status == 1
+    assert [model["status"] for model in json.loads(done.out)["models"]] == ["done", "crashed", "done"]
+
+
+def test_to_tflite(command):
+    assert command("convert third.onnx --out-dir out --to tflite").status == 0
+    assert command("compare third.onnx out/third.tflite").status == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        (f"{SOURCES} -o out.onnx", "--out-dir"),
+        ("third.onnx --out-dir .", "overwrite"),
+        ("third.onnx third.onnx --out-dir out", "2 sources"),
+    ],
+)
+def test_nothing_is_overwritten_by_accident(command, words, named):
+    done = command(f"convert {words}")
+    assert done.status == 2
+    assert named in done.err
