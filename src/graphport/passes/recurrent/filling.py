@@ -33,7 +33,7 @@ def _collected(loop: Loop) -> Replacements:
     writes: dict[State, _Write] = {}
     for state in loop.states:
         write = _write(state, integers)
-        if write is None or write.row.shape[:1] != (1,):
+        if write is None or write.row.shape[:1] != (1,) or not _keeps_sizes(state.initial, write, integers):
             continue
         others = [other.following for other in loop.states if other is not state]
         if state.current not in loop.sources([write.row, loop.again, *others, *(s.item for s in loop.scans)]):
@@ -45,6 +45,21 @@ def _collected(loop: Loop) -> Replacements:
     return kept | {s.final: _whole(s.initial, write, kept[s.final], integers) for s, write in writes.items()}
 
 
+def _fills_all(initial: Value, write: _Write, integers: Integers) -> bool:
+    steps = integers.loop.limit if integers.loop.is_counted else None
+    return write.first == 0 and steps is not None and integers.equals(steps, initial.shape[0])
+
+
+def _keeps_sizes(initial: Value, write: _Write, integers: Integers) -> bool:
+    """A loop that takes no step gives 0 for the open sizes of a scan output, which no Concat then accepts."""
+    steps = integers.loop.limit if integers.loop.is_counted else None
+    return (
+        write.row.is_static
+        or _fills_all(initial, write, integers)
+        or bool(steps and integers.is_positive(steps))
+    )
+
+
 def _item(row: Value) -> Value:
     """The row without its leading axis, or as it is if it never was without."""
     reshape = row.made_by(*traits.RESHAPES)
@@ -53,15 +68,10 @@ def _item(row: Value) -> Value:
 
 def _whole(initial: Value, write: _Write, rows: Value, integers: Integers) -> Value:
     """The tensor after the loop, from the rows that the steps wrote."""
-    loop = integers.loop
     rows = op("Squeeze", rows, [1]) if _item(write.row) is write.row else rows
-    steps = loop.limit if loop.is_counted else None
-    if write.first == 0 and steps and integers.equals(steps, initial.shape[0]):
+    if _fills_all(initial, write, integers):
         return rows
     count = op("Shape", rows, end=1)
-    if not write.row.is_static and not (steps and integers.is_positive(steps)):
-        # A loop that takes no step does not know the open sizes of its scan outputs.
-        rows = op("Reshape", rows, op("Concat", count, op("Shape", initial, start=1), axis=0), allowzero=1)
     if write.first is None:
         return op("Concat", initial, rows, axis=0)
     before, after = (

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from graphport.graph import Node, Value
-from graphport.ops import multi, op
+from graphport.ops import Operand, multi, op
 from graphport.ops.parameters import padding
 from graphport.passes.recurrent import lengths
 from graphport.passes.recurrent.algebra import Columns, parts
@@ -102,7 +102,7 @@ class _Fusion:
         x = op("Concat", first, *others, axis=2) if others else first
         starts = [self._initial(slot, x) for slot in cell.slots]
         w, r, b = cell.parameters()
-        inputs = [
+        inputs: list[Operand] = [
             x,
             w,
             r,

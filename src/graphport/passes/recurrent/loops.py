@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphport.graph import Graph, Node, NotKnown, Value
 from graphport.graph.traversal import upstream
-from graphport.ops import constant, inline, loop, traits
+from graphport.ops import inline, loop, traits
 from graphport.rewrite import Editor
 
 Replacements = Mapping[Value, Value]
@@ -119,8 +119,6 @@ class Loop:
 
         if not states and not scans:
             return {}
-        if condition is None and not states:  # a Loop must list two inputs, and a last one cannot be omitted
-            condition = constant(True)
 
         def body(step: Value, going: Value, *currents: Value) -> list[Value]:
             given = {self.step: step, self.going: going}

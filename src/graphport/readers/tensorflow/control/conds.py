@@ -178,9 +178,11 @@ class _Rebuilder:
         self.nodes[name] = NodeDef(name, "If", (predicate, *captured), tuple(controls), attributes)
         self.alive[name] = around
         first = 0
-        for merge, count in ports.items():
-            self.nodes[merge] = NodeDef(merge, "IdentityN", tuple(Ref(name, first + n) for n in range(count)))
-            self.alive[merge] = around
+        for merged, count in ports.items():
+            self.nodes[merged] = NodeDef(
+                merged, "IdentityN", tuple(Ref(name, first + n) for n in range(count))
+            )
+            self.alive[merged] = around
             first += count
 
     def _branch(

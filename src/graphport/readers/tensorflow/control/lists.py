@@ -22,7 +22,6 @@ from graphport.readers.tensorflow.operators.lengths import (
     joined,
     length,
     lengths,
-    reshaped,
     unsqueezed,
 )
 
@@ -114,17 +113,6 @@ class TensorList:
             return self.holding(rows)
         missing = op("Sub", self.count, length(rows, 0))
         return self.holding(_lengthened(rows, op("Max", missing, 0) if grows or self.grows else missing))
-
-    def restoring_sizes(self, stack: Value) -> Value:
-        """A loop that takes no step gives 0 for the open sizes of a scan output. This blank list may know them."""
-        if self.items is None or self.items.facts.shape is None or 0 in self.items.shape[1:]:
-            return stack
-        if stack.facts.shape is not None and lengths(stack, 1).constant is not None:
-            return stack
-        item_shape = lengths(self.items, 1)
-        if item_shape.constant is None:  # it may hold a 0 for "unknown"
-            item_shape = op("Max", item_shape, lengths(stack, 1))
-        return reshaped(stack, length(stack, 0), item_shape)
 
     def resized(self, count: Value) -> TensorList:
         self.uses += 1

@@ -54,8 +54,7 @@ class _While:
         assign(self.variables, [next(outputs) for _ in self.variables])
         for place, write in self.collected.items():
             stack = next(outputs)
-            blank = self.initial[place]
-            results[place] = blank.starting_with(blank.restoring_sizes(stack), grows=write.grows)
+            results[place] = self.initial[place].starting_with(stack, grows=write.grows)
             if stack.facts.shape is not None and stack.rank > 1 and sizes.is_vague(stack.shape[1]):
                 results[place].join = partial(self._joined, goes, before, place, stack)
         return results
@@ -100,7 +99,8 @@ class _While:
         for place in (place for place in self.carried if _is_blank(trial[place])):
             blank, write = trial[place], after[place].write
             is_unread = write and write.before is blank and (blank.uses, after[place].uses) == (1, 1)
-            if is_unread and (write.place in counters if write.place else _is_number(blank.count, 0)):
+            is_in_order = write and (write.place in counters if write.place else _is_number(blank.count, 0))
+            if is_unread and is_in_order and not _knows_more(blank, write.item):
                 self.collected[place] = write
             else:
                 self.initial[place] = fitted(self.initial[place], after[place])
@@ -144,6 +144,14 @@ def _original(function: FunctionDef, ref: Ref) -> Ref:
 
 def _is_blank(item: Item) -> bool:
     return isinstance(item, TensorList) and item.is_blank
+
+
+def _knows_more(blank: TensorList, item: Value) -> bool:
+    """Whether the list knows sizes that a scan output would lose if the loop took no step."""
+    is_shaped = (
+        blank.items is not None and blank.items.facts.shape is not None and 0 not in blank.items.shape[1:]
+    )
+    return is_shaped and not item.is_static
 
 
 def _is_number(item: Item, number: int) -> bool:
