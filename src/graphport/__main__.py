@@ -1,7 +1,6 @@
 """`python -m graphport`"""
 
-import sys
+from graphport.cli import program
 
-from graphport.cli import main
-
-sys.exit(main())
+if __name__ == "__main__":
+    program()

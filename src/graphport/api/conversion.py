@@ -17,6 +17,7 @@ from graphport.api.keywords import ConvertKeywords, ReadKeywords, RewriteKeyword
 from graphport.api.model import Model, Origin, Source
 from graphport.api.staging import staged
 from graphport.errors import InputError, VerificationError
+from graphport.ops.validity import blaming_invalid_nodes
 from graphport.options import Options
 from graphport.passes import pipeline
 from graphport.report.summary import Report, Verdict, figures_of
@@ -116,6 +117,7 @@ def _convert(
         return pipeline.transform(source, options, target, journal)
 
     with ExitStack() as stack:
+        stack.enter_context(blaming_invalid_nodes(source))
         check = None
         if options.verify:
             from graphport.api.checking import Check

@@ -6,6 +6,7 @@ from pathlib import Path
 from graphport import graph
 from graphport.api import formats
 from graphport.errors import InputError, UnsupportedError
+from graphport.ops.validity import blaming_invalid_nodes
 from graphport.options import Options
 from graphport.passes import pipeline
 from graphport.report.inspection import Inspection
@@ -24,7 +25,8 @@ def inspect(path: Path, options: Options) -> Inspection:
         model = formats.read(path, options)
     except UnsupportedError as error:
         return replace(found, blockers=dict.fromkeys(formats.TARGET_SUFFIXES.values(), str(error)))
-    return replace(found.with_contents(model), blockers=_blockers(model, options))
+    with blaming_invalid_nodes(model):
+        return replace(found.with_contents(model), blockers=_blockers(model, options))
 
 
 def _blockers(model: graph.Model, options: Options) -> dict[str, str]:

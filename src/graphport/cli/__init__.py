@@ -1,5 +1,8 @@
 """The `graphport` command. A command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
+import signal
+import sys
 from collections.abc import Sequence
 
 import click
@@ -12,6 +15,9 @@ from graphport.cli.terminal import say
 from graphport.errors import InputError, VerificationError
 
 EXIT_BAD_INPUT, EXIT_MISMATCH, EXIT_INTERRUPTED = 2, 3, 130
+#: A graph is millions of small objects that all stay alive. At Python's default of 700 the collector would
+#: walk them again and again, for a third of the time.
+OBJECTS_PER_COLLECTION = 200_000
 
 
 @click.group(
@@ -30,8 +36,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         error.show()
         return EXIT_BAD_INPUT
+    except MemoryError:
+        say("Error: the model needs more memory than this machine has.", err=True)
+        return EXIT_BAD_INPUT
     except click.Abort:
         return EXIT_INTERRUPTED
     except (InputError, VerificationError) as error:
         say(f"Error: {error}", err=True)
         return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_MISMATCH
+
+
+def program() -> None:
+    """The whole process is ours here, so this also sets what a library must leave alone."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` clears drafts away too
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    status = main()
+    gc.freeze()  # spares the exit one last walk
+    sys.exit(status)

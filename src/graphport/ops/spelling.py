@@ -302,6 +302,12 @@ def _spell_dropout(node: Spelling, source: Node, opset: int) -> None:
         node.attributes.pop("seed", None)
 
 
+def _spell_clip(node: Spelling, _: Node, opset: int) -> None:
+    low, high = node.input(1), node.input(2)
+    if opset < 11 and low and high and (low.array > high.array).all():  # as attributes, runtimes refuse these
+        node.set_input(1, high)
+
+
 def _spell_gemm(node: Spelling, _: Node, opset: int) -> None:
     if opset < 11 and node.input(2) is None:
         node.set_input(2, constant([0], node.data.dtype))
@@ -345,6 +351,7 @@ _SPELLS: dict[str, Callable[[Spelling, Node, int], None]] = {
     **dict.fromkeys(traits.SOFTMAXES, _spell_softmax),
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _spell_quantizer),
     **dict.fromkeys(("Max", "Mean", "Min", "Sum"), _spell_without_broadcast),
+    "Clip": _spell_clip,
     "DFT": _spell_dft,
     "Dropout": _spell_dropout,
     "Gemm": _spell_gemm,

@@ -9,6 +9,7 @@ from graphport.graph.model import DEFAULT_OPSET
 from graphport.graph.names import name_nodes
 from graphport.ops.control import retraced
 from graphport.ops.spelling import OLDEST_OPSET
+from graphport.ops.validity import blaming_invalid_nodes
 from graphport.options import Options
 from graphport.passes import layout
 from graphport.passes.affine.runs import FINISH
@@ -93,7 +94,8 @@ def _name_blocked_folds(editor: Editor) -> None:
 
 def literal(source: Model) -> Model:
     """The model with no rewrite but those without which it cannot be written as ONNX."""
-    return transform(source, Options(), "onnx", Journal(limit=0))
+    with blaming_invalid_nodes(source):
+        return transform(source, Options(), "onnx", Journal(limit=0))
 
 
 def all_steps() -> list[Step]:

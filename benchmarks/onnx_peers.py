@@ -1,0 +1,193 @@
+"""graphport beside the ONNX optimizers on the full-size models. `run.py` calls it."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+import onnxruntime
+from measuring import PAGE, ROOT, cost, publish, verdict
+
+REFEREE = ROOT.parent / "shared" / "tools" / "referee.py"
+OURS, VERIFIED = "graphport", "graphport, verified"
+PEERS = ("onnxsim", "onnxslim", "onnxscript", "onnxruntime")
+MIN_ROUNDS, SECONDS_PER_MODEL = 9, 1.5
+
+SCRIPTS = {
+    "onnxscript": "import sys, onnx_ir, onnxscript.optimizer as o; "
+    "onnx_ir.save(o.optimize(onnx_ir.load(sys.argv[1])), sys.argv[2])",
+    "onnxruntime": "import sys, onnxruntime as r; s = r.SessionOptions(); s.optimized_model_filepath = sys.argv[2]; "
+    "s.graph_optimization_level = r.GraphOptimizationLevel.ORT_ENABLE_BASIC; r.InferenceSession(sys.argv[1], s)",
+}
+
+
+def command(tool, programs, source, result):
+    if tool in SCRIPTS:
+        return programs[tool] / "python", "-c", SCRIPTS[tool], source, result
+    if tool in PEERS:
+        return programs[tool] / tool, source, result
+    return programs[OURS] / "graphport", "convert", source, "-o", result, *["--no-verify"] * (tool == OURS)
+
+
+def measure(case, work, programs, repeats):
+    """Each tool's cost and result on one model. The tools take turns, and each one's quickest run counts."""
+    files = {tool: work / case.name / tool / "result.onnx" for tool in (OURS, VERIFIED, *PEERS)}
+    costs = {tool: [] for tool in files}
+    for _ in range(repeats):
+        for tool, file in files.items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.unlink(missing_ok=True)
+            costs[tool].append(cost(*command(tool, programs, case / "model.onnx", file)))
+    row = {tool: min(found, key=lambda one: one.seconds)._asdict() for tool, found in costs.items()}
+    for tool in (OURS, *PEERS):
+        judged = subprocess.run(
+            [sys.executable, REFEREE, "--judge", files[tool], case], capture_output=True, text=True
+        )
+        outcome, _, counts = (
+            json.loads(judged.stdout.splitlines()[-1]) if judged.returncode == 0 else ("invalid", "", {})
+        )
+        row[tool] |= {
+            "right": outcome == "pass",
+            "nodes": sum(counts.values()),
+            "transposes": counts.get("Transpose", 0),
+        }
+    right = [peer for peer in PEERS if row[peer]["right"]]
+    first_run = latencies(case, [files[peer] for peer in right])
+    fastest = right[first_run.index(min(first_run))]
+    ours, theirs, again = latencies(case, [files[OURS], files[fastest], files[OURS]])
+    return row | {
+        "fastest": fastest,
+        "latency": (ours + again) / 2 / theirs,
+        "noise": max(ours / again, again / ours) - 1,
+    }
+
+
+def latencies(case, files):
+    """The median seconds of each file at the runtime's default settings, in turns.
+
+    Idle threads do not spin, or each session would take the cores from the next.
+    """
+    with np.load(case / "io0.npz") as arrays:
+        feed = {key[3:]: arrays[key] for key in arrays if key.startswith("in:")}
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    sessions = [onnxruntime.InferenceSession(file, options) for file in files]
+    times, end = [[] for _ in files], time.perf_counter() + SECONDS_PER_MODEL
+    while len(times[0]) < MIN_ROUNDS or time.perf_counter() < end:
+        for session, taken in zip(sessions, times, strict=True):
+            start = time.perf_counter()
+            session.run(None, feed)
+            taken.append(time.perf_counter() - start)
+    return [statistics.median(taken[1:]) for taken in times]
+
+
+def best(row, key, peers=PEERS):
+    return min(row[peer][key] for peer in peers if row[peer]["right"])
+
+
+def report(rows):
+    def graph(found):
+        return f"{found['nodes']} / {found['transposes']}" + " **wrong**" * (not found["right"])
+
+    def spent(found):
+        return f"{found['seconds']:.2f} / {found['megabytes']:.0f}"
+
+    tools = (OURS, *PEERS)
+    publish(
+        "graphs",
+        [
+            ("Model", *tools, "Latency", "against"),
+            *(
+                (
+                    name,
+                    *(graph(row[tool]) for tool in tools),
+                    f"{row['latency']:.2f} ± {row['noise']:.2f}",
+                    row["fastest"],
+                )
+                for name, row in rows.items()
+            ),
+        ],
+    )
+    tools = (OURS, VERIFIED, *PEERS)
+    publish(
+        "costs",
+        [("Model", *tools), *((name, *(spent(row[tool]) for tool in tools)) for name, row in rows.items())],
+    )
+
+    ratios = {
+        "Nodes": [row[OURS]["nodes"] / best(row, "nodes") for row in rows.values()],
+        "Latency": [row["latency"] for row in rows.values()],
+        "Time": [row[OURS]["seconds"] / best(row, "seconds", PEERS[:2]) for row in rows.values()],
+        "Time, verified": [
+            row[VERIFIED]["seconds"] / best(row, "seconds", PEERS[:2]) for row in rows.values()
+        ],
+    }
+    publish("targets", list(targets(rows, ratios)))
+    plot(list(rows), ratios)
+
+
+def targets(rows, ratios):
+    means = {name: statistics.geometric_mean(values) for name, values in ratios.items()}
+    noise = max(row["noise"] for row in rows.values())
+    slower = [name for name, row in rows.items() if row["latency"] > 1 + noise]
+    larger = [name for name, ratio in zip(rows, ratios["Nodes"], strict=True) if ratio > 1]
+    right = sum(row[OURS]["right"] and row[VERIFIED]["succeeded"] for row in rows.values())
+    ours, theirs = (
+        sum(row[OURS]["transposes"] for row in rows.values()),
+        sum(best(row, "transposes") for row in rows.values()),
+    )
+    yield "Measure", "Target", "Measured", ""
+    yield "Right answers", "all", f"{right} of {len(rows)}", verdict(right == len(rows))
+    yield (
+        "Nodes, against each model's best peer",
+        "0.90",
+        f"{means['Nodes']:.2f}",
+        verdict(means["Nodes"] <= 0.9),
+    )
+    yield (
+        "Models with more nodes than their best peer",
+        "none",
+        ", ".join(larger) or "none",
+        verdict(not larger),
+    )
+    yield "Transposes in all", f"under {theirs}", ours, verdict(ours < theirs)
+    yield (
+        "Latency, against the fastest peer",
+        "1.00",
+        f"{means['Latency']:.2f}",
+        verdict(round(means["Latency"], 2) <= 1),
+    )
+    yield (
+        f"Models slower beyond the noise ({noise:.0%})",
+        "none",
+        ", ".join(slower) or "none",
+        verdict(not slower),
+    )
+    for name, limit in (("Time", 0.9), ("Time, verified", 1.6)):
+        yield (
+            f"{name}, against the quicker of onnxsim and onnxslim",
+            limit,
+            f"{means[name]:.2f}",
+            verdict(means[name] <= limit),
+        )
+
+
+def plot(names, ratios):
+    import matplotlib
+
+    matplotlib.use("svg")
+    from matplotlib import pyplot
+
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
+    figure, panels = pyplot.subplots(1, len(ratios), sharey=True, figsize=(10, 4.6), layout="constrained")
+    for panel, (title, values) in zip(panels, ratios.items(), strict=True):
+        colours = ["#d1495b" if value > 1 else "#2a7f62" for value in values]
+        panel.barh(names, [value - 1 for value in values], left=1, color=colours)
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set_title(title)
+    panels[0].invert_yaxis()
+    figure.supxlabel("graphport over the best peer; less is better", fontsize=9)
+    figure.savefig(PAGE.with_suffix(".svg"), metadata={"Date": None, "Creator": None})
