@@ -2,22 +2,28 @@
 
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphport.errors import InputError
+from graphport.formats import wire
 
 
 @contextmanager
 def staged(output: Path) -> Iterator[Path]:
     """A path of the same name in a hidden folder. If the block succeeds, what it wrote there moves into place."""
-    if output.is_dir():
-        raise InputError(f"Cannot write {output}: it is a folder.")
-    destination = output.resolve() if output.is_symlink() else output
     try:
-        with tempfile.TemporaryDirectory(prefix=".graphport-", dir=destination.parent) as folder:
+        if output.exists() and not output.is_file():
+            raise InputError(
+                f"Cannot write {output}: it is {'a folder' if output.is_dir() else 'not a file'}."
+            )
+        destination = Path(os.path.realpath(output)) if output.is_symlink() else output
+        with tempfile.TemporaryDirectory(
+            prefix=".graphport-", dir=destination.parent, ignore_cleanup_errors=True
+        ) as folder:
             draft = Path(folder, output.name)
             yield draft
             _publish(draft, destination)
@@ -28,12 +34,24 @@ def staged(output: Path) -> Iterator[Path]:
 def _publish(draft: Path, destination: Path) -> None:
     """External data has its checksum in its name, so it can move first without harming the old model."""
     companions = [file for file in draft.parent.iterdir() if file != draft]
+    replaced = _data_of(destination, draft.name) - {file.name for file in companions}
     for file in (*companions, draft):
         with file.open("rb+") as written:
             os.fsync(written.fileno())
+        with suppress(OSError):  # there may be no old file, and some file systems have no modes
+            shutil.copymode(destination, file)
         file.replace(destination if file == draft else destination.with_name(file.name))
-    if companions:
-        ours = re.compile(re.escape(draft.name) + r"\.[0-9a-f]{8}\.data")
-        for file in destination.parent.iterdir():
-            if ours.fullmatch(file.name) and all(file.name != companion.name for companion in companions):
-                file.unlink()
+    for name in replaced:
+        with suppress(OSError):  # the new model is in place, and does not need it gone
+            destination.with_name(name).unlink()
+
+
+def _data_of(model: Path, written_as: str) -> set[str]:
+    """The data files that we wrote for this model. One that it does not name may be a renamed model's."""
+    ours = re.compile(re.escape(written_as) + r"\.[0-9a-f]{8}\.data")
+    names = [file.name for file in model.parent.iterdir() if ours.fullmatch(file.name)]
+    return {
+        name
+        for name in names
+        if model.exists() and re.search(re.escape(os.fsencode(name)), wire.map_file(model))
+    }

@@ -1,6 +1,5 @@
 """Between our values and ONNX's messages: element types, tensors, types and attributes."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -10,13 +9,14 @@ import onnx
 from onnx import AttributeProto, numpy_helper
 
 from graphport.graph import schemas, sizes
-from graphport.graph.facts import Array, DType, Facts
+from graphport.graph.facts import DType, Facts
 from graphport.graph.sizes import Size, Symbolic
 
 Dimension = onnx.TensorShapeProto.Dimension
 
 #: ONNX packs these types into less than a byte each; NumPy gives each a byte.
 _PACKED_WIDTHS = ("2", "4", "6")
+ELEMENT_CODES = frozenset(onnx.helper.get_all_tensor_dtypes())
 
 
 @cache
@@ -55,7 +55,7 @@ def facts_of(proto: onnx.TypeProto, size: Callable[[Dimension], Size]) -> Facts:
             dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else size(dim)
             for dim in tensor.shape.dim
         )
-    return Facts(dtype_of(tensor.elem_type) if tensor.elem_type else None, shape)
+    return Facts(dtype_of(tensor.elem_type) if tensor.elem_type in ELEMENT_CODES else None, shape)
 
 
 def any_size(_: Dimension) -> Size:
@@ -82,9 +82,7 @@ def type_of(facts: Facts, word: Callable[[Symbolic], str | None] = lambda size: 
 
 
 def attribute_value(proto: AttributeProto) -> Any:
-    """An attribute that holds no graph, as a plain value. Rare kinds stay messages, to be written back."""
-    if proto.type == AttributeProto.TENSOR:
-        return numpy_helper.to_array(proto.t)
+    """An attribute that holds no graph or tensor, as a plain value. Rare kinds stay messages, to be written back."""
     value = schemas.plain(onnx.helper.get_attribute_value(proto))
     first = value[0] if isinstance(value, tuple) and value else value
     return value if isinstance(first, int | float | str) else proto
@@ -119,13 +117,6 @@ def node_proto(
         attribute_proto(name, value, kinds.get(name)) for name, value in attributes.items()
     )
     return proto
-
-
-def dense(sparse: onnx.SparseTensorProto) -> Array:
-    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
-    array = np.zeros(math.prod(sparse.dims), values.dtype)
-    array[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), sparse.dims)] = values
-    return array.reshape(tuple(sparse.dims))
 
 
 def _without_shapes(proto: onnx.TypeProto) -> onnx.TypeProto:

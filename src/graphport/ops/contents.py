@@ -31,7 +31,7 @@ def with_contents(node: Node, results: list[Facts]) -> list[Facts]:
             arrays = kernels.run_kernel(node, shapes, [value.array for value in node.given])
             return [Facts.of(array) for array in arrays] if arrays else results
         symbolic = _symbolic(node, shapes, results[0])
-    except (NotKnown, ValueError, ZeroDivisionError):
+    except (NotKnown, ValueError, TypeError, ArithmeticError):
         return results
     return [_settled(*pair) for pair in zip(results, symbolic, strict=True)] if symbolic else results
 

@@ -1,5 +1,6 @@
 """Computing a standard operator on constants: by a NumPy kernel if one vouches for it, else by ONNX Runtime."""
 
+import math
 from collections.abc import Sequence
 
 import onnx
@@ -10,20 +11,30 @@ from graphport.graph.traversal import upstream
 from graphport.ops import kernels, traits
 from graphport.ops.build import constant, make_node
 from graphport.ops.spelling import LEGACY, obstacle, spell
+from graphport.ops.validity import flaw
 
 #: Tried in this order: a runtime is usually some opsets behind the standard.
 _OPSETS = (17, 21, *range(22, schemas.NEWEST_OPSET + 1), 12, 10, 8)
+#: No operator is computed whose results are this much larger than its inputs.
+MAX_GROWTH_BYTES = 1 << 28
+#: Only the data tells how large their results are, but the inputs bound them.
+_SIZED_BY_DATA = traits.kinds("Compress NonMaxSuppression NonZero Unique")
 
 
 def evaluate(node: Node) -> list[Array] | None:
     """The outputs of a pure node whose inputs are all constant, or `None` if they cannot be computed."""
     if node.domain not in ("", LEGACY) or node.subgraphs or traits.has_effects(node):
         return None
-    if all(value.is_static for value in node.outputs):
+    if all(value.is_static and value.facts.dtype is not None for value in node.outputs):
         shapes = [value.static_shape for value in node.outputs]
+        made = sum(math.prod(v.static_shape) * v.dtype.itemsize for v in node.outputs)
+        if made - sum(value.array.nbytes for value in node.given) > MAX_GROWTH_BYTES:
+            return None
         if arrays := kernels.run_kernel(node, shapes, [value.array for value in node.given]):
             return arrays
-    return _run(node)
+    elif node.kind not in _SIZED_BY_DATA:
+        return None
+    return None if flaw(node) else _run(node)  # the runtime may crash on an invalid node
 
 
 def evaluated(value: Value) -> Array | None:

@@ -3,6 +3,7 @@
 Calls of local functions are inlined as they are met, so nothing later has to know functions.
 """
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,9 @@ from graphport.ops.spelling import LEGACY, lift
 
 Scope = ChainMap[str, Value | None]
 FunctionKey = tuple[str, str, str]
+
+#: A sparse tensor is stored densely, and ONNX holds no larger tensor in one file.
+MAX_SPARSE_BYTES = 2**31
 
 _CONSTANT_TYPES = {
     "value_float": np.float32,
@@ -63,7 +67,7 @@ class Importer:
             if tensor.name not in scope.maps[0]:
                 scope[tensor.name] = constant(self.array(tensor), name=tensor.name)
         for sparse in proto.sparse_initializer:
-            scope[sparse.values.name] = constant(protos.dense(sparse), name=sparse.values.name)
+            scope[sparse.values.name] = constant(self._dense(sparse), name=sparse.values.name)
         self._nodes(proto.node, scope, {info.name: info.type for info in (*proto.value_info, *proto.output)})
         for annotation in proto.quantization_annotation:
             if (value := scope.get(annotation.tensor_name)) is not None:
@@ -80,9 +84,7 @@ class Importer:
         name: str = "",
     ) -> list[Value | None]:
         """The outputs of one call of a function."""
-        defaults = {
-            attribute.name: protos.attribute_value(attribute) for attribute in function.attribute_proto
-        }
+        defaults = dict(self._attributes(function.attribute_proto, ChainMap(), function.domain))
         opset = opsets_of(function.opset_import).get("", self.opset)
         inner = replace(
             self, opset=opset, arguments={**defaults, **arguments}, prefix=f"{name}/" if name else ""
@@ -121,7 +123,7 @@ class Importer:
         self, proto: onnx.NodeProto, inputs: list[Value | None], scope: Scope
     ) -> Sequence[Value | None]:
         domain, op_type = domain_of(proto.domain), proto.op_type
-        attributes = dict(self._attributes(proto, scope))
+        attributes = dict(self._attributes(proto.attribute, scope, proto.domain))
         if function := self.functions.get((domain, op_type, proto.overload)):
             return self.call(function, inputs, attributes, self.prefix + (proto.name or op_type))
         domain = self.aliases.get(domain, domain)
@@ -151,8 +153,10 @@ class Importer:
             return [node.output, cast(node.outputs[1], node.input(0).dtype)]
         return node.outputs
 
-    def _attributes(self, node: onnx.NodeProto, scope: Scope) -> Iterator[tuple[str, Any]]:
-        for proto in node.attribute:
+    def _attributes(
+        self, attributes: Iterable[AttributeProto], scope: Scope, domain: str
+    ) -> Iterator[tuple[str, Any]]:
+        for proto in attributes:
             if proto.ref_attr_name:
                 if proto.ref_attr_name in self.arguments:
                     yield proto.name, self.arguments[proto.ref_attr_name]
@@ -162,12 +166,27 @@ class Importer:
                 yield proto.name, tuple(self._body(graph, scope) for graph in proto.graphs)
             elif proto.type == AttributeProto.TENSOR:
                 yield proto.name, self.array(proto.t)
+            elif proto.type == AttributeProto.SPARSE_TENSOR and not domain:
+                yield proto.name, self._dense(proto.sparse_tensor)
             else:
                 value = protos.attribute_value(proto)
                 is_empty_list = isinstance(value, AttributeProto) and not onnx.helper.get_attribute_value(
                     value
                 )
-                yield proto.name, () if is_empty_list and not node.domain else value
+                yield proto.name, () if is_empty_list and not domain else value
+
+    def _dense(self, sparse: onnx.SparseTensorProto) -> Array:
+        name, values, indices = sparse.values.name, self.array(sparse.values), self.array(sparse.indices)
+        if math.prod(sparse.dims) * values.itemsize > MAX_SPARSE_BYTES:
+            raise InputError(f"the sparse tensor {name!r} would fill more than {MAX_SPARSE_BYTES:,} bytes")
+        try:
+            array = np.zeros(tuple(sparse.dims), values.dtype)
+            if indices.ndim > 1:
+                indices = np.ravel_multi_index(tuple(indices.T), array.shape)
+            array.reshape(-1)[indices] = values
+        except (ValueError, IndexError, TypeError) as error:
+            raise InputError(f"the indices of the sparse tensor {name!r} do not fit it ({error})") from None
+        return array
 
     def _body(self, proto: onnx.GraphProto, outer: Scope) -> Body:
         stored = {tensor.name for tensor in proto.initializer}
@@ -209,9 +228,7 @@ def _contents(attributes: Mapping[str, Any]) -> Array:
     if len(attributes) != 1:
         raise InputError("a Constant must have exactly one attribute")
     ((name, value),) = attributes.items()
-    if name == "sparse_value":
-        return protos.dense(value.sparse_tensor)
-    return np.asarray(value, _CONSTANT_TYPES.get(name, None if name == "value" else object))
+    return np.asarray(value, _CONSTANT_TYPES.get(name, None if name.endswith("value") else object))
 
 
 def _check(
@@ -233,6 +250,29 @@ def _check(
             raise InputError(
                 f"{_label(proto)} takes no attribute {attribute.name!r} of this type at opset {opset}"
             )
+    code = attributes.get("to") or attributes.get("dtype")
+    if ("to" in attributes or code) and code not in protos.ELEMENT_CODES:
+        raise InputError(f"{_label(proto)} names the element type {code}, which ONNX does not have")
+    if proto.op_type in ("If", "Loop", "Scan") and not _bodies_fit(proto, attributes, opset):
+        raise InputError(f"{_label(proto)} and its subgraph disagree on the number of inputs or outputs")
+
+
+def _bodies_fit(proto: onnx.NodeProto, attributes: Mapping[str, Any], opset: int) -> bool:
+    kind, given, made = proto.op_type, len(proto.input), len(proto.output)
+    if kind == "Scan" and opset < 9:  # another operator, which is carried through as it is
+        return True
+    scanned = attributes.get("num_scan_inputs", 0)
+    states = {"If": 0, "Loop": given - 2, "Scan": given - scanned}[kind]
+    if not 0 <= states <= made or not all(proto.input[2 * (kind == "Loop") :]):
+        return False
+    if kind == "Scan" and (scanned < 1 or len(attributes.get("scan_input_axes") or ()) not in (0, scanned)):
+        return False
+    bodies = [value for value in attributes.values() if isinstance(value, Body)]
+    return all(len(body.inputs) == (0 if kind == "If" else given) for body in bodies) and all(
+        len(graph.output) == made + (kind == "Loop")
+        for attribute in proto.attribute
+        if attribute.HasField("g") and (graph := attribute.g)
+    )
 
 
 def _in_order(nodes: Sequence[onnx.NodeProto], scope: Scope) -> Iterator[onnx.NodeProto]:

@@ -152,7 +152,7 @@ def run_kernel(node: Node, shapes: Shapes, arrays: Sequence[Array]) -> list[Arra
     try:
         with np.errstate(all="ignore"):
             found = kernel(node, shapes, arrays)
-    except (ValueError, IndexError, TypeError, ZeroDivisionError):
+    except (ValueError, LookupError, TypeError, ArithmeticError):
         return None
     dtype = arrays[0].dtype if node.kind in MOVING else None
     results = [np.asarray(array, dtype) for array in (found if isinstance(found, list) else [found])]

@@ -20,7 +20,7 @@ def infer(node: Node) -> list[Facts]:
         try:
             answer = handler(node)
             found = [answer] if isinstance(answer, Facts) else list(answer)
-        except (NotKnown, ValueError, IndexError, ZeroDivisionError):
+        except (NotKnown, ValueError, LookupError, ArithmeticError):
             pass
     if found is None or len(found) < len(node.outputs):
         standard = standard_inference(node, sizes_too=handler is None)

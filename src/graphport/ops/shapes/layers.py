@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphport.graph import Facts, Node, Size, sizes
+from graphport.graph import Facts, Node, NotKnown, Size, sizes
 from graphport.ops import traits
 from graphport.ops.parameters import Window, reduced_axes, window
 from graphport.ops.shapes.registry import broadcast_shapes, infers, like
@@ -19,7 +19,7 @@ def conv(node: Node) -> Facts:
 def pool(node: Node) -> list[Facts]:
     x, slide = node.input(0), window(node)
     if slide.is_same and slide.spans != slide.kernel:
-        raise ValueError("runtimes disagree on this size")
+        raise NotKnown("shape", node.output)  # runtimes disagree on it
     result = like(x, (*x.shape[:2], *slid(list(x.shape[2:]), slide, ceil=bool(node.attr("ceil_mode")))))
     return [result, Facts(np.dtype(np.int64), result.shape)]
 

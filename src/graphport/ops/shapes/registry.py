@@ -5,7 +5,7 @@ from functools import reduce
 from itertools import zip_longest
 from typing import TypeVar
 
-from graphport.graph import Facts, Node, Shape, Size, Value, sizes
+from graphport.graph import Facts, Node, NotKnown, Shape, Size, Value, sizes
 from graphport.ops.traits import KNOWN_PURE
 
 #: Gives the facts of the first output, or of several. It may raise `NotKnown`.
@@ -46,7 +46,7 @@ def elements_or_unknown(value: Value) -> tuple[Size, ...]:
         return value.elements
     count = sizes.product(value.static_shape)
     if not isinstance(count, int) or count > MAX_TRACKED:
-        raise ValueError("too long for a shape")
+        raise NotKnown("content", value)
     return tuple(sizes.unknown(signed=True) for _ in range(count))
 
 

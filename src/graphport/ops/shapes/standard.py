@@ -9,9 +9,28 @@ from graphport.ops.shapes.registry import MAX_TRACKED
 
 def standard_inference(node: Node, *, sizes_too: bool) -> list[Facts]:
     """Without `sizes_too` only types and ranks are taken: where our handler gave up, ONNX's may be wrong."""
+    try:
+        results = strict_inference(node)
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        LookupError,
+        ValueError,
+        RuntimeError,
+    ):
+        return _types_alone(node)
+    if sizes_too:
+        return results
+    return [f._replace(shape=f.shape and tuple(sizes.unknown() for _ in f.shape)) for f in results]
+
+
+def strict_inference(node: Node) -> list[Facts]:
+    """Raises what ONNX raises for a node that cannot run."""
     schema = None if node.domain or node.subgraphs else schemas.schema(node.op_type)
     if schema is None:
         return [Facts()] * len(node.outputs)
+    if any(value.facts.dtype is None and value.facts.container is None for value in node.given):
+        return _types_alone(node)
     words: dict[Symbolic, str] = {}
     names = ["" if value is None else f"in{index}" for index, value in enumerate(node.inputs)]
     given = {name: value for name, value in zip(names, node.inputs, strict=True) if value}
@@ -26,23 +45,19 @@ def standard_inference(node: Node, *, sizes_too: bool) -> list[Facts]:
     }
     outputs = [f"out{index}" for index in range(len(node.outputs))]
     proto = protos.node_proto(node.op_type, names, outputs, node.attributes, schemas.NEWEST_OPSET)
-    try:
-        found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
-        return _types_alone(node, schema)
+    found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
     meanings = {word: size for size, word in words.items()}
 
     def size(dim: protos.Dimension) -> Size:
         return meanings.get(dim.dim_param) or sizes.unknown()
 
-    results = [protos.facts_of(found[name], size) if name in found else Facts() for name in outputs]
-    if sizes_too:
-        return results
-    return [f._replace(shape=f.shape and tuple(sizes.unknown() for _ in f.shape)) for f in results]
+    return [protos.facts_of(found[name], size) if name in found else Facts() for name in outputs]
 
 
-def _types_alone(node: Node, schema: onnx.defs.OpSchema) -> list[Facts]:
+def _types_alone(node: Node) -> list[Facts]:
     """An output has the element type of an input that shares its type variable."""
+    schema = schemas.schema(node.op_type)
+    assert schema is not None
     bound = {
         formal.type_str: value.facts.dtype
         for formal, value in zip(schema.inputs, node.inputs, strict=False)

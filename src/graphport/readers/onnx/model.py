@@ -22,7 +22,8 @@ QONNX_ALIASES = dict.fromkeys(("onnx.brevitas", "finn", "finn.custom_op.general"
 
 #: Exporters use these words for any size, so two axes that share one need not be equal.
 ANONYMOUS_SIZES = frozenset(("", "?", "*", "-1", "any", "dynamic", "none", "null", "unk", "unknown"))
-MAX_CALL_DEPTH = 32
+#: Of functions and subgraphs within each other. Protobuf itself parses no deeper subgraphs.
+MAX_NESTING = 32
 MAX_INLINED_NODES = 2_000_000
 
 
@@ -31,7 +32,8 @@ def read(path: Path, options: Options) -> Model:
     try:
         proto = weights.parse(wire.map_file(path))
     except (wire.WireError, DecodeError) as error:
-        raise InputError(f"{path} is not an ONNX model, or it is cut short or damaged: {error}.") from None
+        causes = f"it is cut short or damaged, or its subgraphs nest deeper than {MAX_NESTING}"
+        raise InputError(f"{path} is not an ONNX model, or {causes}: {error}.") from None
     return _model(proto, weights, options, str(path))
 
 
@@ -112,19 +114,20 @@ def _check_calls(
     """Refuse functions that call themselves, nest too deeply or multiply without bound, before inlining any."""
     counts: dict[tuple[FunctionKey, int], int] = {}
 
-    def inlined(body: Iterable[onnx.NodeProto], depth: int) -> int:
+    def inlined(body: Iterable[onnx.NodeProto], depth: int, caller: str) -> int:
+        if depth > MAX_NESTING:
+            raise InputError(
+                f"the function {caller!r} calls itself, or calls and subgraphs nest deeper than {MAX_NESTING}"
+            )
         total = 0
-        for key in map(_key, _all_nodes(body)):
-            if key in functions and (key, depth) not in counts:
-                if depth == MAX_CALL_DEPTH:
-                    raise InputError(
-                        f"the function {key[1]!r} calls itself, or calls nest deeper than {depth}"
-                    )
-                counts[key, depth] = inlined(functions[key].node, depth + 1)
-            total += counts.get((key, depth), 0) + (depth > 0)
+        for node in body:
+            if (key := _key(node)) in functions and (key, depth) not in counts:
+                counts[key, depth] = inlined(functions[key].node, depth + 1, node.op_type)
+            total += counts.get((key, depth), 0) + bool(caller)
+            total += sum(inlined(graph.node, depth + 1, caller) for graph in subgraphs_of(node))
         return total
 
-    if functions and inlined(nodes, 0) > MAX_INLINED_NODES:
+    if functions and inlined(nodes, 0, "") > MAX_INLINED_NODES:
         raise InputError(f"its functions expand to more than {MAX_INLINED_NODES:,} nodes")
 
 
@@ -148,10 +151,7 @@ def _input_facts(info: onnx.ValueInfoProto) -> Facts:
         seen.add(dim.dim_param)
         return sizes.unknown() if anonymous else sizes.named(dim.dim_param)
 
-    try:
-        facts = protos.facts_of(info.type, size)
-    except KeyError:
-        facts = Facts()
+    facts = protos.facts_of(info.type, size)
     if facts.dtype is None and facts.container is None:
         raise InputError(f"the input {info.name!r} has no type that graphport knows")
     return facts

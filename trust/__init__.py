@@ -1,0 +1,7 @@
+"""Seeded searches for graphport's own faults. docs/trust.md has the commands. None of this is installed."""
+
+import sys
+from pathlib import Path
+
+# The sample files and the rules' examples are those of the tests.
+sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -1,0 +1,113 @@
+"""`python -m trust COMMAND`: the long runs. Each prints its faults as it finds them, and exits 1 if there are any."""
+
+import os
+import re
+import sys
+from functools import partial
+from pathlib import Path
+
+import click
+
+from trust.trials import Tally, isolated
+
+seeds = click.option("--start", default=0, help="The first seed.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Count the causes of refusals too.")
+
+
+@click.group()
+def main():
+    """Search for graphport's own faults."""
+
+
+def search(trial, cases, *, explain=None, verbose=False):
+    tally = Tally()
+    for case, finding in isolated(trial, cases):
+        if tally.add(case, finding):
+            ((_, shown),) = isolated(explain, [case]) if explain else [(case, finding)]
+            click.echo(f"--- {case}: {finding.status}: {finding.cause}\n{shown.details or finding.details}")
+    for (status, cause), count in sorted(tally.causes.items()):
+        if cause and (verbose or (status, cause) in tally.faults):
+            click.echo(f"{count:7,} {status}: {cause}")
+    counts = ", ".join(f"{count:,} {status}" for status, count in tally.statuses.most_common())
+    click.echo(f"{tally.statuses.total():,} trials in {sum(os.times()[:4]):.0f} CPU seconds: {counts}")
+    return tally
+
+
+def finish(*tallies):
+    sys.exit(1 if any(tally.faults for tally in tallies) else 0)
+
+
+@main.command()
+@click.argument("count", default=50_000)
+@click.option(
+    "--mode", type=click.Choice(["default", "exact", "opset", "tflite"]), help="Default: each in turn."
+)
+@seeds
+@verbose
+def graphs(count, mode, start, verbose):
+    """Random ONNX graphs against ONNX Runtime."""
+    from graphport.passes.pipeline import all_steps
+    from trust.graphs.search import explain, trial
+
+    names = {step.name for step in all_steps()}
+    cases = range(start, start + count)
+    tally = search(partial(trial, mode=mode), cases, explain=partial(explain, mode=mode), verbose=verbose)
+    idle = sorted(names - tally.covered.keys())
+    click.echo(f"{len(names) - len(idle)} of {len(names)} rules fired. Never: {' '.join(idle) or 'none'}")
+    finish(tally)
+
+
+@main.command()
+@click.option("--way", "ways", multiple=True, type=click.Choice(["plain", "constant", "opset13", "tflite"]))
+@click.option("-k", "pattern", default="", help="Only the models whose names match this expression.")
+@verbose
+def conformance(ways, pattern, verbose):
+    """ONNX's operator tests: as they are, with constant inputs, at opset 13, and to TFLite."""
+    from trust.conformance import WAYS, models, trial
+
+    names = [name for name in models() if re.search(pattern, name)]
+    tallies = []
+    for way in ways or WAYS:
+        click.echo(f"=== {way}")
+        tallies.append(search(partial(trial, way=way), names, verbose=verbose))
+    finish(*tallies)
+
+
+@main.command()
+@click.argument("count", default=20_000)
+@click.option(
+    "--parser", "parsers", multiple=True, type=click.Choice(["onnx", "caffe", "tensorflow", "tflite"])
+)
+@seeds
+def mutants(count, parsers, start):
+    """Damaged sample files, shared evenly between the parsers."""
+    from trust.mutants import SAMPLES, trial
+
+    parsers = parsers or list(SAMPLES)
+    finish(search(trial, [(parsers[seed % len(parsers)], seed) for seed in range(start, start + count)]))
+
+
+@main.command()
+@click.argument("folder", type=click.Path(exists=True, path_type=Path))
+@click.option("-k", "pattern", default="", help="Only the files whose names match this expression.")
+@verbose
+def frameworks(folder, pattern, verbose):
+    """What `python -m trust.frameworks.record` wrote: GraphDefs against TensorFlow, TFLite against LiteRT."""
+    from trust.frameworks.replay import trial
+
+    files = [file for file in sorted(folder.iterdir()) if re.search(pattern, file.name)]
+    kinds = ([file for file in files if file.suffix == suffix] for suffix in (".pb", ".tflite"))
+    finish(*(search(trial, cases, verbose=verbose) for cases in kinds))
+
+
+@main.command()
+@click.option("-k", "pattern", default="", help="Only the files whose names match this expression.")
+def limits(pattern):
+    """Files past each stated limit, to both targets, with the time and memory that each takes."""
+    from trust.limits import EXCESSES, trial
+
+    names = [name for name in EXCESSES if re.search(pattern, name)]
+    finish(search(trial, [(name, target) for name in names for target in ("onnx", "tflite")], verbose=True))
+
+
+main()

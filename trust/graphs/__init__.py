@@ -1,0 +1,1 @@
+"""Random ONNX graphs, converted with verification off and compared with their source in ONNX Runtime."""
