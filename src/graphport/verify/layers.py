@@ -28,6 +28,8 @@ from graphport.verify.verdict import Parting
 MOST_ROUNDS = 8
 RARE = 1e-4  # so small a share of flips needs no explanation
 LARGEST_CODE = 1 << 24
+OFF_GRID = 0.01  # of a step
+MEDIAN_SAMPLE = 4096
 
 # LiteRT's integer kernels round twice, break ties their own way and look functions up in tables.
 KERNEL_STEPS = {1: 2, 2: 64}  # by bytes in a code
@@ -134,17 +136,24 @@ def _as_codes(array: Array) -> tuple[Array, float] | None:
     """A tensor as whole numbers, and the size of one step; None if its values lie on no grid."""
     if array.dtype.kind in "biu":
         return array.astype(np.int32), 1.0
-    if not array.size or not np.abs(array).max() < LARGEST_CODE:
+    sizes = np.abs(array)
+    if not array.size or not sizes.max() < LARGEST_CODE:
         return None
-    levels = np.unique(array).astype(np.float64)
-    if levels[0] and np.ptp(np.abs(levels)) == 0:  # bipolar
-        return (array > 0).astype(np.int32), 2 * abs(float(levels[0]))
-    step = 1.0 if np.array_equal(levels, np.round(levels)) else float(np.diff(np.union1d(levels, [0])).min())
-    if np.ptp(levels) > step * LARGEST_CODE or not np.allclose(
-        levels / step, np.round(levels / step), atol=0.01
-    ):
+    if array.min() < 0 < array.max() == sizes.min() == sizes.max():  # bipolar
+        return (array > 0).astype(np.int32), 2 * float(array.max())
+    if np.array_equal(codes := array.astype(np.int32), array):
+        return codes, 1.0
+    levels = np.union1d(array, [0.0])
+    step = float(np.diff(levels).min())
+    if sizes.max() > step * LARGEST_CODE or np.abs(levels / step - np.round(levels / step)).max() > OFF_GRID:
         return None
     return np.round(array / step).astype(np.int32), step
+
+
+def _median(rows: Array) -> Array:
+    """Of each row, from a sample of it."""
+    stride = rows.shape[1] // MEDIAN_SAMPLE | 1
+    return np.asarray(np.round(np.median(rows[:, ::stride], axis=1, keepdims=True)), np.int32)
 
 
 def _pair(matcher: Matcher, name: str, array: Array) -> _Pair | None:
@@ -153,19 +162,23 @@ def _pair(matcher: Matcher, name: str, array: Array) -> _Pair | None:
     codes, step = coded
 
     def centred(differences: Array) -> Array:
-        offsets: Array = np.round(np.median(differences, axis=1, keepdims=True))
+        offsets = _median(differences)
         if array.dtype.kind != "f":  # the only offset is that between signed and unsigned bytes
-            offsets = np.round(offsets / 128) * 128
+            offsets = (offsets + 64) // 128 * 128
         return np.asarray(differences - offsets)
 
     if not (match := matcher.nearest(name, codes, lambda rows: np.abs(centred(rows)).mean(axis=1))):
         return None
     differences = centred((codes - match.values).reshape(1, -1)).reshape(array.shape)
-    corrected: Array = array - differences * step
-    if array.dtype.kind in "iu":
-        corrected = np.clip(corrected, np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
-    spread = float(np.abs(match.values - np.median(match.values)).mean())
-    return _Pair(match.name, differences, np.asarray(corrected, array.dtype), spread)
+    corrected = array
+    if differences.any():
+        corrected = array - differences.astype(np.float32 if array.dtype.kind == "f" else np.int64) * step
+        if array.dtype.kind in "iu":
+            corrected = np.clip(corrected, np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
+    row = match.values.reshape(1, -1)
+    return _Pair(
+        match.name, differences, np.asarray(corrected, array.dtype), np.abs(row - _median(row)).mean()
+    )
 
 
 def _parting(candidate: Candidate, name: str, pair: _Pair) -> Parting:
