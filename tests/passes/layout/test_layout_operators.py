@@ -101,6 +101,7 @@ STAYING = {
     "a pointwise product of what may be empty": case(
         "u = MatMul(t, W)", weights="float[6,3] W", shape="2,6,h,w"
     ),
+    "a float8 tensor": case("q = Cast <to = 17> (t)  u = Cast <to = 1> (q)", opset=19),
     "a pointwise product under --exact": case("u = MatMul(t, W)", weights="float[6,3] W", exact=True),
     "large weights on few positions": case("u = MatMul(t, W)", weights="float[200,200] W", shape="2,200,2,2"),
 }
