@@ -45,7 +45,7 @@ def test_tensor_spellings(tensor, expected, tmp_path):
         (f"dtype: DT_FLOAT {THREE} float_val: [1, 2, 3, 4]", "lists 4 values"),
         ("dtype: DT_FLOAT tensor_shape { dim { size: 9999999999 } } float_val: [1, 2]", "over the limit"),
         ("dtype: DT_FLOAT tensor_shape { dim { size: -1 } }", "impossible shape"),
-        ("dtype: DT_QINT8", "type qint8"),
+        ("dtype: DT_VARIANT", "type variant"),
         (f"dtype: DT_FLOAT {THREE} float_vals: 1", "float_vals"),
     ],
 )

@@ -46,7 +46,10 @@ def _run_in_tensorflow(results):
             return tensorflow.constant(graph.contents[id(item)])
         if item.whole not in made:
             operator = getattr(tensorflow.raw_ops, item.op)
-            inputs = zip(inspect.signature(operator).parameters, map(build, item.inputs), strict=False)
+            tensors = [build(each) for each in item.inputs]
+            if item.op == "Dequantize":  # NumPy has no quantized types
+                tensors[0] = tensorflow.bitcast(tensors[0], f"q{tensors[0].dtype.name}")
+            inputs = zip(inspect.signature(operator).parameters, tensors, strict=False)
             attributes = {
                 name.replace("squeeze_dims", "axis"): value for name, value in item.attributes.items()
             }

@@ -81,6 +81,11 @@ each("FakeQuantWithMinMaxArgs", f(4, 9, low=-8, high=8))
 each("FakeQuantWithMinMaxVars", f(4, 9), -0.3, 1.1, num_bits=4, narrow_range=True)
 each("FakeQuantWithMinMaxVars", f(4, 9), 0.0, 0.0)
 each("FakeQuantWithMinMaxVarsPerChannel", f(9, 3), [-1.0, 0.2, -2], [1.0, 1.5, -0.5])
+for settings in ({}, {"signed_input": False, "num_bits": 4, "round_mode": "HALF_UP"}, {"narrow_range": True}):
+    each("QuantizeAndDequantizeV2", f(4, 9), -1.0, 0.7, range_given=True, **settings)
+each("QuantizeAndDequantizeV4", f(2, 3, 4), [0.0] * 3, [0.0] * 3, axis=1)
+for mode, dtype in itertools.product(("MIN_COMBINED", "MIN_FIRST", "SCALED"), (np.uint8, np.int8)):
+    each("Dequantize", np.array([0, 3, 127, 128, 255]).astype(dtype), -0.7, 2.1, mode=mode)
 each("Bucketize", fed([[-1.0, 0], [0.5, 7]]), boundaries=[0.0, 0.5, 2.0])
 
 # Reductions and products
@@ -252,6 +257,10 @@ each(
 )
 each("Conv2DBackpropInput", [5, 8], weights(3, 3, 2, 3), f(2, 3, 4, 3), **SLIDINGS[1])
 each("MaxPool", image(), ksize=[1, 3, 2, 1], **EXPLICIT)
+single = f(1, 6, 7, 3)  # TensorFlow's fused kernels reuse the first image's rows for the next
+mirrored = [[0, 0], [1, 2], [1, 1], [0, 0]], weights(3, 3, 3, 1)
+each("FusedPadConv2D", single, *mirrored, mode="SYMMETRIC", **SLIDINGS[2])
+each("FusedResizeAndPadConv2D", single, [8, 9], *mirrored, mode="REFLECT", **SLIDINGS[2])
 each("MaxPoolV2", image(), [1, 2, 2, 1], [1, 2, 1, 1], padding="SAME")
 example(
     tf.MaxPoolGradV2(

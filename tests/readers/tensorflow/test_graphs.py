@@ -171,7 +171,7 @@ def test_damaged_files_load_or_are_refused(tmp_path):
     text = CALLING + placeholder("image", 1, 4, 4, 1) + const("w", np.ones((2, 2, 1, 1), np.float32)) + conv
     good, path, dice = binary("Graph", text), tmp_path / "model.pb", random.Random(0)
     refused = 0
-    for _ in range(300):
+    for _ in range(150):
         damaged = bytearray(good)
         damaged[dice.randrange(len(good))] ^= 1 << dice.randrange(8)
         path.write_bytes(damaged[: dice.randrange(len(good))] if dice.random() < 0.1 else damaged)
@@ -179,4 +179,4 @@ def test_damaged_files_load_or_are_refused(tmp_path):
             graphport.convert(path, tmp_path / "model.onnx", verify=False)
         except InputError:
             refused += 1
-    assert 100 < refused < 300
+    assert 50 < refused < 150

@@ -33,6 +33,11 @@ class Bundle:
         self.prefix = prefix
         self._shards: dict[int, memoryview] = {}
         index = Path(f"{prefix}.index")
+        if prefix.is_file() and not index.exists():
+            raise InputError(
+                f"{prefix} has no .index beside it. If it is a checkpoint from before TensorFlow 0.12, "
+                "restore it in TensorFlow and save it again."
+            )
         table = wire.map_file(index)
         try:
             self._entries = dict(_table_entries(table))

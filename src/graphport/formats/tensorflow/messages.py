@@ -5,6 +5,7 @@ a number behind under which its place in the mapped file is kept, and the parser
 """
 
 import functools
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -111,7 +112,7 @@ _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
     "Extent": {"start": (1, "int64"), "length": (2, "int64")},
 }
 # Fields of a text GraphDef that we skip. Any other unknown field is a slip of the hand, and is refused.
-_SKIPPED_IN_TEXT = ("experimental_", "debug_info", "signature", "gradient", "_val {")
+_SKIPPED_IN_TEXT = re.compile(r"\b(experimental_\w+|debug_info|signature|gradient|\w+_val)[\s:]*[{<]")
 
 
 class Parsed(NamedTuple):
@@ -136,12 +137,12 @@ def parse_file(kind: str, path: Path, *, text: bool) -> Parsed:
         if not text:
             return parse(kind, wire.map_file(path))
         source = path.read_text(encoding="utf-8-sig")
-        lenient = kind != "Graph" or any(word in source for word in _SKIPPED_IN_TEXT)
+        lenient = kind != "Graph" or bool(_SKIPPED_IN_TEXT.search(source))
         return Parsed(text_format.Parse(source, _message_class(kind)(), allow_unknown_field=lenient), [])
     except (wire.WireError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
-        form = "text" if text else "binary"
+        form = "text form (.pbtxt)" if text else "binary form (.pb)"
         raise InputError(
-            f"{path} is not a TensorFlow {kind} in {form} form, or it is damaged or cut short: "
+            f"{path} is not a TensorFlow {kind} in {form}, or it is damaged or cut short: "
             f"{str(error)[:200].rstrip('.')}. Copy or export it again."
         ) from None
     except OSError as error:

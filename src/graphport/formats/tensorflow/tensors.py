@@ -26,6 +26,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "complex128": (np.complex128, "dcomplex_val"),
     "string": (object, "string_val"),
     **{name: (name, "int_val") for name in ("int8", "int16", "int32", "uint8", "uint16")},
+    **{f"q{name}": (name, "int_val") for name in ("int8", "int16", "uint8", "uint16")},
     **{name: (name, f"{name}_val") for name in ("bool", "int64", "uint32", "uint64")},
 }
 

@@ -75,7 +75,9 @@ class Inputs:
         else:
             shape = tuple(
                 sizes.named(f"{name}_{axis}") if size is None else size
-                for axis, size in enumerate((None,) * self._rank(name, ref) if declared is None else declared)
+                for axis, size in enumerate(
+                    (None,) * self._rank(name, node, ref) if declared is None else declared
+                )
             )
         if name in self._options.consts:
             return constant(pinned_array(name, self._options.consts[name], Facts(dtype, shape)), name=name)
@@ -84,7 +86,7 @@ class Inputs:
     def as_declared(self, node: NodeDef) -> Value:
         """A Placeholder that is cut off, whose rank may stay unknown."""
         shape = self._declared(node, 0)
-        known = shape and [sizes.unknown() if size is None else size for size in shape]
+        known = None if shape is None else [sizes.unknown() if size is None else size for size in shape]
         return placeholder(node.name, self._dtype(node.name, node, Ref(node.name)), known)
 
     def _declared(self, node: NodeDef, port: int) -> DeclaredShape:
@@ -117,7 +119,7 @@ class Inputs:
             yield from map(reader.attributes.get, ("TI",) if reader.op == "OneHot" else keys)
         yield node.attributes.get("T")
 
-    def _rank(self, name: str, start: Ref) -> int:
+    def _rank(self, name: str, node: NodeDef, start: Ref) -> int:
         """The rank that a reader demands. ONNX wants one for every input."""
         pending, seen = [start], {start}
         while pending:
@@ -127,6 +129,11 @@ class Inputs:
                 if self._keeps_rank(reader, place) and (result := Ref(reader.name)) not in seen:
                     seen.add(result)
                     pending.append(result)
+        if node.attributes.get("shape") == () or node.attributes.get("dtype") == np.dtype(bool):
+            self.warnings.append(
+                f"The input {name!r} was taken for a scalar. If it is not, give its shape with --input."
+            )
+            return 0
         raise InputError(
             f"The graph does not say how many axes the input {name!r} has. Give its shape, as in "
             f"--input {name}=n,224,224,3, or --input {name}= for a scalar, or pin it with --const."

@@ -18,7 +18,7 @@ from graphport.ops.evaluation import evaluated
 from graphport.readers.tensorflow.importer import Importer, unavailable
 from graphport.readers.tensorflow.library import Library
 from graphport.readers.tensorflow.planning import flattened
-from graphport.readers.tensorflow.variables import Variables
+from graphport.readers.tensorflow.variables import Variable, Variables
 
 ASSIGNMENTS = ("Assign", "AssignVariableOp")
 
@@ -122,7 +122,7 @@ class Storage:
             (value,) = Importer(self._library, Variables(self.required), unavailable).invoke(function, ())
         except InputError:
             return None
-        return evaluated(getattr(value, "value", value))
+        return evaluated(value.value if isinstance(value, Variable) else value)
 
 
 def origin(nodes: Mapping[str, NodeDef], ref: Ref) -> Ref:

@@ -10,6 +10,7 @@ from graphport.readers.tensorflow.operators import (  # noqa: F401
     indexing,
     normalization,
     pools,
+    quantization,
     reductions,
     resizing,
     shapes,

@@ -75,7 +75,7 @@ def _truncated(x: Value) -> Value:
     return x if is_integer(x) else mul(op("Sign", x), op("Floor", op("Abs", x)))
 
 
-_FORMULAS: dict[str, Callable[..., Value]] = {
+_FORMULAS: dict[str, Any] = {
     "AddN": lambda *terms: functools.reduce(add, terms),
     "DivNoNan": lambda x, y: _unless_zero(y, div(x, y)),
     "Erfc": lambda x: sub(1, op("Erf", x)),
@@ -97,7 +97,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "Xlog1py": lambda x, y: _unless_zero(x, mul(x, log1p(y))),
     "Xlogy": lambda x, y: _unless_zero(x, mul(x, op("Log", y))),
 }
-for _name, _function in ({name: _one_node(kind) for name, kind in _ONE_NODE.items()} | _FORMULAS).items():
+for _name, _function in (_FORMULAS | {name: _one_node(kind) for name, kind in _ONE_NODE.items()}).items():
     translates(_name)(_function)
 
 
@@ -199,29 +199,6 @@ def right_shift(x: Value, y: Value) -> Value:
     most = 8 * x.dtype.itemsize - 2  # the next power of two is negative, so that last bit is a second step
     shifted = floor_div(x, _power_of_two(x, op("Min", y, most)))
     return where(op("Greater", y, most), floor_div(shifted, constant(2, x.dtype)), shifted)
-
-
-@translates("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantize(
-    x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
-) -> Value:
-    """The range is first nudged, so that zero falls on a step."""
-    first, last = int(narrow_range), 2 ** min(num_bits, 32) - 1
-    unused = op("And", op("Equal", low, 0), op("Equal", high, 0))  # such a range gives zeros
-    width = where(unused, 1, sub(high, low))
-    step, per_unit = div(width, last - first), div(last - first, width)
-    zero = op("Floor", add(op("Clip", sub(first, div(low, step)), first, last), 0.5))
-    low, high = mul(sub(first, zero), step), where(unused, 0, mul(sub(last, zero), step))
-    steps = op("Floor", add(mul(sub(clip_by_value(x, low, high), low), per_unit), 0.5))
-    return add(mul(steps, step), low)
-
-
-@translates("FakeQuantWithMinMaxArgs")
-def fake_quantize_fixed(
-    x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
-) -> Value:
-    low, high = constant(min, x.dtype), constant(max, x.dtype)
-    return fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
 
 
 @translates("Bucketize")

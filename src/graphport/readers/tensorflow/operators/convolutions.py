@@ -12,6 +12,8 @@ from graphport.ops import constant, op, reshape, transpose
 from graphport.readers.tensorflow.call import Call
 from graphport.readers.tensorflow.operators.arithmetic import add
 from graphport.readers.tensorflow.operators.lengths import element, int64, joined, length, reshaped
+from graphport.readers.tensorflow.operators.resizing import resize_bilinear
+from graphport.readers.tensorflow.operators.shapes import mirror_pad
 from graphport.readers.tensorflow.operators.slicing import Cut, sliced
 from graphport.readers.tensorflow.operators.windows import Sliding, in_fewest_axes, unless_all
 from graphport.readers.tensorflow.registry import operator
@@ -190,3 +192,12 @@ def kernel_gradient(call: Call) -> Value:
     y = sliced(y, [Cut(2 + axis, None, joined(size)) for axis, size in enumerate(kernel)])
     y = transpose(y, (*range(2, slide.rank), 0, 1))
     return y if y.facts.shape == sizes else reshaped(y, *sizes)
+
+
+@operator("FusedPadConv2D", "FusedResizeAndPadConv2D")
+def fused_conv(call: Call) -> Value:
+    """Made by TensorFlow's `optimize_for_inference`."""
+    x, *size, paddings, kernel = call.inputs
+    if size:
+        x = resize_bilinear(x, size[0], align_corners=call.attribute("resize_align_corners", False))
+    return convolve(mirror_pad(x, paddings, mode=call.attribute("mode")), kernel, Sliding.of(call, 4))

@@ -46,10 +46,10 @@ def _fixed_axes(x: Value, size: Value) -> list[tuple[int, int]]:
     return pairs
 
 
-def _sources(old: int, new: int, coordinates: str, real: type = np.float32) -> Array:
+def _sources(old: int, new: int, coordinates: str) -> Array:
     """Where TensorFlow samples each new cell, with its rounding."""
     aligned = coordinates == "align_corners" and new > 1
-    scale, cells = real(old - aligned) / real(new - aligned), np.arange(new).astype(real)
+    scale, cells = np.float32(old - aligned) / np.float32(new - aligned), np.arange(new, dtype=np.float32)
     sources: Array = (cells + 0.5) * scale - 0.5 if coordinates == "half_pixel" else cells * scale
     return sources
 
@@ -93,7 +93,7 @@ def _nearest_cells(old: int, new: int, coordinates: str) -> tuple[Array, bool]:
         np.floor(places.astype(np.float64) + shift).clip(0, old - 1).astype(np.int64)
         for places in (_sources(old, new, coordinates), theirs)
     ]
-    return found[0], np.array_equal(*found)
+    return found[0], np.array_equal(found[0], found[1])
 
 
 def _by_matrices(x: Value, size: Value, weights: Callable[[int, int, int], Array]) -> Value:

@@ -25,7 +25,8 @@ from graphport.readers.tensorflow.operators.lengths import (
 from graphport.readers.tensorflow.operators.reductions import INT32
 from graphport.readers.tensorflow.registry import operator, translates
 
-PASSING = """CheckNumerics CheckNumericsV2 DebugGradientIdentity DebugIdentityV2 DeepCopy EnsureShape GuaranteeConst
+_LARGEST_SPELLED_FILL = 1 << 20
+_PASSING = """CheckNumerics CheckNumericsV2 DeepCopy EnsureShape GuaranteeConst
     Identity PlaceholderWithDefault PreventGradient Print RefIdentity Snapshot StopGradient"""
 
 
@@ -34,6 +35,8 @@ def const(call: Call) -> Value:
     array = call.attribute("value")
     if not isinstance(array, np.ndarray):
         raise call.error("its value is not a tensor")
+    if array.size > _LARGEST_SPELLED_FILL and not any(array.strides):  # the file holds one value for all
+        return filled(constant(array.shape), constant(array.flat[0], array.dtype))
     return constant(array)
 
 
@@ -42,7 +45,7 @@ def placeholder(call: Call) -> Value:
     return call.importer.placeholder(call.node)
 
 
-@operator(*PASSING.split())
+@operator(*_PASSING.split())
 def identity(call: Call) -> Item:
     return call.items[0]
 

@@ -192,9 +192,8 @@ def mel_cepstrum(
     if not 0 < dct_coefficient_count <= bands <= _LARGEST_BASIS // max(bands, len(bins)):
         raise InputError(f"it cannot make {dct_coefficient_count} coefficients from {bands} bands")
     per_bin = 0.5 * sample_rate.ints[0] / (len(bins) - 1)
-    peaks, spacing = np.linspace(
-        *mel(np.array([lower_frequency_limit, upper_frequency_limit])), bands + 2, retstep=True
-    )
+    lowest, highest = mel(np.array([lower_frequency_limit, upper_frequency_limit]))
+    peaks, spacing = np.linspace(lowest, highest, bands + 2, retstep=True)
     triangles = np.maximum(1 - np.abs(mel(bins * per_bin)[:, None] - peaks[1:-1]) / spacing, 0)
     triangles[
         (bins < int(1.5 + lower_frequency_limit / per_bin)) | (bins > int(upper_frequency_limit / per_bin))
