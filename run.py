@@ -17,10 +17,10 @@ PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 #: For each task: the extras that it needs, and its commands.
 TASKS = {
     "example": (
-        "tflite",
+        "tflite,report",
         [
             "python examples/make_example.py",
-            "graphport convert example.onnx -o example-lean.onnx",
+            "graphport convert example.onnx -o example-lean.onnx --report example.html",
             "graphport convert example.onnx -o example.tflite",
         ],
     ),

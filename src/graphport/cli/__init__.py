@@ -21,7 +21,7 @@ OBJECTS_PER_COLLECTION = 200_000
 
 
 @click.group(
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 116},
     commands=[convert, compare, inspect, rules, view],
 )
 @click.version_option(package_name="graphport")

@@ -5,10 +5,12 @@ new nodes, redirects the old values' readers and sweeps what died. It treats a m
 subgraph's outputs are operands of the node that owns it, and a capture is a use like any other.
 """
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import cast
 
-from graphport.graph import Graph, Model, Node, Value
+from graphport.graph import Facts, Graph, Model, Node, Value
+from graphport.graph.storage import RESIDENT_BYTES, Overflow, release
 from graphport.graph.traversal import stored, upstream
 from graphport.ops.control import retraced
 from graphport.ops.shapes import infer
@@ -47,6 +49,8 @@ class Editor:
         self.relieved: list[Node] = []
         #: The forks that made the last edit too dear.
         self.blockers: list[Value] = []
+        self._overflow = Overflow()
+        self._refused_bytes = 0
         self.open(model)
         weights = sum(value.array.nbytes for value in stored(self._live))
         self._edit_bytes = max(EDIT_BYTES, int(weights * EDIT_SHARE))
@@ -123,6 +127,7 @@ class Editor:
             reason = self.veto(step, wanted, effect)
             self.blockers = [] if reason is None else effect.forks
         if reason is not None:
+            self._discard(effect)
             if first.node and reason:
                 self.journal.refuse(step.name, first.node, reason, at_fork=bool(self.blockers))
             return False
@@ -156,6 +161,13 @@ class Editor:
                 return f"the target cannot hold {node.op_type}: {reason}"
         return None
 
+    def _discard(self, effect: Effect) -> None:
+        """Nodes and their outputs refer to each other, so only the collector frees a refused edit's weights."""
+        self._refused_bytes += sum(value.array.nbytes for value in effect.constants_gained)
+        if self._refused_bytes > RESIDENT_BYTES:
+            self._refused_bytes = 0
+            gc.collect(1)
+
     def _describe_fork(self, value: Value, effect: Effect) -> str:
         assert value.node is not None
         dying = set(effect.dying)
@@ -168,6 +180,10 @@ class Editor:
     def _commit(self, replacements: Mapping[Value, Value], effect: Effect) -> None:
         moved = [(old, new, self._uses.pop(old)) for old, new in replacements.items()]
         self._place(replacements, effect)
+        for value in effect.constants_gained:
+            value.facts = Facts.of(self._overflow.kept(value.array))
+        for value in effect.constants_lost:
+            release(value.array)
         for node in effect.added:
             self._attach(node)
         self.touched += effect.added

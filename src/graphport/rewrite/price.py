@@ -34,8 +34,16 @@ class Effect:
     dying: list[Node]
     #: Values that lose a reader but have another, so their nodes stay.
     forks: list[Value]
-    #: How much the stored constants grow, in bytes.
-    growth: int
+    constants_gained: list[Value]
+    constants_lost: list[Value]
+
+    @property
+    def growth(self) -> int:
+        """How much the stored constants grow, in bytes."""
+        gained, lost = (
+            sum(v.array.nbytes for v in values) for values in (self.constants_gained, self.constants_lost)
+        )
+        return gained - lost
 
     def pays(self, *, ties: bool) -> bool:
         added, saved = Price.of(self.added), Price.of(self.dying)
@@ -72,10 +80,10 @@ def effect_of(
                 change[value] -= 1
                 pending.append(value)
     forks = [value for value, count in change.items() if count < 0 and value.node and value.node not in dying]
-    growth = sum(
-        value.array.nbytes * (remains(value) - (use_count(value) > 0)) for value in change if value.is_stored
-    )
-    return Effect(added, list(dying), forks, growth)
+    constants = [value for value in change if value.is_stored]
+    gained = [value for value in constants if remains(value) and not use_count(value)]
+    lost = [value for value in constants if use_count(value) and not remains(value)]
+    return Effect(added, list(dying), forks, gained, lost)
 
 
 def _count_effects(nodes: Iterable[Node]) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphport.graph import Array, Graph, Node, Value, schemas
+from graphport.graph.storage import release
 from graphport.graph.traversal import stored
 from graphport.ops import traits
 from graphport.rewrite import Editor, graph_pass
@@ -22,6 +23,7 @@ def share_equal_constants(editor: Editor) -> None:
     for value in stored(editor.nodes(), editor.model.graph.outputs):
         array = value.array
         sample = array.flat[:: max(1, array.size // SAMPLED_ELEMENTS)]
+        release(array)
         alike.setdefault((array.dtype, array.shape, _bits(sample), *value.notes.items()), []).append(value)
     replacements = {}
     for group in (group for group in alike.values() if len(group) > 1):

@@ -11,6 +11,7 @@ from onnx import numpy_helper
 
 from graphport.formats import wire
 from graphport.graph import Array, Model, protos
+from graphport.graph.storage import release
 from graphport.writers.onnx.graph import Skeleton
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
@@ -105,9 +106,9 @@ def _description(name: str, array: Array) -> onnx.TensorProto:
 def _chunks(array: Array) -> Iterator[memoryview]:
     """The bytes of an array in order. Of a transposed view, only a few rows are copied at a time."""
     if array.flags.c_contiguous:
-        yield array.reshape(-1).view(np.uint8).data
-        return
+        array = array.reshape(-1)
     array = np.atleast_1d(array.squeeze())
-    rows = max(1, CHUNK_BYTES * len(array) // array.nbytes)
+    rows = max(1, CHUNK_BYTES * len(array) // max(1, array.nbytes))
     for start in range(0, len(array), rows):
         yield np.ascontiguousarray(array[start : start + rows]).reshape(-1).view(np.uint8).data
+    release(array)
