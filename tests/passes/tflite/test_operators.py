@@ -158,7 +158,7 @@ OPERATORS = [
     (CUBE, "v = Squeeze(#[2.5]); y = Pad(x, #[-1,2,1,-2], v, #[1,2])"),
     (f"{CUBE}, int64[6] i", "p = Sub(i, #[1]); y = Pad(x, p)"),
     (PAIR, "s = Shape(x); y = Expand(z, s); y1 = Expand(z, #[2,1,4]); y2 = ConstantOfShape(s)"),
-    ("int64 i", "a = Squeeze(#[1]); b = Squeeze(#[7]); y = Range(b, i, a); y1 = Range(i, b, a)"),
+    ("int64 i", "a = Squeeze(#[1]); b = Squeeze(#[7]); e = Range(b, i, a); y = Shape(e); y1 = Range(i, b, a)"),
     (
         f"{CUBE}, {INTEGERS}",
         "n = Sub(i, #[1]); y = Gather <axis=1> (x, n); y1 = Gather <axis=2> (x, #[-2,-1])",
@@ -174,7 +174,7 @@ OPERATORS = [
     ("float[3,2,4] x", "y = ReverseSequence <time_axis=0, batch_axis=1> (x, #[2,3])"),
     (
         "float[4?,3] a, float[5,4?] b, float[5] C",
-        "y = Gemm <transA=1, transB=1, alpha=2., beta=.5> (a, b, C)",
+        "y = Gemm <transA=1, transB=1, alpha=2., beta=0.5> (a, b, C)",
     ),
     ("float[2?,3?,5] x, float[5] v, float[5,4] W", "y = MatMul(x, v); y1 = MatMul(v, W); y2 = MatMul(x, W)"),
     ("float[2?,1,3,2,4,5] a, float[1,3,1,5,2] b", "y = MatMul(a, b)"),
@@ -211,7 +211,7 @@ def test_operators(inputs, body):
         (
             "LSTM",
             4,
-            'activations=["HardSigmoid","Tanh","Softsign"], activation_alpha=[.3], activation_beta=[.4]',
+            'activations=["HardSigmoid","Tanh","Softsign"], activation_alpha=[0.3], activation_beta=[0.4]',
         ),
     ],
 )

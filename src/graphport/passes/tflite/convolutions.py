@@ -36,6 +36,8 @@ def lower_conv(node: Node) -> Outcome:
         return _TOO_MANY_AXES
     if w.rank == 5 and groups > 1:
         return _group_by_group(node)
+    if slide.auto_pad == "SAME_LOWER" and not all(isinstance(size, int) for size in x.shape[2:]):
+        return rebuild(node, _padded_lower(x, slide), *node.inputs[1:], auto_pad=None)
     padding = builtin_padding(x, slide)
     if padding is None:
         x = padded(x, margins_of(x, slide))
@@ -49,6 +51,14 @@ def lower_conv(node: Node) -> Outcome:
         name, order = "CONV_2D", [0, 2, 3, 1]
     operands = channels_last(x), transpose(w, order), _bias(node, w.size(0))
     return channels_first(builtin(name, *operands, facts=None, padding=padding or "VALID", **options))
+
+
+def _padded_lower(x: Value, slide: Window) -> Value:
+    overhangs = op("Mod", op("Neg", op("Shape", x, start=2)), slide.strides)
+    totals = op("Max", op("Add", overhangs, np.subtract(slide.spans, slide.strides, dtype=np.int64)), 0)
+    after = op("Div", totals, 2)
+    pads = op("Abs", op("Concat", op("Sub", totals, after), after, axis=0))  # Abs shows that none crops
+    return op("Pad", x, pads, None, list(range(2, x.rank)))
 
 
 def _bias(node: Node, channels: int) -> Value:

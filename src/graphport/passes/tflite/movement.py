@@ -13,7 +13,7 @@ import numpy as np
 from graphport.graph import Facts, Node, NotKnown, Value, sizes
 from graphport.ops import cast, constant, multi, op, traits
 from graphport.ops.matching import scalar_of
-from graphport.ops.parameters import ENDLESS, axes_in, axis_of, cuts, indices_of, padding, permutation
+from graphport.ops.parameters import ENDLESS, axes_in, axis_of, cuts, indices_of, permutation
 from graphport.ops.tflite import builtin, builtins
 from graphport.passes.tflite.extents import (
     INT32_MAX,
@@ -179,9 +179,12 @@ def plain_pad(node: Node) -> Outcome:
     given = node.optional(3)
     axes = axes_in(given.ints, x.rank) if given else range(x.rank)
     if not is_nonnegative(pads):
-        grown = multi("Pad", 1, x, op("Abs", op("Max", pads, 0)), *node.inputs[2:], mode=mode)[0]
+        growth = op("Abs", op("Max", pads, 0))  # Abs shows that none crops
+        grown = op("Pad", x, growth, *node.inputs[2:], mode=mode)
         if pads.constant is not None:
-            return cropped(grown, [(max(0, -int(a)), max(0, -int(b))) for a, b in padding(node)])  # type: ignore[arg-type]
+            cut = np.zeros((2, x.rank), np.int64)
+            cut[:, axes] = np.maximum(0, -pads.array.astype(np.int64)).reshape(2, -1)
+            return cropped(grown, cut.T.tolist())
         starts, cuts_off = multi("Split", 2, op("Max", op("Neg", pads), 0), num_outputs=2)
         return op("Slice", grown, starts, op("Sub", op("Gather", op("Shape", grown), axes), cuts_off), axes)
     if mode in ("constant", "reflect"):

@@ -1,0 +1,74 @@
+"""If, Loop and Scan as IF and WHILE."""
+
+import numpy as np
+import pytest
+
+from support.lite import Lite
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def test_branches_may_give_constants_captures_and_other_shapes():
+    lite = Lite("""
+        g (bool c, float[n,3] x, float[3] W) => (float[?,3] y, float[?] z, float[?,3] w) {
+            t = Sin(x)
+            y, z, w = If (c) <
+                then_branch = a () => (float[?,3] a1, float[?] a2, float[?,3] a3) {
+                    a1 = Identity(t)
+                    a2 = Identity(W)
+                    a3 = Identity(t)
+                },
+                else_branch = b () => (float[?,3] b1, float[?] b2, float[?,3] b3) {
+                    b1 = Concat <axis=0> (x, t)
+                    b2 = ReduceMax <axes=[1], keepdims=0> (x)
+                    b3 = Mul(x, W)
+                }>
+        }""").checked()
+    assert lite.counts["IF"] == 1
+
+
+@pytest.mark.parametrize("rows", ["2", "n"])
+@pytest.mark.parametrize("trips", ["three, ", "count, ", '"", ', "count, go"])
+@pytest.mark.parametrize("step", ["Add(s, x)", "Identity(s)", "Identity(x)"])
+def test_loop_with_state_captures_and_a_stack(step, trips, rows):
+    trips = trips if trips.endswith("go") else trips + ("go" if trips.startswith('""') else '""')
+    again = "Less(i, three)" if "go" in trips else "Identity(c)"
+    lite = Lite(f"""
+        g (int64 count, bool go, float[{rows},3] x) => (float[?,3] y, float[?,?,3] z, int64[?] w)
+          <int64 three = {{3}}> {{
+            start = Cos(x)
+            y, z, w = Loop ({trips}, start) <body = b (int64 i, bool c, float[?,3] s)
+                                                 => (bool again, float[?,3] next, float[?,3] item, int64 j) {{
+                again = {again}
+                next = {step}
+                item = Identity(s)
+                j = Mul(i, i)
+            }}>
+        }}""")
+    lite.checked(*({"count": np.array(n), "go": np.array(True), "x": X} for n in (1, 6)))
+
+
+def test_state_that_grows_in_nested_loops():
+    Lite("""
+        g (int64 count, float[2,3] x) => (float[?,3] y) {
+            y = Loop (count, "", x) <body = b (int64 i, bool c, float[?,3] s) => (bool c1, float[?,3] next) {
+                c1 = Identity(c)
+                next = Loop (i, "", s) <body = d (int64 j, bool e, float[?,3] t) => (bool e1, float[?,3] u) {
+                    e1 = Identity(e)
+                    v = Tanh(t)
+                    u = Concat <axis=0> (v, x)
+                }>
+            }>
+        }""").checked(*({"count": np.array(n), "x": X} for n in (0, 4)))
+
+
+def test_scan_in_both_directions():
+    Lite("""
+        g (float[3] s, float[3,n] x) => (float[3] y, float[3,n] z) {
+            y, z = Scan (s, x) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
+                                scan_output_axes=[1], scan_output_directions=[1],
+                                body = b (float[3] t, float[3] item) => (float[3] next, float[3] out) {
+                next = Add(t, item)
+                out = Mul(t, item)
+            }>
+        }""").checked()

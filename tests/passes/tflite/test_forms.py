@@ -1,0 +1,168 @@
+"""The file is in the form that delegates like, and the user is told what still keeps them away."""
+
+import numpy as np
+import pytest
+
+from graphport.errors import UnsupportedError
+from graphport.passes.tflite.phases import CONTROL, LAYERS, PRIMITIVES, SELECTION
+from graphport.rewrite import ANY, steps_of
+from support import assert_table_is_current, feeds_for
+from support.lite import Lite
+
+CNN = """
+g (float[1,3,16,16] x, float[8,3,3,3] W, float[8] B, float[8] P, float[8,8,3,3] V, float[10,512] F, float[10] C)
+  => (float[1,10] y) {
+    a = Conv <pads=[1,1,1,1]> (x, W, B)
+    b = Relu(a)
+    c = MaxPool <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]> (b)
+    d = BatchNormalization(c, B, B, B, P)
+    e = Relu(d)
+    f = Conv <pads=[1,1,1,1]> (e, V)
+    h = Add(f, c)
+    i = Relu(h)
+    j = Flatten(i)
+    y = Gemm <transB=1> (j, F, C)
+}"""
+
+
+def ranks(lite):
+    return {len(tensor.shape) for tensor in lite.main.tensors}
+
+
+def test_plain_network_is_one_builtin_per_layer():
+    lite = Lite(CNN).checked()
+    layers = {"CONV_2D": 2, "PAD": 1, "MAX_POOL_2D": 1, "DEPTHWISE_CONV_2D": 1, "ADD": 1}
+    assert lite.counts == {"TRANSPOSE": 1, **layers, "RESHAPE": 1, "FULLY_CONNECTED": 1}
+    assert lite.warnings == []
+
+
+def test_channels_last_ends_leave_no_transpose():
+    lite, feeds = Lite(CNN, io_layout="channels-last"), feeds_for(Lite(CNN).source)
+    assert "TRANSPOSE" not in lite.counts
+    got = lite.run({"x": feeds["x"].transpose(0, 2, 3, 1).copy()})["y"]
+    np.testing.assert_allclose(got, Lite(CNN).run(feeds)["y"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"exact": True}, {"only": ("fold_constants",)}], ids=str)
+def test_flags_disable_no_lowering(options):
+    Lite(CNN, **options).checked()
+
+
+def test_activation_is_not_fused_into_a_layer_with_another_reader():
+    lite = Lite("""
+        g (float[2,3] x, float[3,4] W) => (float[2,4] y, float[2,4] z) { y = MatMul(x, W)  z = Relu(y) }""")
+    assert lite.checked().counts == {"FULLY_CONNECTED": 1, "RELU": 1}
+
+
+def test_layer_norm_gives_its_scale_to_the_next_layer():
+    lite = Lite("""
+        g (float[1,4,4,8] x, float[8] S, float[8] B, float[5,8,1,1] W) => (float[1,5,4,4] y) {
+            n = LayerNormalization(x, S, B)
+            t = Transpose <perm=[0,3,1,2]> (n)
+            y = Conv(t, W)
+        }""").checked()
+    assert lite.counts == {"MEAN": 2, "SUB": 1, "MUL": 2, "ADD": 1, "RSQRT": 1, "CONV_2D": 1, "TRANSPOSE": 1}
+
+
+def test_high_ranks_merge_down_to_four():
+    lite = Lite("""
+        g (float[n,8,8,6] x, float[2,1,4,1,1] B) => (float[?,6] y)
+          <int64[6] windows = {-1,2,4,2,4,6}, int64[2] rows = {-1,6}> {
+            a = Reshape(x, windows)
+            b = Transpose <perm=[0,1,3,2,4,5]> (a)
+            c = Softmax(b)
+            d = Add(c, B)
+            y = Reshape(d, rows)
+        }""").checked()
+    assert max(ranks(lite)) == 4
+
+
+def test_size_arithmetic_is_in_32_bits():
+    lite = Lite("""
+        g (float[n,m] x, float[9,4] T) => (float[?,?,4] y)
+          <int64 zero = {0}, int64 one = {1}, int64[1] last = {-1}> {
+            s = Shape(x)
+            m = Gather(s, one)
+            r = Range(zero, m, one)
+            shifted = Add(r, one)
+            e = Gather(T, shifted)
+            u = Unsqueeze(x, last)
+            y = Add(u, e)
+        }""").checked()
+    assert "INT64" not in lite.types
+    assert lite.warnings == ["Symbolic sizes keep GPU and NPU delegates away. Fix them with --input x=1,<size>"]
+
+
+def test_integers_that_may_be_large_keep_64_bits():
+    Lite("""
+        g (int32[2] x) => (int64[2] y) <int64 big = {60000}> { w = Cast <to=7> (x)  y = Mul(w, big) }
+        """).checked({"x": np.array([2**30, -7], np.int32)})
+
+
+TOKENS = """
+g (int64[1,4] ids, float[9,5] T) => (int64[1,4] y) { e = Gather(T, ids)  y = ArgMax <axis=2, keepdims=0> (e) }"""
+
+
+def test_io_type_narrows_token_ids():
+    wide, narrow, ids = Lite(TOKENS).checked(), Lite(TOKENS, io_type="int32"), np.array([[8, 0, -1, 3]])
+    assert "--io-type int32" in wide.warnings[0]
+    assert (narrow.warnings, "INT64" in narrow.types) == ([], False)
+    np.testing.assert_array_equal(narrow.run({"ids": ids.astype(np.int32)})["y"], wide.run({"ids": ids})["y"])
+
+
+def test_float16_weights_halve_the_file():
+    full, half = Lite(CNN), Lite(CNN, float16_weights=True).checked(tolerance=2e-3)
+    assert len(half.content) < 0.6 * len(full.content)
+
+
+def test_weights_beyond_float16_stay_float32():
+    lite = Lite(
+        """g (float[1,8] x, float[8,16] W) => (float[1,16] y) <float big = {1e6}> {
+            w = Mul(W, big)
+            y = MatMul(x, w)
+        }""",
+        float16_weights=True,
+    )
+    assert lite.checked().counts == {"FULLY_CONNECTED": 1}
+
+
+@pytest.mark.parametrize(("name", "tolerance", "warnings"), [("float16", 2e-3, 0), ("double", 1e-5, 1)])
+def test_other_floats_compute_in_float32(name, tolerance, warnings):
+    text = f"g ({name}[2,3] x, {name}[3,4] W) => ({name}[2,4] y) {{ t = MatMul(x, W)  y = Tanh(t) }}"
+    lite = Lite(text).checked(tolerance=tolerance)
+    assert lite.counts == {"CAST": 2, "FULLY_CONNECTED": 1, "TANH": 1}
+    assert len(lite.warnings) == warnings
+
+
+def test_rank_five_is_named():
+    (warning,) = Lite("g (float[2,3,4,5,6] x) => (float[6,5,4,3,2] y) { y = Transpose(x) }").warnings
+    assert "rank 4" in warning
+    assert "TRANSPOSE" in warning
+
+
+def test_operators_without_a_builtin_are_listed_at_once():
+    with pytest.raises(UnsupportedError) as error:
+        Lite("""
+            g (float[3,3] x, int64[1,1] i, float[1,3] u) => (float y, float[3,3] z) {
+                d = Det(x)
+                y = Neg(d)
+                z = ScatterND <reduction="mul"> (x, i, u)
+            }""")
+    assert str(error.value).splitlines()[:3] == [
+        "2 nodes have no form among TFLite's builtins:",
+        "  Det 'd'",
+        "  ScatterND 'z': SCATTER_ND can add, but has no 'mul'",
+    ]
+
+
+def test_table_of_operators_is_current():
+    rows = ["| Operators | Written as |", "| --- | --- |"]
+    for step in steps_of(LAYERS, CONTROL, PRIMITIVES, SELECTION):
+        kinds = sorted(kind for kind in step.roots if "." not in kind)
+        if kinds:
+            rows.append(f"| {'Any other' if kinds == [ANY] else ', '.join(kinds)} | {step.identity} |")
+    assert_table_is_current("tflite.md", "operators", "\n".join(rows[:2] + sorted(rows[2:], key=_place)))
+
+
+def _place(row):
+    return row.startswith("| Any other"), row.split("|")[1]
