@@ -72,3 +72,15 @@ def test_scan_in_both_directions():
                 out = Mul(t, item)
             }>
         }""").checked()
+
+
+def test_state_and_stack_that_start_empty():
+    Lite("""
+        g (int64 count, float[1,3] x) => (float[?,3] y, float[?] z) <float[0,3] empty = {}> {
+            y, z = Loop (count, "", empty) <body = b (int64 i, bool c, float[?,3] s)
+                                                 => (bool c1, float[?,3] next, float item) {
+                c1 = Identity(c)
+                next = Concat <axis=0> (s, x)
+                item = Cast <to=1> (i)
+            }>
+        }""").checked({"count": np.array(3), "x": X[:1]})

@@ -66,7 +66,7 @@ def test_layer_norm_gives_its_scale_to_the_next_layer():
 
 def test_high_ranks_merge_down_to_four():
     lite = Lite("""
-        g (float[n,8,8,6] x, float[2,1,4,1,1] B) => (float[?,6] y)
+        g (float[n,8,8,6] x, float[4,4,1] B) => (float[?,6] y)
           <int64[6] windows = {-1,2,4,2,4,6}, int64[2] rows = {-1,6}> {
             a = Reshape(x, windows)
             b = Transpose <perm=[0,1,3,2,4,5]> (a)

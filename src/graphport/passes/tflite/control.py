@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphport.graph import Facts, Graph, Node, Permutation, Value, sizes
-from graphport.ops import cast, constant, inline, loop, op, subgraph, transpose
+from graphport.ops import cast, constant, inline, loop, op, reshape, subgraph, transpose
+from graphport.ops.matching import scalar_of
 from graphport.ops.tflite import builtin, builtins
 from graphport.passes.tflite.extents import INT32_MAX, flipped, int32, length
 from graphport.passes.tflite.phases import CONTROL, layer
@@ -32,90 +33,105 @@ def lower_if(node: Node) -> Outcome:
     return builtins("IF", [value.facts for value in node.outputs], node.input(0), **branches)
 
 
+class _State:
+    """A value that a Loop carries, as the WHILE holds it.
+
+    LiteRT takes a state whose first axis goes from 0 to 1 for one of fixed shape, and then fails. So a state
+    that may change its first size gets an axis of 1 in front.
+    """
+
+    def __init__(self, start: Value, facts: Facts) -> None:
+        self.is_lifted = bool(facts.shape and start.facts.shape and facts.shape[0] != start.shape[0])
+        self.start = self.held(start)
+        self.facts = Facts(facts.dtype, (1, *(facts.shape or ())) if self.is_lifted else facts.shape)
+
+    def held(self, x: Value) -> Value:
+        return op("Unsqueeze", x, [0]) if self.is_lifted else x
+
+    def meant(self, x: Value) -> Value:
+        return op("Squeeze", x, [0]) if self.is_lifted else x
+
+
 class _Stack:
     """The results of all steps for one output of a Loop."""
 
     def __init__(self, whole: Value) -> None:
         self.whole = whole
         if whole.is_static:
-            self.starts = [op("ConstantOfShape", list(whole.static_shape), value=np.zeros(1, whole.dtype))]
-            self.facts = [whole.facts.without_contents()]
-        else:
-            # The elements so far, and the shape of one result if that is not known.
-            item = [size if isinstance(size, int) else 0 for size in whole.shape[1:]]
-            self.starts = [constant([], whole.dtype), *([constant(item, np.int32)] if 0 in item else [])]
-            self.facts = [
-                Facts(whole.dtype, (sizes.unknown(),)),
-                *(s.facts.without_contents() for s in self.starts[1:]),
-            ]
+            zeros = op("ConstantOfShape", list(whole.static_shape), value=np.zeros(1, whole.dtype))
+            self.states = [_State(zeros, whole.facts)]
+            return
+        self.states = [_State(constant([], whole.dtype), Facts(whole.dtype, (sizes.unknown(),)))]
+        item = [size if isinstance(size, int) else 0 for size in whole.shape[1:]]
+        if 0 in item:  # the shape of one result must be carried out too
+            shape = constant(item, np.int32)
+            self.states.append(_State(shape, shape.facts))
 
-    def pushed(self, states: Sequence[Value], step: Value, item: Value) -> list[Value]:
+    def pushed(self, values: Sequence[Value], step: Value, item: Value) -> list[Value]:
         if self.whole.is_static:
             place = op("Mul", step, np.array([1] + [0] * item.rank, np.int32))
             row = op("Reshape", item, [1, *self.whole.static_shape[1:]])
-            return [builtin("DYNAMIC_UPDATE_SLICE", states[0], row, place, facts=self.facts[0])]
-        elements = op("Concat", states[0], op("Reshape", item, [-1]), axis=0)
-        return [elements, int32(op("Shape", item))][: len(states)]
+            return [builtin("DYNAMIC_UPDATE_SLICE", values[0], row, place, facts=self.states[0].facts)]
+        elements = op("Concat", values[0], op("Reshape", item, [-1]), axis=0)
+        return [elements, int32(op("Shape", item))][: len(values)]
 
-    def finished(self, states: Sequence[Value], steps: Value) -> Value:
+    def finished(self, values: Sequence[Value], steps: Value) -> Value:
         if self.whole.is_static:
-            return states[0]
-        if len(states) == 1:
-            return op("Reshape", states[0], [-1, *map(self.whole.size, range(1, self.whole.rank))])
-        shape = op("Concat", op("Unsqueeze", steps, [0]), states[1], axis=0)
-        return builtin("RESHAPE", states[0], shape)
+            return values[0]
+        if len(values) == 1:
+            return op("Reshape", values[0], [-1, *map(self.whole.size, range(1, self.whole.rank))])
+        return builtin("RESHAPE", values[0], op("Concat", op("Unsqueeze", steps, [0]), values[1], axis=0))
 
 
 def _is_true(x: Value) -> bool:
     return x.constant is not None and bool(x.array.all())
 
 
+def _trips(node: Node) -> Value | None:
+    """The most steps that a Loop takes, in 32 bits."""
+    if (given := node.optional(0)) is None:
+        return None
+    trips = int32(_scalar(given if given.facts.sizes is not None else op("Min", given, INT32_MAX)))
+    return None if scalar_of(trips) == INT32_MAX else trips
+
+
 @rule("Loop", exact=True, phase=CONTROL)
 def lower_loop(node: Node) -> Outcome:
     """WHILE"""
     body: Graph = node.attr("body")
-    trips, condition, carried = node.optional(0), node.optional(1) or constant(True), len(body.inputs) - 2
-    if trips is not None:
-        trips = int32(_scalar(trips if trips.facts.sizes is not None else op("Min", trips, INT32_MAX)))
-    if trips is not None and trips.constant is not None and trips.ints == (INT32_MAX,):
-        trips = None
+    trips, condition, carried = _trips(node), node.optional(1) or constant(True), len(body.inputs) - 2
     stays_true = body.outputs[0] is body.inputs[1] or _is_true(body.outputs[0])
-    conditions = [] if trips is not None and _is_true(condition) and stays_true else [_scalar(condition)]
+    conditions = [] if trips and _is_true(condition) and stays_true else [_scalar(condition)]
     stacks = [_Stack(whole) for whole in node.outputs[carried:]]
+    groups = [
+        [_State(start, start.facts) for start in (constant(0, np.int32), *conditions)],
+        [_State(node.input(index), body.inputs[index].facts) for index in range(2, 2 + carried)],
+        *(stack.states for stack in stacks),
+    ]
+    states = [state for group in groups for state in group]
 
-    groups = [[constant(0, np.int32), *conditions], node.given[len(node.given) - carried :]]
-    facts = [value.facts.without_contents() for value in (*groups[0], *body.inputs[2:])]
-    facts += [fact for stack in stacks for fact in stack.facts]
-    groups += [stack.starts for stack in stacks]
+    def grouped(held: Sequence[Value]) -> list[list[Value]]:
+        values = iter(held)
+        return [[state.meant(next(values)) for state in group] for group in groups]
 
-    def grouped(state: Sequence[Value]) -> list[list[Value]]:
-        values = iter(state)
-        return [[next(values) for _ in group] for group in groups]
-
-    def goes_on(*state: Value) -> list[Value]:
-        step, *tests = grouped(state)[0]
+    def goes_on(*held: Value) -> list[Value]:
+        step, *tests = grouped(held)[0]
         tests += [] if trips is None else [op("Less", step, trips)]
         return [op("And", *tests) if len(tests) > 1 else tests[0]]
 
-    def advance(*state: Value) -> list[Value]:
-        (step, *going), values, *piles = grouped(state)
+    def advance(*held: Value) -> list[Value]:
+        (step, *going), values, *piles = grouped(held)
         step.notes = {STEP_NOTE: "yes"}
-        own = [cast(step, np.int64), going[0] if going else constant(True)]
-        own = [
-            op("Reshape", v, list(like.static_shape)) if like.shape else v
-            for v, like in zip(own, body.inputs, strict=False)
-        ]
-        again, *results = inline(body, [*own, *values])
-        pushed = [
-            stack.pushed(pile, step, item)
-            for stack, pile, item in zip(stacks, piles, results[carried:], strict=True)
-        ]
-        counters = [op("Add", step, 1), *([_scalar(again)] if going else [])]
-        return [*counters, *results[:carried], *(value for pile in pushed for value in pile)]
+        own = zip((cast(step, np.int64), going[0] if going else constant(True)), body.inputs, strict=False)
+        again, *results = inline(body, [*(reshape(x, like.shape) for x, like in own), *values])
+        nexts = [op("Add", step, 1), *([_scalar(again)] if going else []), *results[:carried]]
+        for stack, pile, item in zip(stacks, piles, results[carried:], strict=True):
+            nexts += stack.pushed(pile, step, item)
+        return [state.held(value) for state, value in zip(states, nexts, strict=True)]
 
-    starts = [value for group in groups for value in group]
-    finals = builtins("WHILE", facts, *starts, cond=subgraph(goes_on, facts), body=subgraph(advance, facts))
-    (steps, *_), values, *piles = grouped(finals)
+    facts = [state.facts for state in states]
+    graphs = {"cond": subgraph(goes_on, facts), "body": subgraph(advance, facts)}
+    (steps, *_), values, *piles = grouped(builtins("WHILE", facts, *(state.start for state in states), **graphs))
     return [*values, *(stack.finished(pile, steps) for stack, pile in zip(stacks, piles, strict=True))]
 
 
