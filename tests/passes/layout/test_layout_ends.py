@@ -116,3 +116,15 @@ def test_each_transpose_names_what_it_stands_between():
         "Transpose 'entering' stands between input 'x' and Conv 'conv'",
         "Transpose 'leaving' stands between Conv 'conv' and LayerNormalization 'y'",
     ]
+
+
+def test_a_reason_looks_through_reshapes():
+    result = converted("""g (float[1,3,4,4] x, float[8,3,1,1] W) => (float[1,2,8,8] y)
+        <int64[6] six = {1,2,2,2,4,4}, int64[4] four = {1,2,8,8}> {
+        conv = Conv(x, W)
+        a = Reshape(conv, six)
+        b = Transpose <perm = [0,4,1,2,5,3]> (a)
+        y = Reshape(b, four)
+    }""")
+    (reason,) = explain_transposes(result)
+    assert "between Conv 'conv' (through a Reshape that mixes the axes) and output 'y'" in reason

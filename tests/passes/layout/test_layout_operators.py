@@ -171,6 +171,17 @@ def test_a_padded_flat_axis_stays():
     assert counts == {"Unsqueeze": 1, "Conv": 1, "Squeeze": 1}
 
 
+def test_a_reduction_keeps_its_axes_for_readers_that_put_them_back():
+    assert solved("""g (float[2,3,4] x) => (float[2,3,4] y) <int64[1] axis = {1}> {
+        mean = ReduceMean <axes = [1], keepdims = 0> (x)
+        square = Mul(mean, mean)
+        a = Unsqueeze(mean, axis)
+        b = Unsqueeze(square, axis)
+        c = Sub(x, a)
+        y = Mul(c, b)
+    }""") == {"ReduceMean": 1, "Mul": 2, "Sub": 1}
+
+
 def test_a_fork_pays_once_for_all_its_readers():
     assert (
         solved("""g (float[2,3] x) => (float[3,2] a, float[3,2] b, float[3,2] c) {

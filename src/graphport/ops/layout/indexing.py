@@ -17,7 +17,7 @@ _SHAPED_INPUTS = {"Compress": 1, "Concat": None, "GatherElements": 2, "ScatterEl
 _MIDDLE_TWO = {1, 2}
 
 
-def listed_axes(node: Node, index: int, rank: int) -> list[int] | None:
+def _listed_axes(node: Node, index: int, rank: int) -> list[int] | None:
     """The axes that an optional input lists, from zero."""
     given = node.optional(index)
     return None if given is None else [axis % rank for axis in given.ints]
@@ -42,7 +42,7 @@ def along_an_axis(node: Node, target: Target) -> Axes | None:
 @follows("Slice")
 def slice_(node: Node, target: Target) -> Axes:
     axes = range(node.input(0).rank)
-    sliced = listed_axes(node, 3, len(axes)) or range(node.input(1).size(0))
+    sliced = _listed_axes(node, 3, len(axes)) or range(node.input(1).size(0))
     dtype = node.input(1).dtype
     return Axes(
         [axes],
@@ -57,7 +57,7 @@ def slice_(node: Node, target: Target) -> Axes:
 def pad(node: Node, target: Target) -> Axes:
     rank, amounts = node.input(0).rank, node.input(1).constant
     axes = range(rank)
-    if (listed := listed_axes(node, 3, rank)) is not None:
+    if (listed := _listed_axes(node, 3, rank)) is not None:
         carried = set(axes) - set(listed)
         return Axes([axes], [axes], lambda order: Spelling(inputs={3: order.places(listed)}), carried)
     carried = set() if amounts is None else {axis for axis in axes if not amounts[axis::rank].any()}

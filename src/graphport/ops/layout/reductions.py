@@ -1,13 +1,17 @@
 """Operators that combine the elements along some axes: reductions, scans and normalizations."""
 
-from graphport.graph import Node
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from graphport.graph import Facts, Node, Value
 from graphport.ops.layout.broadcasting import aligned
-from graphport.ops.layout.followers import Spelling
-from graphport.ops.layout.indexing import listed_axes
-from graphport.ops.layout.labels import Axes, Order
-from graphport.ops.layout.layouts import UNIT
+from graphport.ops.layout.followers import OUTPUT, Follower, Plan, Spelling
+from graphport.ops.layout.labels import Axes, Labelled, Order
+from graphport.ops.layout.layouts import UNIT, Layout, plain, shape_in, within
 from graphport.ops.layout.registry import follows
 from graphport.ops.layout.targets import Target
+from graphport.ops.parameters import reduced_axes
 from graphport.ops.traits import REDUCTIONS, SOFTMAXES
 
 _EXTREMES = ("ReduceMax", "ReduceMin")
@@ -16,21 +20,44 @@ _SOFTMAX_ON_ANY_AXIS = 13
 
 
 @follows(*REDUCTIONS)
-def reduction(node: Node, target: Target) -> Axes | None:
-    axes = range(node.input(0).rank)
-    listed = listed_axes(node, 1, len(axes)) if axes else None
-    if not listed and node.attr("noop_with_empty_axes"):
-        return None
-    kept = [axis for axis in axes if listed and axis not in listed]
-    rounds = node.kind not in _EXTREMES and node.output.dtype.kind not in "iu"
+def reduction(node: Node, target: Target) -> Follower | None:
+    reduced = reduced_axes(node)
+    return _Reduction(node, reduced) if reduced else None
 
-    def respell(order: Order) -> Spelling:
-        places = order.places(listed or axes)
-        places.sort()
-        return Spelling(inputs={1: places} if listed else {}, rounds=rounds)
 
-    # The order of the entries along a reduced axis does not matter either.
-    return Axes([axes], [axes if node.attr("keepdims") else kept], respell, axes, any_rank=bool(listed))
+class _Reduction(Follower):
+    """It renumbers its axes, and may take the other `keepdims` to give the layout that is asked for."""
+
+    def __init__(self, node: Node, reduced: Sequence[int]) -> None:
+        self._node, self._reduced = node, reduced
+        self._written = self._labelled(node.attr("keepdims"), node.output)
+        self.ties = self._written.ties
+
+    def _labelled(self, keepdims: int, result: Value) -> Labelled:
+        node, axes = self._node, range(self._node.input(0).rank)
+        rounds = node.kind not in _EXTREMES and node.output.dtype.kind not in "iu"
+
+        def respell(order: Order) -> Spelling:
+            return Spelling({"keepdims": keepdims}, {1: np.sort(order.places(self._reduced))}, rounds=rounds)
+
+        kept = [axis for axis in axes if keepdims or axis not in self._reduced]
+        # The order of the entries along a reduced axis does not matter either.
+        return Labelled(Axes([axes], [kept], respell, carried=axes, any_rank=True), node.inputs, [result])
+
+    def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterator[Plan]:
+        yield from self._written.plans(port, layout, known)
+        if port != OUTPUT:
+            return
+        keepdims, shape = self._node.attr("keepdims"), self._node.output.shape
+        if keepdims:
+            view = [axis for place, axis in enumerate(plain(shape)) if place not in self._reduced]
+        else:
+            view = list(plain(shape))
+            for place in self._reduced:
+                view.insert(place, UNIT)
+        other = self._labelled(1 - keepdims, Value(Facts(shape=shape_in(tuple(view), shape))))
+        for plan in other.plans(port, within(tuple(view), layout), known):
+            yield plan._replace(layouts=(*plan.layouts[:-1], layout))
 
 
 @follows("ArgMax", "ArgMin")

@@ -34,7 +34,7 @@ def follower_of(node: Node, target: Target) -> Follower:
     try:
         found = describe(node, target)
         return Labelled(found, node.inputs, node.outputs) if isinstance(found, Axes) else found or _PINNED
-    except NotKnown:
+    except (NotKnown, IndexError, ValueError, ZeroDivisionError):  # ranks or axes that do not fit together
         return _PINNED
 
 

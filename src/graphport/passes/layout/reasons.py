@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Iterable
 
 from graphport.graph import Model
-from graphport.ops.layout import Target, target_of
+from graphport.ops.layout import Pinned, Target, target_of
 from graphport.ops.layout.layouts import Layout, significant
+from graphport.ops.traits import HEAVY, RESHAPES
 from graphport.passes.layout.candidates import plans_with
 from graphport.passes.layout.network import End, Network, Tensor
 
@@ -44,12 +45,13 @@ def explain_transposes(model: Model) -> list[str]:
 
 
 def _nearest_refusal(ends: Iterable[End], layout: Layout, target: Target) -> End:
-    """The nearest site that cannot follow. If all can, but at no gain, the farthest that would have to."""
+    """The nearest site that cannot follow as the operator that it is. If all can, but at no gain, the last."""
     queue = deque((end, layout) for end, _ in zip(ends, range(_MOST_VISITS), strict=False))
     seen = {queue[0][0].tensor}
     for _ in range(_MOST_VISITS):
         end, layout = queue.popleft()
-        if not (plans := plans_with(end, layout, target)):
+        plans = plans_with(end, layout, target)
+        if not plans or (end.site.node and end.site.node.kind in HEAVY and plans[0].spelling.build):
             break
         for own in end.site.ends.values():
             moved = own.layout(plans[0])
@@ -63,6 +65,33 @@ def _nearest_refusal(ends: Iterable[End], layout: Layout, target: Target) -> End
 
 
 def _name(end: End, model: Model) -> str:
+    """A Reshape refuses only because of what lies beyond it, so that is named too."""
+    node = end.site.node
+    if node is None or node.kind not in RESHAPES:
+        return _own_name(end, model)
+    return f"{_own_name(_pin_beyond(end), model)} (through a Reshape that mixes the axes)"
+
+
+def _pin_beyond(end: End) -> End:
+    """The nearest site that is pinned or heavy, going on in the direction in which `end` was reached."""
+    upstream, queue = end.port < 0, deque([end])
+    for _ in range(_MOST_VISITS):
+        end = queue.popleft()
+        site = end.site
+        kind = site.node.kind if site.node else None
+        if kind in HEAVY or (isinstance(site.follower, Pinned) and kind not in RESHAPES):
+            break
+        for own in site.ends.values():
+            if upstream and own.port >= 0 and not (kind in RESHAPES and own.port):
+                queue.append(own.tensor.giver)
+            elif not upstream and own.port < 0:
+                queue += own.tensor.readers[:_MOST_VISITS]
+        if not queue:
+            break
+    return end
+
+
+def _own_name(end: End, model: Model) -> str:
     site = end.site
     if site.node is not None:
         return site.node.label
