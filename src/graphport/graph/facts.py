@@ -39,6 +39,9 @@ class Facts(NamedTuple):
 
     def refined(self, other: Facts) -> Facts:
         """Two sets of facts about one tensor, joined. Where both say as much, `self` stands."""
+        is_bare = other.data is None and other.sizes is None and other.container is None
+        if is_bare and self.dtype is not None and other.shape in (None, self.shape):
+            return self
         shape = other.shape if self.shape is None else self.shape
         if shape and other.shape and shape != other.shape and len(shape) == len(other.shape):
             shape = tuple(min(pair, key=_vagueness) for pair in zip(shape, other.shape, strict=True))

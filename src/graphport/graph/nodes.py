@@ -8,13 +8,13 @@ without touching it. Only `rewrite.Editor` tracks readers and changes a node's i
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, cast
 
 from graphport.graph import schemas
 from graphport.graph.facts import Array, DType, Facts, Shape
-from graphport.graph.sizes import Size
+from graphport.graph.sizes import Size, Symbolic
 
 NO_NOTES: Mapping[str, str] = MappingProxyType({})
 _serials = itertools.count()
@@ -29,8 +29,11 @@ class NotKnown(Exception):
     """A fact was asked for that is not known before the model runs. A rule that raises it declines."""
 
     def __init__(self, what: str, value: Value) -> None:
-        super().__init__(f"the {what} of {value.label} is not known before the model runs")
+        self.what = what
         self.value = value
+
+    def __str__(self) -> str:
+        return f"the {self.what} of {self.value.label} is not known before the model runs"
 
 
 class Value:
@@ -73,7 +76,7 @@ class Value:
 
     @property
     def is_static(self) -> bool:
-        return self.facts.shape is not None and all(isinstance(size, int) for size in self.facts.shape)
+        return self.facts.shape is not None and Symbolic not in map(type, self.facts.shape)
 
     def size(self, axis: int) -> int:
         """The length of one axis, as a number."""
@@ -129,6 +132,23 @@ class Value:
 
     def __repr__(self) -> str:
         return f"<{self.label} {self.facts.dtype} {self.facts.shape}>"
+
+
+class Deferred(Value):
+    """A large constant that a rule proposes. The editor computes it only once the edit is seen to pay."""
+
+    __slots__ = ("_compute",)
+
+    def __init__(self, like: Value, compute: Callable[[], Array]) -> None:
+        super().__init__(like.facts.without_contents())
+        self._compute: Callable[[], Array] | None = compute
+
+    def settle(self) -> bool:
+        """True if that was still to do."""
+        compute, self._compute = self._compute, None
+        if compute is not None:
+            self.facts = Facts.of(compute())
+        return compute is not None
 
 
 class Node:

@@ -51,7 +51,7 @@ class Symbolic:
 
     def __init__(self, terms: _Terms) -> None:
         self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+        self._hash = 0
 
     @property
     def name(self) -> str | None:
@@ -63,15 +63,24 @@ class Symbolic:
         return self is other or (isinstance(other, Symbolic) and self.terms == other.terms)
 
     def __hash__(self) -> int:
+        self._hash = self._hash or hash(frozenset(self.terms.items()))
         return self._hash
 
     def __add__(self, other: Size) -> Size:
+        if isinstance(other, int) and not other:
+            return self
         terms = dict(self.terms)
         for monomial, factor in _terms(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return _size(terms)
 
     def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int) and other:
+            return (
+                self
+                if other == 1
+                else Symbolic({part: factor * other for part, factor in self.terms.items()})
+            )
         terms: _Terms = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
             monomial = tuple(sorted(left + right, key=lambda unknown: unknown.serial))
@@ -124,10 +133,7 @@ def unknown(*, signed: bool = False) -> Symbolic:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)  # type: ignore[type-var,return-value]
 
 
 def linear_parts(size: Symbolic) -> tuple[int, Size, int]:
@@ -147,6 +153,8 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
         return None
     if dividend == divisor:
         return 1
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return None if dividend % divisor else dividend // divisor
     remainder = _terms(dividend)
     quotient: _Terms = {}
     lead, lead_factor = max(_terms(divisor).items(), key=_term_order)

@@ -4,7 +4,7 @@ A body is given as a Python function over values and is traced: the nodes that i
 subgraph, and older values that it reads are captured. It may be traced more than once.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -98,7 +98,10 @@ def retraced(
     copies = {value: _copy_of(value, value.facts) for value in model.graph.inputs} | dict(substitutes or {})
     inputs = [copies[value] for value in model.graph.inputs]
     outputs = _copy(model.graph, model.graph.outputs, copies, same_shapes=same_shapes)
-    graph = Graph([value for value in inputs if value.node is None and not value.is_stored], outputs)
+    return _with_graph(model, Graph([v for v in inputs if v.node is None and not v.is_stored], outputs))
+
+
+def _with_graph(model: Model, graph: Graph) -> Model:
     graph.name = model.graph.name
     return replace(
         model,
@@ -109,6 +112,30 @@ def retraced(
         permuted_ends=dict(model.permuted_ends),
         warnings=list(model.warnings),
     )
+
+
+def is_settled(nodes: Iterable[Node]) -> bool:
+    """Whether every size is a number or follows from named ones, so that inferring again can add nothing."""
+    shapes = {value.facts.shape for node in nodes for value in node.outputs}
+    return not any(shape is None or any(map(sizes.is_vague, shape)) for shape in shapes)
+
+
+def copied(model: Model) -> Model:
+    """A copy of the model that shares only constants with it. Quicker than `retraced` where it can be."""
+    nodes = model.nodes()
+    if any(node.subgraphs for node in nodes) or not is_settled(nodes):
+        return retraced(model)
+    copies = {value: _copy_of(value, value.facts) for value in model.graph.inputs}
+    for node in nodes:
+        inputs = [value and copies.get(value, value) for value in node.inputs]
+        copy = Node(node.domain, node.op_type, inputs, node.attributes, len(node.outputs))
+        copy.name, copy.extras, copy.origin = node.name, node.extras, node.origin
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            new.name, new.notes, new.facts, copies[old] = old.name, old.notes, old.facts, new
+    ends = (
+        [copies.get(value, value) for value in values] for values in (model.graph.inputs, model.graph.outputs)
+    )
+    return _with_graph(model, Graph(*ends))
 
 
 def _copy(

@@ -7,7 +7,7 @@ from graphport.errors import InputError, suggest
 from graphport.graph import Model, schemas
 from graphport.graph.model import DEFAULT_OPSET
 from graphport.graph.names import name_nodes
-from graphport.ops.control import retraced
+from graphport.ops.control import copied
 from graphport.ops.spelling import OLDEST_OPSET
 from graphport.ops.validity import blaming_invalid_nodes
 from graphport.options import Options
@@ -31,7 +31,7 @@ def transform(
     source: Model, options: Options, target: Target = "onnx", journal: Journal | None = None
 ) -> Model:
     """The optimized model. `source` is left as it is."""
-    editor = Editor(retraced(source), options, journal or Journal())
+    editor = Editor(copied(source), options, journal or Journal())
     if options.io_layout != "keep":
         editor.open(layout.change_io_layout(editor.model, options.io_layout))
     is_qonnx = any(node.domain.startswith("qonnx.") for node in editor.nodes())

@@ -14,6 +14,8 @@ from graphport.rewrite.steps import ANY, Context, Decline, Refused, Step
 #: Steps that undo each other are a bug. These bounds turn it into an error in place of a hang.
 MAX_EDITS_PER_NODE = 200
 MAX_ROUNDS = 100
+#: How far downstream of a pass's edit the rules look at once. The next round finds deeper patterns.
+NEAR = 3
 PROGRESS_EVERY = 256
 
 
@@ -21,27 +23,35 @@ def run(editor: Editor, steps: Iterable[Step]) -> bool:
     """Alternate the rules among `steps` with each pass among them, to a fixed point. True if anything changed."""
     enabled = [step for step in steps if step.is_enabled(editor.options)]
     rules = [step for step in enabled if step.roots]
-    start = inferred = editor.edits
+    start = editor.edits
+    idle_since: dict[Step | None, int] = {}  # what last found nothing to do need not look again until an edit
     for _ in range(MAX_ROUNDS):
         before = editor.edits
-        run_rules(editor, rules)
-        for step in enabled:
-            if not step.roots and _run_pass(editor, step):
+        for step in (None, *(step for step in enabled if not step.roots)):
+            if idle_since.get(step) == (edits := editor.edits):
+                continue
+            if step is None:
                 run_rules(editor, rules)
+            elif _run_pass(editor, step):
+                run_rules(editor, rules, everywhere=False)
+            if editor.edits == edits:
+                idle_since[step] = edits
         if editor.edits == before:
             return editor.edits > start
-        if editor.edits > inferred and not all(node.output.is_static for node in editor.nodes()):
-            editor.reinfer()
-            inferred = editor.edits
+        if editor.reinfer():
+            idle_since.clear()
     raise RuntimeError(f"rewriting does not settle; the last rewrites were {editor.journal.rewrites[-4:]}")
 
 
-def run_rules(editor: Editor, rules: Sequence[Step]) -> None:
-    """Work off one worklist. `run` repeats this, for patterns that changed further upstream than an input."""
+def run_rules(editor: Editor, rules: Sequence[Step], *, everywhere: bool = True) -> None:
+    """Work off one worklist: of all nodes, or of those near the last edits.
+
+    `run` repeats this, for patterns that changed further upstream than an input.
+    """
     table: dict[str, list[Step]] = {}
     context = editor.context
-    worklist = deque(editor.nodes())
-    queued, total = set(worklist), len(worklist)
+    worklist = deque(editor.nodes() if everywhere else _near_edits(editor))
+    queued, total = set(worklist), len(editor.nodes())
     stale: set[Node] = set(editor.touched)
     waiting: dict[Node, list[Node]] = {}
     editor.touched, editor.relieved = [], []
@@ -49,7 +59,9 @@ def run_rules(editor: Editor, rules: Sequence[Step]) -> None:
     while worklist:
         node = worklist.popleft()
         queued.remove(node)
-        if (visits := visits + 1) % PROGRESS_EVERY == 0:
+        if (visits := visits + 1) % #: How far downstream of a pass's edit the rules look at once. The next round finds deeper patterns.
+NEAR = 3
+PROGRESS_EVERY == 0:
             editor.journal.progress("Rewriting", max(0, total - len(worklist)), total)
         if not editor.is_live(node):
             continue
@@ -78,26 +90,34 @@ def run_rules(editor: Editor, rules: Sequence[Step]) -> None:
                     worklist.appendleft(other)
 
 
+def _near_edits(editor: Editor) -> list[Node]:
+    """The nodes that the last edits touched, and those a few steps downstream, in order."""
+    reach = dict.fromkeys(editor.touched + editor.relieved, NEAR)
+    for node in editor.nodes():
+        if node not in reach and (left := max((reach.get(v.node, 0) for v in node.operands() if v.node), default=0)):
+            reach[node] = left - 1
+    return [node for node in editor.nodes() if node in reach]
+
+
 def _try_rule(editor: Editor, step: Step, node: Node, context: Context) -> bool:
     editor.step, editor.blockers = step, []
     if node in editor.journal.refusals:
         editor.journal.refusals[node].pop(step.name, None)
     try:
         outcome = step.function(node, context) if step.wants_context else step.function(node)
+        if not isinstance(outcome, Decline):
+            values = [outcome] if isinstance(outcome, Value) else outcome
+            return editor.replace(
+                {old: new for old, new in zip(node.outputs, values, strict=False) if new is not None}
+            )
+        reason = outcome.reason
     except Refused as refusal:
-        outcome = Decline(str(refusal))
+        reason = str(refusal)
     except NotKnown as missing:
-        if step.phase.required:
-            editor.journal.refuse(step.name, node, str(missing))
-        return False
-    if isinstance(outcome, Decline):
-        if outcome.reason:
-            editor.journal.refuse(step.name, node, outcome.reason)
-        return False
-    values = [outcome] if isinstance(outcome, Value) else outcome
-    return editor.replace(
-        {old: new for old, new in zip(node.outputs, values, strict=False) if new is not None}
-    )
+        reason = str(missing) if step.phase.required else ""
+    if reason:
+        editor.journal.refuse(step.name, node, reason)
+    return False
 
 
 def _run_pass(editor: Editor, step: Step) -> bool:

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import cast
 
 from graphport.graph import Facts, Graph, Model, Node, Value
+from graphport.graph.nodes import Deferred
 from graphport.graph.storage import RESIDENT_BYTES, Overflow, release
 from graphport.graph.traversal import stored, upstream
-from graphport.ops.control import retraced
+from graphport.ops.control import is_settled, retraced
 from graphport.ops.shapes import infer
 from graphport.ops.spelling import obstacle
 from graphport.options import Options
@@ -68,9 +69,15 @@ class Editor:
             self._attach(node)
         self._register(model.graph, model.graph.outputs)
 
-    def reinfer(self) -> None:
-        """Infer all facts anew, which can find symbolic sizes equal that were not before the edits."""
+    def reinfer(self) -> bool:
+        """Infer all facts anew, which can find symbolic sizes equal that were not before the edits.
+
+        False if there was nothing to find.
+        """
+        if is_settled(self.nodes()):
+            return False
         self.open(retraced(self.model))
+        return True
 
     @property
     def context(self) -> Context:
@@ -121,6 +128,10 @@ class Editor:
             return False
         added = upstream(wanted.values(), lambda node: node not in self._live)
         effect = effect_of(wanted, added, self.use_count)
+        if not step.priced or effect.pays(ties=step.ties):
+            deferred = [value for node in added for value in node.inputs if isinstance(value, Deferred)]
+            if sum(value.settle() for value in deferred):
+                effect = effect_of(wanted, added, self.use_count)
         first = next(iter(wanted))
         reason = self._refusal(step, effect) if step.priced else None
         if reason is None and self.veto and not step.phase.required:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from graphport.graph import Array, Node, Value
+from graphport.graph.nodes import Deferred
+from graphport.graph.storage import LARGE_BYTES
 from graphport.ops import rebuild
 from graphport.ops.parameters import axis_of, window
 from graphport.passes.affine.maps import MAX_CANCELLATION, Affine, affine_of, narrowed
@@ -21,8 +23,13 @@ def _scaled(weights: Value, factors: Array) -> Value | Array:
     if (factors == 1).all():
         return weights
     working = np.promote_types(weights.dtype, np.float32)
-    with np.errstate(all="ignore"):
-        return narrowed(weights.array * narrowed(factors, working, each=True), weights.dtype)
+    array, factors = weights.array, narrowed(factors, working, each=True)
+
+    def compute() -> Array:
+        with np.errstate(all="ignore"):
+            return narrowed(array * factors, weights.dtype)
+
+    return Deferred(weights, compute) if array.nbytes >= LARGE_BYTES else compute()
 
 
 def _bias(node: Node, index: int, scale: Array, shift: Array) -> Array | None:

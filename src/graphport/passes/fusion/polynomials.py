@@ -1,9 +1,9 @@
 """Recognizing arithmetic by what it computes, in whatever order an exporter wrote it."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import numpy as np
-from numpy.polynomial import polynomial as poly
 
 from graphport.graph import Array, Value
 from graphport.ops.matching import fits_within, scalar_of
@@ -34,16 +34,15 @@ def polynomial(value: Value, x: Value, depth: int = MAX_DEPTH) -> Array | None:
         len(b) > 1 or not b[0] or (node.kind == "Pow" and b[0] not in range(MAX_POWER + 1))
     ):
         return None
-    if node.kind == "Pow":
-        return np.asarray(poly.polypow(a, int(b[0])))
-    combine = {
-        "Add": poly.polyadd,
-        "Sub": poly.polysub,
-        "Mul": poly.polymul,
-        "Div": np.divide,
-        "Neg": lambda a, _: -a,
-    }
-    return np.asarray(combine[node.kind](a, b))
+    if node.kind in ("Mul", "Pow"):
+        result = reduce(np.convolve, [b] if node.kind == "Mul" else [a] * (int(b[0]) - 1), a)
+    elif node.kind in ("Div", "Neg"):
+        result = a / b[0] if node.kind == "Div" else -a
+    else:
+        result = np.zeros(max(len(a), len(b)))
+        result[: len(a)] = a
+        result[: len(b)] += b if node.kind == "Add" else -b
+    return result
 
 
 def is_polynomial(value: Value, x: Value, coefficients: Sequence[float]) -> bool:
