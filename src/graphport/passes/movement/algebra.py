@@ -10,6 +10,7 @@ Sizes may be symbolic. They are only cut where the division is exact in every ru
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -73,6 +74,10 @@ class Movement(NamedTuple):
     @property
     def is_identity(self) -> bool:
         return not self.blocks and self.source == self.target
+
+    @property
+    def is_transpose(self) -> bool:
+        return bool(self.blocks) and Counter(self.source) == Counter(self.target)
 
     @property
     def inverse(self) -> Movement:

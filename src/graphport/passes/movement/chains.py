@@ -26,7 +26,7 @@ def shorten_movement(editor: Editor) -> None:
             forest.forget()
 
 
-@graph_pass(exact=True, late=True)
+@graph_pass(exact=True)
 def join_interrupted_movement(editor: Editor) -> None:
     """move(f(move(x))) = move(move(f(x))), where f has one operand besides scalars, along a whole chain"""
     forest = Forest(editor)

@@ -5,7 +5,7 @@ follow it. That region is trimmed to the part that gains, and is rebuilt if fewe
 no more data moves. So the blocks of an accelerator's layout are never made for an activation, and a shuffle of
 windows passes a MatMul to join the split into heads.
 
-This is a local search over composite movements. The layout solver, which is exact over permutations, runs first.
+This is a local search over movements that reshape. Plain Transposes are left to the layout solver, which is exact.
 """
 
 from collections import Counter
@@ -25,14 +25,14 @@ LONGEST_RUN = 3
 MAX_VISITS = 12
 
 
-@graph_pass(exact=False, late=True)
+@graph_pass(exact=False)
 def carry_movement(editor: Editor) -> None:
     """f(move(x)) = move(f(x)), for a region of operators f, where that lets movement cancel or merge"""
     search = _Search(editor)
     for node in editor.nodes():
         if (node.kind in FOLLOWERS or node.kind in KINDS) and editor.is_live(node):
             for start, frame in _proposals(node):
-                if search.attempt(start, frame):
+                if not frame.is_transpose and search.attempt(start, frame):
                     break
 
 

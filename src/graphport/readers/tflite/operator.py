@@ -132,7 +132,8 @@ class Operator:
         return self.scope.importer.tensorflow.build(node, items, len(self.source.outputs))
 
     def warn(self, message: str) -> None:
-        self.scope.importer.warnings[f"{self.kind} {self.name!r}: {message}"] = None
+        """Tell the user something, once however many operators it is true of."""
+        self.scope.importer.warnings[message] = None
 
     def _has_one_quantization(self) -> bool:
         tensors = [

@@ -173,8 +173,8 @@ def _lstm(operator: Operator, cell: Cell, indices: Sequence[int], *, backward: b
         )
         if plain:
             operator.warn(
-                f"LiteRT clips its cell at {cell.cell_clip:g} and ONNX's LSTM, like Keras's, does not, so results "
-                "differ once the cell has been that large. --exact keeps the clip, in a slower Loop."
+                f"LiteRT clips an LSTM's cell at {cell.cell_clip:g} and ONNX, like Keras, does not, so results "
+                "differ once a cell has been that large. --exact keeps the clip, in a slower Loop."
             )
     y, *states = (
         cell.fused(x, states, backward=backward)
@@ -209,10 +209,10 @@ def _state(operator: Operator, index: int, x: Value, batch_axis: int) -> Value:
     """A state that starts at zero has one row for each of the input's, however many the file declares."""
     state, tensor = operator.input(index), operator.tensor(index)
     if operator.source.inputs[index] not in operator.scope.values and tensor.isVariable:
-        operator.scope.importer.warnings[
+        operator.warn(
             "LiteRT keeps the state of recurrent layers between calls unless it is reset. The result starts "
             "from zero each time. To carry a state on, name its tensor with both --input and --output."
-        ] = None
+        )
         zero = np.zeros(1, np.float32)
         return op("ConstantOfShape", joined(length(x, batch_axis), state.size(-1)), value=zero)
     return state
