@@ -341,3 +341,9 @@ class AbsorbScalarMulAddIntoTopK(_Transformation):
 
 
 AvgPoolAndTruncv1ToQuantAvgPool = AvgPoolAndTruncv2ToQuantAvgPool = AvgPoolAndTruncToQuantAvgPool
+
+__all__ = [
+    name
+    for name, kind in list(globals().items())
+    if name[0] != "_" and getattr(kind, "__module__", "") == __name__
+]

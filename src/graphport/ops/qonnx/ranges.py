@@ -17,7 +17,7 @@ from graphport.graph.traversal import upstream
 from graphport.ops import traits
 from graphport.ops.parameters import reduced_axes, window
 from graphport.ops.qonnx import kinds, thresholds
-from graphport.ops.qonnx.datatypes import Range, promised
+from graphport.ops.qonnx.datatypes import Range, integers, promised
 from graphport.ops.qonnx.staircase import Staircase, contents
 from graphport.ops.qonnx.windows import pool_shift
 
@@ -223,6 +223,13 @@ def _xnor_matmul(node: Node) -> Range:
     return _times(bit, node.input(1).size(0)) if all(bit.holds(range_of(v)) for v in node.given) else Range()
 
 
+def _cast(node: Node) -> Range:
+    dtype = node.input(0).dtype
+    if dtype.kind in "biu":
+        return integers(1 if dtype.kind == "b" else 8 * dtype.itemsize, signed=dtype.kind == "i")
+    return Range()
+
+
 def _whole(node: Node) -> Range:
     return Range(float(np.floor(_first(node).low)), float(np.ceil(_first(node).high)), integer=True)
 
@@ -236,6 +243,7 @@ TRANSFERS: dict[str, Callable[[Node], Range]] = {
     **dict.fromkeys(("Ceil", "Floor", "Round"), _whole),
     **dict.fromkeys(("HardSigmoid", "Sigmoid", "Softmax"), lambda _: Range(0, 1)),
     "Abs": lambda node: _larger(_first(node).union(_negative(_first(node))), ZERO),
+    "Cast": _cast,
     "Clip": _clip,
     "Concat": _over_inputs(Range.union),
     "Div": _quotient,

@@ -15,7 +15,7 @@ import numpy as np
 
 from graphport.graph import Array, Node, NotKnown, Value
 from graphport.graph.traversal import upstream
-from graphport.ops import constant, op
+from graphport.ops import cast, constant, op
 from graphport.ops.evaluation import evaluated
 from graphport.ops.qonnx import kinds
 from graphport.ops.qonnx.datatypes import BIPOLAR, Range, integers
@@ -78,11 +78,13 @@ class Staircase:
 
     @staticmethod
     def of(node: Node) -> Staircase:
-        x, scale, mode = node.input(0), node.input(1), rounding_mode(node)
+        x, mode = node.input(0), rounding_mode(node)
+        scale = cast(node.input(1), x.dtype)
         if node.kind == kinds.BIPOLAR_QUANT:
-            one, zero = constant(1, np.float32), constant(0, np.float32)
+            one, zero = constant(1, x.dtype), constant(0, x.dtype)
             return Staircase(x, one, zero, scale, zero, BIPOLAR, mode)
-        zero, signed, narrow = node.input(2), bool(node.attr("signed", 1)), bool(node.attr("narrow", 0))
+        zero = cast(node.input(2), x.dtype)
+        signed, narrow = bool(node.attr("signed", 1)), bool(node.attr("narrow", 0))
         if node.kind != kinds.TRUNC:
             bits = bit_width(node.input(3))
             levels = BIPOLAR if signed and bits == 1 else integers(bits, signed, narrow)
@@ -90,7 +92,7 @@ class Staircase:
         if len(node.inputs) == 5:
             divisor = np.array(2.0 ** (bit_width(node.input(3)) - bit_width(node.input(4))), np.float32)
             return Staircase(x, scale, zero, scale, zero, Range(integer=True), mode, divisor)
-        out_scale = node.input(4)
+        out_scale = cast(node.input(4), x.dtype)
         with np.errstate(all="ignore"):
             divisor = np.asarray(np.exp2(np.rint(np.log2(contents(out_scale) / contents(scale)))))
         levels = integers(bit_width(node.input(5)), signed, narrow)

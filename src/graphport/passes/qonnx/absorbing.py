@@ -217,6 +217,8 @@ def absorb_offset_into_levels(node: Node) -> Outcome:
 def normalize_thresholds(node: Node) -> Outcome:
     """Rows are sorted, the layout is stated, and an out_scale or a fractional out_bias stands behind the node"""
     steps = Thresholds.of(node)
+    if steps.x.dtype != np.float32:
+        return NO_MATCH
     is_sorted = bool((steps.table[:, 1:] >= steps.table[:, :-1]).all()) or bool(np.isnan(steps.table).any())
     ordered = steps if is_sorted else replace(steps, table=np.sort(steps.table, axis=1))
     if not (steps.levels.bipolar or (steps.scale == 1 and steps.levels.integer)):

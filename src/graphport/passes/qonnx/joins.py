@@ -23,6 +23,8 @@ from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 MAX_MULTIPLE = 256
 #: They were rounded to float32 one by one, so their ratio may be off by this much.
 RATIO_TOLERANCE = 2.0**-23
+#: A factor this much smaller than the other, as a dead channel has, would blow the sum up if it moved.
+MAX_RATIO = 2.0**24
 
 
 def _terms(node: Node, kinds: tuple[str, ...]) -> list[tuple[Value, Array]] | None:
@@ -79,6 +81,18 @@ def move_common_factor_past_sum(node: Node) -> Outcome:
     if not n.all():
         return Decline(f"the scales of its operands are not in a ratio of whole numbers up to {MAX_MULTIPLE}")
     return scaled(rebuild(node, scaled(x, np.rint(ratio * n)), scaled(y, n * np.sign(b)))[0], np.abs(b) / n)
+
+
+@rule("Add", "Sub", exact=False, phase=STREAMLINE)
+def move_one_factor_past_sum(node: Node) -> Outcome:
+    """x * a + y * b = (x * (a / b) + y) * b, for b > 0: one float Mul stays in place of two"""
+    terms = _terms(node, FACTORS)
+    if not terms or any((factor == 1).all() for _, factor in terms) or range_of(node.output).integer:
+        return NO_MATCH
+    for _, kept in reversed(terms):
+        if (kept > 0).all() and all((np.abs(factor) <= kept * MAX_RATIO).all() for _, factor in terms):
+            return scaled(rebuild(node, *(scaled(x, factor / kept) for x, factor in terms))[0], kept)
+    return NO_MATCH
 
 
 @rule("Mul", exact=False, phase=STREAMLINE)

@@ -61,7 +61,7 @@ def move_transpose_down(node: Node) -> Outcome:
         steps = Thresholds.of(node)
         return transpose(replace(steps, x=inputs[0], axis=order[steps.axis]).build(), order)
     if node.kind == "Resize":
-        resized = _resized(node, inputs[0], order.inverse)
+        resized = None if order == Permutation.channels_last(4) else _resized(node, inputs[0], order.inverse)
         return NO_MATCH if resized is None else transpose(resized, order)
     axis = None if node.kind in LINEAR else order[axis_of(node)]
     return [transpose(value, order) for value in rebuild(node, *inputs, *node.inputs[len(data) :], axis=axis)]

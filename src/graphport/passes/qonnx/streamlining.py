@@ -65,6 +65,7 @@ MOVE = steps(
 LAST_RESORTS = steps(
     layers.move_offset_past_padded_conv,
     joins.move_common_factor_past_sum,
+    joins.move_one_factor_past_sum,
     absorbing.absorb_factor_behind_offset,
 )
 FINISH = steps(
