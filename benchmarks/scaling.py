@@ -4,14 +4,13 @@ Two channels-last graphs with a Transpose on each side of every Conv, a chain an
 converted by the command with `--no-verify`. Times are CPU seconds, start-up included.
 """
 
-import resource
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
+from measuring import cost
 from onnx import TensorProto, helper, numpy_helper
 
 SHAPE = (1, 4, 5, 3)
@@ -40,11 +39,8 @@ def measure(model: onnx.ModelProto) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "in.onnx"), Path(folder, "out.onnx")
         onnx.save(model, source)
-        command = [sys.executable, "-m", "graphport", "convert", source, "-o", result, "--no-verify", "-q"]
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        subprocess.run(command, check=True)
-        seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-        return seconds, sum(node.op_type == "Transpose" for node in onnx.load(result).graph.node)
+        spent = cost(sys.executable, "-m", "graphport", "convert", source, "-o", result, "--no-verify")
+        return spent.cpu_seconds, sum(node.op_type == "Transpose" for node in onnx.load(result).graph.node)
 
 
 def main() -> None:
@@ -53,7 +49,7 @@ def main() -> None:
     print("| --- | --- | --- | --- | --- |")
     for name, residual in (("chain", False), ("residual ladder", True)):
         (quick, _), (slow, left) = (measure(build(nodes, residual=residual)) for nodes in (small, large))
-        print(f"| {name} | {quick:.1f} s | {slow:.1f} s | {slow / quick:.1f} | {left} |")
+        print(f"| {name} | {quick:.1f} s | {slow:.1f} s | {slow / quick:.1f} | {left} |", flush=True)
 
 
 if __name__ == "__main__":
