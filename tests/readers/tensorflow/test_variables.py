@@ -121,6 +121,16 @@ def test_a_variable_with_a_random_initializer_must_be_fed(tmp_path):
     assert run(model, {"v": np.float32([3])})["v/next"] == 2
 
 
+def test_a_seed_that_nothing_draws_from_is_no_state(tmp_path):
+    text = variable("seed_generator_state", [1]) + const("one", [1]) + placeholder("x", 1)
+    text += node("bump", "AssignAddVariableOp", "seed_generator_state", "one") + node(
+        "y", "Neg", "x", "^bump"
+    )
+    text += node("seed", "ReadVariableOp", "seed_generator_state")
+    assert computed(tmp_path, text, {"x": [1.0]}, outputs=["y"]) == {"y": -1}
+    assert computed(tmp_path, text, {"x": [1.0]}, outputs=["y", "seed"])["seed_generator_state/next"] == 2
+
+
 def test_an_unknown_write_is_not_dropped(tmp_path):
     text = LINE + node("update", "ResourceApplyFtrl", "w") + node("train", "NoOp", "^update")
     with pytest.raises(InputError, match="ResourceApplyFtrl"):

@@ -43,55 +43,49 @@ class _Reading:
         self.arguments: dict[Ref, Value] = {}
 
     def model(self) -> Model:
-        # An input that is a cut may lie downstream of another, whose shape then decides its own.
-        for name, ref in sorted(
-            self.ends.inputs.items(), key=lambda pair: bool(self.ends.nodes[pair[1].node].inputs)
-        ):
-            self.arguments[ref] = self._input(name, ref)
-        arguments = [self.arguments[ref] for ref in self.ends.inputs.values()]
-        importer, results = self._imported(arguments)
-
-        used = importer.plan(self.ends.function, None)[1].used
-        is_cut = (
-            bool(self.options.outputs) or not self.ends.inputs.keys() <= self.ends.signature.inputs.keys()
-        )
-        inputs = [
-            value
-            for (name, ref), value in zip(self.ends.inputs.items(), arguments, strict=True)
-            if value.constant is None and (ref in used or name in self.options.inputs or not is_cut)
-        ]
-        inputs += [self.placeholders[name] for name in self.ends.nodes if name in self.placeholders]
+        # A cut may lie downstream of another input, whose shape then decides its own.
+        for name in sorted(self.ends.inputs, key=lambda name: bool(self._maker(name).inputs)):
+            self.arguments[self.ends.inputs[name]] = self._input(name, self.ends.inputs[name])
+        importer, results = self._imported([self.arguments[ref] for ref in self.ends.inputs.values()])
         outputs = {name: _tensor(name, item) for name, item in zip(self.ends.outputs, results, strict=True)}
         for name, end in self.ends.signature.outputs.items():
             if name in outputs and outputs[name].facts.shape is None and end.shape is not None:
                 of_rank(outputs[name], len(end.shape))
+
         state = _without_idle_seeds(importer.variables.state, list(outputs.values()))
         outputs |= {f"{variable.name}/next": variable.value for variable in state}
         if not outputs:
-            raise InputError(
-                "The chosen outputs have no value and write no variable. Name a tensor with --output."
-            )
-
+            raise InputError("The outputs have no value and write no variable. Name a tensor with --output.")
+        inputs = [*self._fed(importer), *(variable.initial for variable in state)]
         stored = {variable.name: self.storage.stored(variable.node) for variable in state}
+        warnings = [*self.ends.warnings, *self.inputs.warnings, *importer.warnings]
+        warnings += _listing(
+            "Variables that start from their initializers, for lack of a checkpoint", self.storage.initialized
+        )
+        warnings += _listing(
+            "Variables without a stored value, which must be fed", [n for n in stored if stored[n] is None]
+        )
         return Model(
-            Graph([*inputs, *(variable.initial for variable in state)], list(outputs.values())),
+            Graph(inputs, list(outputs.values())),
             tuple(outputs),
             defaults={name: array for name, array in stored.items() if array is not None},
             state={name: f"{name}/next" for name in stored},
-            warnings=[
-                *self.ends.warnings,
-                *self.inputs.warnings,
-                *importer.warnings,
-                *_listing(
-                    "No checkpoint holds these variables, so they start from their initializers",
-                    self.storage.initialized,
-                ),
-                *_listing(
-                    "These variables have no stored value and must be fed",
-                    [n for n in stored if stored[n] is None],
-                ),
-            ],
+            warnings=warnings,
         )
+
+    def _maker(self, name: str) -> NodeDef:
+        return self.ends.nodes[self.ends.inputs[name].node]
+
+    def _fed(self, importer: Importer) -> list[Value]:
+        """The inputs. A signature keeps even those that nothing reads, unless the flags chose a part of it."""
+        used = importer.plan(self.ends.function, None)[1].used
+        is_whole = not self.options.outputs and self.ends.inputs.keys() <= self.ends.signature.inputs.keys()
+        named = [
+            self.arguments[ref]
+            for name, ref in self.ends.inputs.items()
+            if name not in self.options.consts and (is_whole or ref in used or name in self.options.inputs)
+        ]
+        return named + [self.placeholders[name] for name in self.ends.nodes if name in self.placeholders]
 
     def _imported(self, arguments: list[Value]) -> tuple[Importer, list[Item]]:
         """Import until a pass writes no variable that it took for a constant."""

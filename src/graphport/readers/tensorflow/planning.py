@@ -6,10 +6,10 @@ and lies upstream by any kind of edge. Control edges do nothing else but order r
 """
 
 import heapq
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import ARGUMENT, FunctionDef, NodeDef, Ref
@@ -55,7 +55,8 @@ class Unfolding:
     """The nodes of a function by name. A call is inlined when it, or a node in it, is first asked for."""
 
     def __init__(self, function: FunctionDef, library: Library) -> None:
-        self.nodes = dict(function.nodes)
+        self._inlined: dict[str, NodeDef] = {}
+        self.nodes = ChainMap(self._inlined, cast("dict[str, NodeDef]", function.nodes))
         self._library = library
 
     def get(self, name: str) -> NodeDef | None:
@@ -69,7 +70,7 @@ class Unfolding:
         return self.nodes.get(name)
 
     def _inline(self, call: NodeDef, function: FunctionDef) -> None:
-        if len(self.nodes) + self._library.summary(function).nodes > MOST_NODES:
+        if len(self._inlined) + self._library.summary(function).nodes > MOST_NODES:
             raise InputError(f"With its calls inlined the graph has over {MOST_NODES:,} nodes, our limit.")
         if len(call.inputs) != len(function.arguments):
             raise InputError(

@@ -114,6 +114,8 @@ def _replayed(node: Node, old: Value, x: Value, rates: Sequence[int]) -> tuple[V
         return (rebuild(node, *inputs)[0], rates) if alike else None
     if node.input(0) is not old or len(node.outputs) > 1:
         return None
+    if node.kind in ("DequantizeLinear", "QuantizeLinear") and set(node.input(1).shape) <= {1}:
+        return rebuild(node, *inputs)[0], rates
     if node.kind == "Transpose" and permutation(node)[0] == 0:
         return rebuild(node, *inputs)[0], permutation(node).apply(rates)
     if node.kind == "Unsqueeze" and 0 not in (axes := axes_in(node.input(1).ints, node.output.rank)):
