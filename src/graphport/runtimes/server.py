@@ -39,6 +39,7 @@ def serve(expected: list[str]) -> None:
     """
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # runtimes print
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # a check has no reason to report on the model
     _limit_memory()
     requests: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
