@@ -59,9 +59,7 @@ def run_rules(editor: Editor, rules: Sequence[Step], *, everywhere: bool = True)
     while worklist:
         node = worklist.popleft()
         queued.remove(node)
-        if (visits := visits + 1) % #: How far downstream of a pass's edit the rules look at once. The next round finds deeper patterns.
-NEAR = 3
-PROGRESS_EVERY == 0:
+        if (visits := visits + 1) % PROGRESS_EVERY == 0:
             editor.journal.progress("Rewriting", max(0, total - len(worklist)), total)
         if not editor.is_live(node):
             continue
@@ -94,7 +92,9 @@ def _near_edits(editor: Editor) -> list[Node]:
     """The nodes that the last edits touched, and those a few steps downstream, in order."""
     reach = dict.fromkeys(editor.touched + editor.relieved, NEAR)
     for node in editor.nodes():
-        if node not in reach and (left := max((reach.get(v.node, 0) for v in node.operands() if v.node), default=0)):
+        if node not in reach and (
+            left := max((reach.get(v.node, 0) for v in node.operands() if v.node), default=0)
+        ):
             reach[node] = left - 1
     return [node for node in editor.nodes() if node in reach]
 
