@@ -122,7 +122,8 @@ def onnx_functions_that_double():
 def onnx_subgraphs_nested_through_functions():
     def body(call):
         for n in range(20):
-            call = f"y = If(c) <then_branch = a () => (y) {{ {call} }}, else_branch = b () => (z{n}) {{ z{n} = Sin(x) }}>"
+            otherwise = f"else_branch = b () => (z{n}) {{ z{n} = Sin(x) }}"
+            call = f"y = If(c) <then_branch = a () => (y) {{ {call} }}, {otherwise}>"
         return call
 
     return _with_functions([*(body(f"y = f.F{n + 1}(x, c)") for n in range(30)), "y = Sin(x)"])
@@ -145,7 +146,7 @@ def caffe_tiles():
     return input_layer("x", (1, 1, 2, 2)) + text_layer("Tile", "x", "y", "tile_param { tiles: 100000000 }")
 
 
-@excess(".pbtxt", "nest")
+@excess(".pbtxt", "recursion depth")
 def tensorflow_text_nested():
     return "node { " + 'attr { key: "a" value { func { ' * 30_000
 
@@ -156,13 +157,13 @@ def tensorflow_one_value_for_a_huge_tensor():
         f"tensor {{ dtype: DT_FLOAT tensor_shape {{ dim {{ size: {HUGE} }} }} float_val: 1 float_val: 2 }}"
     )
     weight = f'node {{ name: "w" op: "Const" attr {{ key: "value" value {{ {tensor} }} }} }}'
-    return placeholder("x") + weight + node("y", "Add", "x", "w")
+    return placeholder("x", 1) + weight + node("y", "Add", "x", "w")
 
 
 @excess(".pbtxt")
 def tensorflow_fill():
     fill = const("s", [2**20, 2**20]) + const("v", 1.0) + node("w", "Fill", "s", "v") + node("e", "Exp", "w")
-    return placeholder("x") + fill + node("y", "Add", "x", "e")
+    return placeholder("x", 1) + fill + node("y", "Add", "x", "e")
 
 
 @excess(".pbtxt", "'y'")
@@ -172,7 +173,7 @@ def tensorflow_unpacking():
 
 def _calls(bodies):
     library = "".join(function(f"f{n}", ["x"], body, ["y:output:0"]) for n, body in enumerate(bodies))
-    return placeholder("x") + _call("y", "x", 0) + f"library {{ {library} }}"
+    return placeholder("x", 1) + _call("y", "x", 0) + f"library {{ {library} }}"
 
 
 def _call(name, argument, callee):

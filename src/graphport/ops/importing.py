@@ -15,7 +15,7 @@ from onnx import AttributeProto, numpy_helper
 
 from graphport.errors import InputError
 from graphport.graph import Array, Facts, Node, Value, protos, schemas
-from graphport.ops.build import cast, constant, make_node
+from graphport.ops.build import cast, constant, make_node, op, transpose
 from graphport.ops.control import Body, traced
 from graphport.ops.spelling import LEGACY, lift
 
@@ -24,6 +24,8 @@ FunctionKey = tuple[str, str, str]
 
 #: A sparse tensor is stored densely, and ONNX holds no larger tensor in one file.
 MAX_SPARSE_BYTES = 2**31
+#: From this opset on Gemm takes any rank. In memory it is always a product of matrices.
+GEMM_OF_ANY_RANK = 29
 
 _CONSTANT_TYPES = {
     "value_float": np.float32,
@@ -134,6 +136,8 @@ class Importer:
             _check(proto, inputs, attributes, self.opset)
             if op_type == "Constant":
                 return [constant(_contents(attributes))]
+            if op_type == "Gemm" and self.opset >= GEMM_OF_ANY_RANK and not _is_matrix(inputs[0]):
+                return [_gemm_by_matmul(make_node("", op_type, inputs, attributes, 1))]
             count = len(proto.output) if op_type in ("If", "Loop", "Scan", "Split") else count
             spelling = lift(op_type, inputs, attributes, count, self.opset)
             domain, op_type, inputs, attributes = (
@@ -222,6 +226,21 @@ def function_body(node: Node) -> list[Value | None] | None:
         ]
         function.ParseFromString(schema.get_context_dependent_function(proto.SerializeToString(), types))  # type: ignore[attr-defined]
     return Importer(schema.since_version).call(function, node.inputs, attributes) if function.node else None
+
+
+def _is_matrix(value: Value | None) -> bool:
+    return value is not None and len(value.facts.shape or ()) == 2
+
+
+def _gemm_by_matmul(gemm: Node) -> Value:
+    a, b, bias = gemm.input(0), gemm.input(1), gemm.optional(2)
+    if gemm.attr("transA") and a.facts.shape is None:
+        raise InputError("a Gemm transposes a tensor of unknown rank. Give the model's shapes with --input")
+    if gemm.attr("transA") and a.rank > 1:
+        a = transpose(a, [*range(a.rank - 2), a.rank - 1, a.rank - 2])
+    result = op("MatMul", a, transpose(b, [1, 0]) if gemm.attr("transB") else b)
+    result = op("Mul", result, gemm.attr("alpha"))
+    return op("Add", result, op("Mul", bias, gemm.attr("beta"))) if bias and gemm.attr("beta") else result
 
 
 def _contents(attributes: Mapping[str, Any]) -> Array:
