@@ -182,6 +182,16 @@ def test_a_reduction_keeps_its_axes_for_readers_that_put_them_back():
     }""") == {"ReduceMean": 1, "Mul": 2, "Sub": 1}
 
 
+def test_a_reshape_to_a_computed_shape_keeps_no_old_node_alive():
+    assert solved("""g (float[2,3,1,4] x, float[2,4,3] other) => (float[2,3,1,4] y, float[2,4,1,3] z) {
+        a = Transpose <perm = [0,3,2,1]> (x)
+        b = Relu(a)
+        y = Transpose <perm = [0,3,2,1]> (b)
+        shape = Shape(b)
+        z = Reshape(other, shape)
+    }""") == {"Relu": 1, "Unsqueeze": 1}
+
+
 def test_a_fork_pays_once_for_all_its_readers():
     assert (
         solved("""g (float[2,3] x) => (float[3,2] a, float[3,2] b, float[3,2] c) {

@@ -4,7 +4,6 @@ from graphport.ops.layout import broadcasting, images, indexing, products, reduc
 from graphport.ops.layout.broadcasting import elementwise
 from graphport.ops.layout.followers import OUTPUT, Follower, Pinned, Plan, Spelling
 from graphport.ops.layout.labels import Axes, Order
-from graphport.ops.layout.products import dense
 from graphport.ops.layout.registry import FOLLOWERS, follower_of, follows
 from graphport.ops.layout.targets import Target, target_of
 
@@ -18,7 +17,6 @@ __all__ = [
     "Plan",
     "Spelling",
     "Target",
-    "dense",
     "elementwise",
     "follower_of",
     "follows",

@@ -175,8 +175,9 @@ def resize(node: Node, target: Target) -> Axes | None:
             return Spelling({"axes": tuple(map(order.place, listed))}, rounds=interpolates)
         return Spelling(inputs={factors: Pick(order)}, rounds=interpolates)
 
-    # One of the coordinate modes shifts even an axis that keeps its size.
+    # These two shift even an axis that keeps its size.
     shifts = node.attr("coordinate_transformation_mode") == "tf_half_pixel_for_nn"
+    shifts |= node.attr("keep_aspect_ratio_policy") != "stretch"
     return Axes([axes], [axes], respell, carried=() if shifts else set(axes) - resized)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from graphport.graph import Node, Value, sizes
 from graphport.ops.build import op
 from graphport.ops.layout.broadcasting import aligned
-from graphport.ops.layout.followers import OUTPUT, Follower, Listed, Pinned, Plan, Spelling, Tie
+from graphport.ops.layout.followers import OUTPUT, Follower, Listed, Pinned, Plan, Spelling
 from graphport.ops.layout.labels import Axes, Order
 from graphport.ops.layout.layouts import UNIT, Layout, plain
 from graphport.ops.layout.registry import follows
@@ -20,16 +20,6 @@ _MOST_STEPS_FROM_WEIGHTS = 3
 _HIGHEST_CONV_RANK = 5
 _ENOUGH_COLUMNS = 16
 _SMALL_WEIGHTS = 2**14
-
-
-def dense(node: Node, *, reads: int, writes: int) -> Axes | Follower:
-    """Rows times a matrix of weights (input 1), which has the row's length on axis `reads` and the result's
-    on axis `writes`, plus an optional bias (input 2). The axes before the row may take any order."""
-    ties: list[Tie] = [[(0, -1), (1, reads)], [(OUTPUT, -1), (1, writes), (2, -1)]]
-    axes = range(node.input(0).rank)
-    if node.input(0).shape[:-1] != node.output.shape[:-1] or node.output.rank != len(axes):
-        return Pinned(ties[1:])
-    return Axes([axes], [axes], lambda order: Spelling() if order[-1] == axes[-1] else None, axes[:-1], ties)
 
 
 @follows("MatMul")

@@ -11,6 +11,7 @@ from graphport.ops.layout.labels import Axes, Labelled, Order
 from graphport.ops.layout.layouts import UNIT, Layout, plain, shape_in, within
 from graphport.ops.layout.registry import follows
 from graphport.ops.layout.targets import Target
+from graphport.ops.matching import fits_within
 from graphport.ops.parameters import reduced_axes
 from graphport.ops.traits import REDUCTIONS, SOFTMAXES
 
@@ -108,8 +109,10 @@ def mean_variance(node: Node, target: Target) -> Axes:
 
 
 @follows("LayerNormalization", "RMSNormalization")
-def trailing_normalization(node: Node, target: Target) -> Axes:
+def trailing_normalization(node: Node, target: Target) -> Axes | None:
     """The normalized axes have to stay at the end."""
+    if not all(fits_within(value, node.input(0)) for value in node.given[1:]):
+        return None  # ONNX Runtime also takes a flattened scale
     axes = range(node.input(0).rank)
     axis = node.attr("axis") % len(axes)
 

@@ -5,7 +5,6 @@
 """
 
 from graphport.ops.layout import target_of
-from graphport.passes.layout import gathers  # noqa: F401
 from graphport.passes.layout.choice import choose
 from graphport.passes.layout.ends import change_io_layout, change_state_layout
 from graphport.passes.layout.network import Network, view_of

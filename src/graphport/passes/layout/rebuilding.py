@@ -47,7 +47,13 @@ class _Builder:
         touched = {
             end.tensor for site in network.sites if site.node in self._nodes for end in site.ends.values()
         }
-        self._tensors = {*tensors, *touched}
+        # A view that stayed with a computed shape would keep alive the old nodes that compute it.
+        computed = (
+            tensor
+            for tensor in network.tensors
+            if any(not value.is_stored for node in tensor.conversions for value in node.given[1:])
+        )
+        self._tensors = {*tensors, *touched, *computed}
         self._roots: dict[Tensor, Value] = {}
         self._copies: dict[Tensor, dict[Layout, Value]] = {}
         self._constants: dict[tuple[Value, Layout], Value] = {}
