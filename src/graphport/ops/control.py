@@ -20,7 +20,7 @@ BodyFunction = Callable[..., Sequence[Value]]
 
 #: Each loop is traced again when a shape of its state turns out to change. Deeper than this, no shape
 #: is assumed to stay, which keeps nested loops from costing exponential time.
-MAX_OPTIMISTIC_DEPTH = 4
+MAX_OPTIMISTIC_DEPTH = 8
 _loop_depth: ContextVar[int] = ContextVar("loop_depth", default=0)
 
 

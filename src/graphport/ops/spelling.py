@@ -230,6 +230,8 @@ def _fit_schema(node: Spelling, source: Node, opset: int) -> None:
         raise Unspellable("it has no such operator")
     if len(node.inputs) > schema.max_input:
         raise Unspellable(f"it takes at most {schema.max_input} inputs there")
+    if len(node.inputs) < schema.min_input:
+        raise Unspellable(f"it needs at least {schema.min_input} inputs there")
     known, defaults = schemas.attribute_types(node.op_type, opset), schemas.defaults(source.op_type)
     for name, value in list(node.attributes.items()):
         if isinstance(value, str) and opset not in VALUE_OPSETS.get((node.op_type, name, value), [opset]):

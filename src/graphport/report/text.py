@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from graphport.report.summary import Report
 
 SHOWN_OPERATORS = 6
+SHOWN_REMARKS = 10
 
 
 def table(rows: Sequence[Sequence[str]], *, numbers: bool = False) -> Iterator[str]:
@@ -47,6 +48,11 @@ def conversion_lines(report: Report, *, verbose: bool) -> Iterator[str]:
     yield from table(rows, numbers=True)
     if verbose:
         yield from _details(report)
+    for heading, lines in report.remarks.items():
+        shown = lines[: None if verbose else SHOWN_REMARKS]
+        yield from [f"{heading}:", *(f"  {line}" for line in shown)] if lines else ()
+        if len(shown) < len(lines):
+            yield f"  ... and {len(lines) - len(shown)} more (-v)"
     if report.delegation:
         yield report.delegation
     if report.verification is None:
@@ -61,7 +67,6 @@ def _details(report: Report) -> Iterator[str]:
         "Declined at a fork": [f"{r.rule} at {r.node}: {r.reason}" for r in report.declined if r.at_fork],
         "Declined otherwise": [f"{r.rule} at {r.node}: {r.reason}" for r in report.declined if not r.at_fork],
         "Transposes that stay": report.transposes,
-        **report.remarks,
     }
     for heading, lines in sections.items():
         if lines:

@@ -204,7 +204,8 @@ class Editor:
                 cast("list[Value]", slots)[index] = new
             self._uses.setdefault(new, {}).update(uses)
             self._touch(reader for reader, _ in uses)
-            if new.node is not None:
+            # What is known inside a branch may hold only when that branch runs.
+            if new.node is not None and old.node is not None and new.node.graph is old.node.graph:
                 new.facts = new.facts.refined(old.facts)
             if new.node is not None or new.is_stored:
                 new.notes = new.notes or old.notes

@@ -56,6 +56,11 @@ class Skeleton:
             if self._names.get(value) != name:
                 self._copy(value, name, proto)
         proto.output.extend(self._end(name, value.facts) for name, value in ends)
+        if any(entry.domain.startswith("qonnx.") for entry in self.proto.opset_import):
+            stored = ((name, value) for value, name in self._names.items() if value.is_stored)
+            proto.value_info.extend(
+                _info(name, value.facts) for name, value in stored
+            )  # qonnx looks only here
         noted = {name: value for value, name in self._names.items()} | dict(ends)
         for name, value in noted.items():
             if value.notes and name:
