@@ -3,7 +3,7 @@
     python benchmarks/tflite_latency.py ZOO WORK [NAME...] [--onnx2tf PROGRAM]
 
 ZOO holds the full-size models, as ../shared/tools/make_zoo.py builds them. Converted files are kept in
-WORK/NAME; delete one to have it made again. Times are the thread's CPU time on one thread: the lower quartile
+WORK/NAME and used again. Times are the thread's CPU time on one thread: the lower quartile
 of runs that alternate between the files. Our file is loaded twice, and the two copies' ratio is the noise.
 """
 
@@ -11,13 +11,14 @@ import argparse
 import multiprocessing
 import shutil
 import statistics
-import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import numpy as np
+from measuring import cost
 
 from graphport.formats import tflite
 
@@ -28,13 +29,14 @@ def converted(case, work, onnx2tf):
     """Our file and the peer's, which keeps the layout of its inputs as ours does."""
     work.mkdir(parents=True, exist_ok=True)
     ours, theirs = work / "graphport.tflite", work / "out" / "model_float32.tflite"
-    if not ours.exists():
-        subprocess.run(["graphport", "convert", case / "model.onnx", "-o", ours, "-q", "--no-verify"], check=True)
-    if not (work / "log").exists():
+    own = None if ours.exists() else cost("graphport", "convert", case / "model.onnx", "-o", ours)
+    if not (work / "tried").exists():
         shutil.copy(case / "model.onnx", work)  # it overwrites its source
-        with (work / "log").open("w") as log:
-            command = [onnx2tf, "-i", "model.onnx", "-o", "out", "-kat", *feeds_of(case)]
-            subprocess.run(command, cwd=work, stdout=log, stderr=log, check=False)
+        peer = cost(onnx2tf, "-i", "model.onnx", "-o", "out", "-kat", *feeds_of(case), cwd=work)
+        (work / "tried").touch()
+        if own and peer.succeeded:
+            share = own.cpu_seconds / peer.cpu_seconds
+            print(f"{case.name}: converting and verifying takes {share:.2f} of onnx2tf's CPU time", file=sys.stderr)
     return ours, theirs
 
 
@@ -86,6 +88,9 @@ def main():
     rows = []
     for name in args.names or sorted(case.name for case in args.zoo.iterdir()):
         ours, theirs = converted(args.zoo / name, args.work / name, args.onnx2tf)
+        if not ours.exists():
+            print(f"| {name} | fails | | | | | |", flush=True)
+            continue
         try:  # a broken file can end the process that runs it
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 own, peer, again = pool.submit(milliseconds, [ours, theirs, ours], feeds_of(args.zoo / name)).result()

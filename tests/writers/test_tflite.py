@@ -79,5 +79,5 @@ def test_delegation_counts_what_xnnpack_leaves(tmp_path):
 
 def test_missing_litert_gets_an_install_hint(monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert.schema_py_generated", None)
-    with pytest.raises(InputError, match=r"pip install 'graphport\[tflite\]'"):
+    with pytest.raises(InputError, match="pip install ai-edge-litert"):
         tflite.schema()

@@ -33,7 +33,7 @@ def litert(module: str) -> Any:
     try:
         return importlib.import_module(f"ai_edge_litert.{module}")
     except ImportError as error:
-        raise InputError("TFLite files need LiteRT: pip install 'graphport[tflite]'") from error
+        raise InputError("TFLite files need LiteRT: pip install ai-edge-litert") from error
 
 
 def schema() -> Any:

@@ -90,7 +90,9 @@ def test_size_arithmetic_is_in_32_bits():
             y = Add(u, e)
         }""").checked()
     assert "INT64" not in lite.types
-    assert lite.warnings == ["Symbolic sizes keep GPU and NPU delegates away. Fix them with --input x=1,<size>"]
+    assert lite.warnings == [
+        "Symbolic sizes keep GPU and NPU delegates away. Fix them with --input x=1,<size>"
+    ]
 
 
 def test_integers_that_may_be_large_keep_64_bits():

@@ -158,7 +158,10 @@ OPERATORS = [
     (CUBE, "v = Squeeze(#[2.5]); y = Pad(x, #[-1,2,1,-2], v, #[1,2])"),
     (f"{CUBE}, int64[6] i", "p = Sub(i, #[1]); y = Pad(x, p)"),
     (PAIR, "s = Shape(x); y = Expand(z, s); y1 = Expand(z, #[2,1,4]); y2 = ConstantOfShape(s)"),
-    ("int64 i", "a = Squeeze(#[1]); b = Squeeze(#[7]); e = Range(b, i, a); y = Shape(e); y1 = Range(i, b, a)"),
+    (
+        "int64 i",
+        "a = Squeeze(#[1]); b = Squeeze(#[7]); e = Range(b, i, a); y = Shape(e); y1 = Range(i, b, a)",
+    ),
     (
         f"{CUBE}, {INTEGERS}",
         "n = Sub(i, #[1]); y = Gather <axis=1> (x, n); y1 = Gather <axis=2> (x, #[-2,-1])",

@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 DOMAIN = "tflite"
 
 
@@ -19,7 +22,9 @@ class Scales:
     zeros: tuple[int, ...]
     axis: int = 0
 
-    def shifted(self, offset: int) -> "Scales":
+    def retyped(self, old: DTypeLike, new: DTypeLike) -> "Scales":
+        """The scales under which integers of the type `new` stand for the same range of numbers."""
+        offset = np.iinfo(np.dtype(new)).min - np.iinfo(np.dtype(old)).min
         return Scales(self.steps, tuple(zero + offset for zero in self.zeros), self.axis)
 
 
@@ -92,7 +97,6 @@ BUILTINS: Mapping[str, Builtin] = {
     "POW": Builtin(None, NARROW),
     "ATAN2": Builtin(),
     "PRELU": Builtin(None, FLOAT, "any"),
-    "SQUARED_DIFFERENCE": Builtin(None, NARROW, "any", _INT8),
     "ABS": Builtin(None, NARROW, None, {"int32": 5}),
     "NEG": Builtin(None, NUMBERS),
     "SIGN": Builtin(None, NARROW, None, {"int32": 2}),

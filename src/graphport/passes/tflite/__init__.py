@@ -40,7 +40,7 @@ from graphport.rewrite import ANY, Editor, Phase, Step, run_rules, steps_of
 from graphport.rewrite.steps import STEPS
 
 #: The general rules that would put together again what the phase `LAYERS` takes apart.
-_UNDOING = ("recurrent",)
+_UNDOING = ("fuse_recurrent_loop", "pairing")
 
 
 def convert_for_tflite(editor: Editor) -> None:

@@ -131,7 +131,9 @@ def lower_loop(node: Node) -> Outcome:
 
     facts = [state.facts for state in states]
     graphs = {"cond": subgraph(goes_on, facts), "body": subgraph(advance, facts)}
-    (steps, *_), values, *piles = grouped(builtins("WHILE", facts, *(state.start for state in states), **graphs))
+    (steps, *_), values, *piles = grouped(
+        builtins("WHILE", facts, *(state.start for state in states), **graphs)
+    )
     return [*values, *(stack.finished(pile, steps) for stack, pile in zip(stacks, piles, strict=True))]
 
 

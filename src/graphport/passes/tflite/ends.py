@@ -9,11 +9,10 @@ from graphport.graph import Facts, Graph, Model, Value
 from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, placeholder
 from graphport.ops.control import retraced
-from graphport.ops.tflite import READS, WRITES, Scales, builtin
+from graphport.ops.tflite import READS, WRITES, builtin
 from graphport.passes.tflite.extents import constant_target
 from graphport.passes.tflite.int8 import quantize
 from graphport.passes.tflite.phases import SINGLE
-from graphport.passes.tflite.quantizers import UNSIGNED_OFFSET
 from graphport.rewrite import Editor, graph_pass
 
 
@@ -76,10 +75,6 @@ def drop_quantizers_at_the_ends(editor: Editor) -> None:
         )
 
 
-def _in_type(scales: Scales, old: np.dtype[np.generic], new: np.dtype[np.generic]) -> Scales:
-    return scales if old == new else scales.shifted(UNSIGNED_OFFSET if new == np.uint8 else -UNSIGNED_OFFSET)
-
-
 def _integer_input(editor: Editor, x: Value, dtype: np.dtype[np.generic]) -> Value:
     readers = editor.readers(x)
     if len(readers) != 1 or editor.use_count(x) != 1 or readers[0].op_type != "QUANTIZE":
@@ -88,7 +83,7 @@ def _integer_input(editor: Editor, x: Value, dtype: np.dtype[np.generic]) -> Val
     if inner.dtype.itemsize != 1 or len(scales.steps) > 1:
         return x
     new = placeholder(x.name, dtype, x.shape)
-    editor.replace({inner: quantize(new, scales, inner.dtype, _in_type(scales, inner.dtype, dtype))})
+    editor.replace({inner: quantize(new, scales, inner.dtype, scales.retyped(inner.dtype, dtype))})
     return new
 
 
@@ -99,7 +94,7 @@ def _integer_output(y: Value, dtype: np.dtype[np.generic]) -> Value:
         inner, scales = y, y.node and y.node.attr(WRITES)
     if scales is None or inner.dtype.itemsize != 1 or len(scales.steps) > 1:
         return y
-    return quantize(inner, _in_type(scales, inner.dtype, dtype), dtype, scales)
+    return quantize(inner, scales.retyped(inner.dtype, dtype), dtype, scales)
 
 
 def separate_outputs(model: Model) -> None:

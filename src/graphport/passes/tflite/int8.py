@@ -18,12 +18,13 @@ from graphport.ops.tflite import BUILTINS, READS, WRITES, Scales, builtin, kinds
 from graphport.passes.tflite.elementwise import CLAMPS
 from graphport.passes.tflite.forms import affine_parts, as_depthwise
 from graphport.passes.tflite.phases import INTEGERS
-from graphport.passes.tflite.quantizers import UNSIGNED_OFFSET
+from graphport.passes.tflite.quantizers import with_other_sign
 from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 
 integers = partial(rule, exact=False, phase=INTEGERS)
 
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, INT8, UINT8 = np.dtype(np.float32), np.dtype(np.int8), np.dtype(np.uint8)
+_SIGNED_ONLY = ("BATCH_MATMUL",)
 _AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 _PICKING = [name for name, known in BUILTINS.items() if known.int8 == "same" and name not in _AVERAGING]
 #: The places of a layer's input, weights and bias, and the axis of the weights' output channels.
@@ -150,43 +151,52 @@ def compute_in_integers(node: Node) -> Outcome:
         return quantize(product, scales, dtype)
     if kernel is None or source.op_type in _PICKING:
         return NO_MATCH
-    operands = _layer_operands(source, dtype) if source.op_type in _LAYERS else _plain_operands(source, dtype)
+    operands = _layer_operands(source) if source.op_type in _LAYERS else _plain_operands(source, dtype)
     if operands is None:
         parts = affine_parts(source)
-        if parts is None or not _source(parts.x) or dtype != np.int8:
-            return NO_MATCH
-        return quantize(as_depthwise(source, parts), scales, dtype)
-    if dtype == np.uint8 and source.op_type == "BATCH_MATMUL":
-        return Decline("BATCH_MATMUL has no uint8 kernel")
-    own = operands[0].scales if kernel == "same" else scales
+        return (
+            quantize(as_depthwise(source, parts), scales, dtype) if parts and _source(parts.x) else NO_MATCH
+        )
+    first = next(iter(operands.values()))
+    own = first.scales if kernel == "same" else scales.retyped(dtype, first.value.dtype)
     if isinstance(kernel, Scales):
-        own = kernel if dtype == np.int8 else kernel.shifted(UNSIGNED_OFFSET)
+        own = kernel.retyped(INT8, first.value.dtype)
     if own.steps[0] > MAX_COARSENESS * scales.steps[0]:
         return Decline("its integer kernel has a coarser scale than the source")
-    return quantize(_on_integers(source, operands, own, dtype)[0], scales, dtype, own)
+    return quantize(_on_integers(source, operands, own, first.value.dtype)[0], scales, dtype, own)
+
+
+def _retyped(x: _Integers, dtype: DType) -> _Integers:
+    """The same numbers, signed or unsigned."""
+    old, scales = x.value.dtype, x.scales.retyped(x.value.dtype, dtype)
+    if old != dtype and x.value.constant is not None:
+        return _Integers(constant(with_other_sign(x.value.array)), scales)
+    inner = x.value.made_by("tflite.QUANTIZE")
+    if old != dtype and inner and inner.attr(READS) == (scales,) and inner.input(0).dtype == dtype:
+        return _Integers(inner.input(0), scales)
+    return _Integers(quantize(x.value, scales, dtype, x.scales), scales)
 
 
 def _plain_operands(node: Node, dtype: DType) -> dict[int, _Integers] | None:
     operands = {}
     for place in _data_places(node):
-        x = node.input(place)
-        source = _source(x) or _exactly(x, dtype)
-        if source is None or source.value.dtype != dtype or len(source.scales.steps) > 1:
+        source = _source(node.input(place)) or _exactly(node.input(place))
+        if source is None or len(source.scales.steps) > 1:
             return None
-        operands[place] = source
+        operands[place] = _retyped(source, INT8 if node.op_type in _SIGNED_ONLY else dtype)
     return operands
 
 
-def _exactly(x: Value, dtype: DType) -> _Integers | None:
+def _exactly(x: Value) -> _Integers | None:
     """A float constant that holds one number, as integers that lose nothing."""
     if x.constant is None or not np.isfinite(x.array).all() or np.ptp(x.array) != 0:
         return None
     step = float(np.abs(x.array.flat[0]) / np.float32(_LARGEST_WEIGHT)) or 1.0
-    scales = Scales((step,), (0 if dtype == np.int8 else UNSIGNED_OFFSET,))
-    return _Integers(quantize(x, scales, dtype), scales)
+    scales = Scales((step,), (0,))
+    return _Integers(quantize(x, scales, INT8), scales)
 
 
-def _layer_operands(node: Node, dtype: DType) -> dict[int, _Integers] | None:
+def _layer_operands(node: Node) -> dict[int, _Integers] | None:
     data, place, bias_place, axis = _LAYERS[node.op_type]
     x, w, given_bias = _source(node.input(data)), _source(node.input(place)), node.optional(bias_place)
     bias = np.zeros(1) if given_bias is None else _numbers(given_bias)
@@ -194,14 +204,15 @@ def _layer_operands(node: Node, dtype: DType) -> dict[int, _Integers] | None:
         return None
     if w is None and node.op_type == "DEPTHWISE_CONV_2D" and node.input(place).constant is not None:
         w = _single_taps(node.input(place).array, bias / x.scales.steps[0])
-    if w is None or not x.value.dtype == w.value.dtype == dtype:
+    if w is None:
         return None
-    by_channel = len(w.scales.steps) > 1
-    if (by_channel and (w.scales.axis != axis or dtype != np.int8)) or (
-        dtype == np.int8 and any(w.scales.zeros)
-    ):
+    # The int8 kernels take only weights that are symmetric about zero, and the uint8 kernels only one scale.
+    is_symmetric = not any(w.scales.retyped(w.value.dtype, INT8).zeros)
+    if len(w.scales.steps) > 1 and not (is_symmetric and w.scales.axis == axis):
         return None
+    needs_int8 = len(w.scales.steps) > 1 or (is_symmetric and x.value.dtype == INT8)
     operands = {data: x, place: w}
+    operands = {key: _retyped(value, INT8 if needs_int8 else UINT8) for key, value in operands.items()}
     if given_bias is not None:
         steps = np.float32(x.scales.steps[0]) * np.array(w.scales.steps, np.float32)
         levels = np.rint(bias / steps.astype(np.float64))

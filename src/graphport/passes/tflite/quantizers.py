@@ -39,6 +39,12 @@ def _per_tensor(node: Node | None) -> Scales | None:
     return scales if scales and len(scales.steps) == 1 else None
 
 
+def with_other_sign(integers: Array) -> Array:
+    """int8 as uint8 and 128 higher, or the reverse."""
+    flipped: Array = integers.view(np.uint8) ^ np.uint8(UNSIGNED_OFFSET)
+    return flipped.view(np.int8) if integers.dtype == np.uint8 else flipped
+
+
 def is_weight(x: Value) -> bool:
     source = x.made_by("DequantizeLinear")
     return all(value.constant is not None for value in (source.given if source else [x]))
@@ -181,13 +187,13 @@ def prefer_signed_integers(editor: Editor) -> None:
         return
     twins: dict[Value, Value] = {}
     for node, scales in unsigned.items():
-        x, signed = node.input(0), scales.shifted(-UNSIGNED_OFFSET)
+        x, signed = node.input(0), scales.retyped(np.uint8, np.int8)
         if node.kind == "QuantizeLinear":
             twin = _quantize(x, signed, "int8")
             result = _quantize(_dequantize(twin, signed), scales, "uint8")
             twins[result] = twin
         elif x.is_stored:
-            result = _dequantize(constant((x.array ^ np.uint8(UNSIGNED_OFFSET)).view(np.int8)), signed)
+            result = _dequantize(constant(with_other_sign(x.array)), signed)
         else:
             result = _dequantize(twins.get(x) or _quantize(_dequantize(x, scales), signed, "int8"), signed)
         editor.replace({node.output: result})

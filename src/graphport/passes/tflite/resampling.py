@@ -172,12 +172,15 @@ _SOURCES: dict[str, Callable[[Value, Value, Value, Value], Value]] = {
         "Div", computed("Mul", i, computed("Sub", old, 1)), computed("Max", computed("Sub", new, 1), 1)
     ),
 }
-_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
-    "floor": lambda x: computed("Floor", x),
-    "ceil": lambda x: computed("Ceil", x),
-    "round_prefer_floor": lambda x: computed("Ceil", computed("Sub", x, 0.5)),
-    "round_prefer_ceil": lambda x: computed("Floor", computed("Add", x, 0.5)),
+#: For each `nearest_mode`, the operator that rounds and what is added before it.
+_ROUNDINGS = {
+    "floor": ("Floor", 0.0),
+    "ceil": ("Ceil", 0.0),
+    "round_prefer_floor": ("Ceil", -0.5),
+    "round_prefer_ceil": ("Floor", 0.5),
 }
+#: At run time a division may become a product with the reciprocal, which can put a tie on its wrong side.
+_NUDGE = 2**-21
 
 
 def _sources(node: Node, axis: _Axis) -> Value:
@@ -192,7 +195,10 @@ def _inside(places: Value, axis: _Axis) -> Value:
 
 
 def _picks(node: Node, axis: _Axis) -> Value:
-    return _inside(_ROUNDINGS[node.attr("nearest_mode")](_sources(node, axis)), axis)
+    (kind, offset), places = _ROUNDINGS[node.attr("nearest_mode")], _sources(node, axis)
+    if places.constant is None:
+        places = op("Mul", places, 1 + _NUDGE if kind == "Floor" else 1 - _NUDGE)
+    return _inside(computed(kind, computed("Add", places, offset)), axis)
 
 
 def _resampled(x: Value, node: Node, axis: _Axis) -> Value:
