@@ -36,7 +36,10 @@ def converted(case, work, onnx2tf):
         (work / "tried").touch()
         if own and peer.succeeded:
             share = own.cpu_seconds / peer.cpu_seconds
-            print(f"{case.name}: converting and verifying takes {share:.2f} of onnx2tf's CPU time", file=sys.stderr)
+            print(
+                f"{case.name}: converting and verifying takes {share:.2f} of onnx2tf's CPU time",
+                file=sys.stderr,
+            )
     return ours, theirs
 
 
@@ -78,7 +81,9 @@ def milliseconds(paths, feeds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("zoo", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("names", nargs="*")
@@ -93,15 +98,26 @@ def main():
             continue
         try:  # a broken file can end the process that runs it
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                own, peer, again = pool.submit(milliseconds, [ours, theirs, ours], feeds_of(args.zoo / name)).result()
+                own, peer, again = pool.submit(
+                    milliseconds, [ours, theirs, ours], feeds_of(args.zoo / name)
+                ).result()
         except (BrokenProcessPool, RuntimeError, ValueError):
             print(f"| {name} | {transposes(ours)} | no file that runs | | | | |", flush=True)
             continue
         rows.append((transposes(ours), transposes(theirs), peer / own))
-        cells = [name, *rows[-1][:2], f"{own:.1f}", f"{peer:.1f}", f"{peer / own:.2f}", f"{abs(again / own - 1):.1%}"]
+        cells = [
+            name,
+            *rows[-1][:2],
+            f"{own:.1f}",
+            f"{peer:.1f}",
+            f"{peer / own:.2f}",
+            f"{abs(again / own - 1):.1%}",
+        ]
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
     own, peer, ratios = zip(*rows, strict=True)
-    print(f"| All {len(rows)} that both run | {sum(own)} | {sum(peer)} | | | {statistics.geometric_mean(ratios):.2f} | |")
+    print(
+        f"| All {len(rows)} that both run | {sum(own)} | {sum(peer)} | | | {statistics.geometric_mean(ratios):.2f} | |"
+    )
 
 
 if __name__ == "__main__":

@@ -64,6 +64,35 @@ def test_layer_norm_gives_its_scale_to_the_next_layer():
     assert lite.counts == {"MEAN": 2, "SUB": 1, "MUL": 2, "ADD": 1, "RSQRT": 1, "CONV_2D": 1, "TRANSPOSE": 1}
 
 
+SHUFFLES = """
+g (float[n,8,3,5] x, float[4,4,1,1] U, float[4,4,3,3] V, float[8,1,3,3] D, float[8] B, float[3,8,1,1] W)
+  => (float[n,3,3,5] y {}) <int64[5] pairs = {{-1,2,4,3,5}}, int64[4] image = {{-1,8,3,5}}> {{
+    a, b = Split <axis=1> (x)
+    c = Conv(b, U)
+    d = Concat <axis=1> (a, c)
+    e = Reshape(d, pairs)
+    f = Transpose <perm=[0,2,1,3,4]> (e)
+    h = Reshape(f, image)
+    i, j = Split <axis=1> (h)
+    k = Conv <pads=[1,1,1,1]> (j, V)
+    l = Concat <axis=1> (i, k)
+    m = Reshape(l, pairs)
+    o = Transpose <perm=[0,2,1,3,4]> (m)
+    p = Reshape(o, image)
+    q = Conv <group=8, pads=[1,1,1,1]> (p, D, B)
+    y = Conv(q, W)
+}}"""
+
+
+def test_channel_shuffles_go_into_the_weights():
+    assert Lite(SHUFFLES.format("")).checked().counts["TRANSPOSE"] == 2
+
+
+@pytest.mark.parametrize("name", ["h", "k", "q"])
+def test_channel_shuffles_with_another_reader(name):
+    Lite(SHUFFLES.format(f", {name}")).checked()
+
+
 def test_high_ranks_merge_down_to_four():
     lite = Lite("""
         g (float[n,8,8,6] x, float[4,4,1] B) => (float[?,6] y)

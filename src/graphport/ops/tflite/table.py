@@ -24,7 +24,7 @@ class Scales:
 
     def retyped(self, old: DTypeLike, new: DTypeLike) -> "Scales":
         """The scales under which integers of the type `new` stand for the same range of numbers."""
-        offset = np.iinfo(np.dtype(new)).min - np.iinfo(np.dtype(old)).min
+        offset = np.iinfo(np.dtype(new).name).min - np.iinfo(np.dtype(old).name).min
         return Scales(self.steps, tuple(zero + offset for zero in self.zeros), self.axis)
 
 

@@ -24,6 +24,7 @@ from graphport.passes.tflite import (  # noqa: F401
     ranks,
     recurrent,
     resampling,
+    shuffles,
     standard,
 )
 from graphport.passes.tflite.phases import (
@@ -51,7 +52,7 @@ def convert_for_tflite(editor: Editor) -> None:
         editor.open(plain)
         simplify(editor)
 
-    _apply(editor, element_types.compute_in_float32)
+    _apply(editor, element_types.compute_in_float32, shuffles.dissolve_channel_shuffles)
     _settle(editor, CONSTANTS, LAYERS)
     _choose_layouts(editor)
     _apply(editor, movement.read_sizes_from_the_inputs)
@@ -87,7 +88,7 @@ def _choose_layouts(editor: Editor) -> None:
 
 
 def _settle(editor: Editor, *phases: Phase) -> None:
-    _run_rules(editor, [step for step in steps_of(*phases) if step.is_enabled(editor.options)])
+    _run_rules(editor, [step for step in steps_of(*phases) if step.roots and step.is_enabled(editor.options)])
 
 
 def _run_rules(editor: Editor, rules: list[Step]) -> None:

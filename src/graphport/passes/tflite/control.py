@@ -14,7 +14,7 @@ from graphport.ops.matching import scalar_of
 from graphport.ops.tflite import builtin, builtins
 from graphport.passes.tflite.extents import INT32_MAX, flipped, int32, length
 from graphport.passes.tflite.phases import CONTROL, layer
-from graphport.passes.tflite.signs import STEP_NOTE
+from graphport.passes.tflite.signs import nonnegative
 from graphport.rewrite import Outcome, rule
 
 
@@ -121,8 +121,11 @@ def lower_loop(node: Node) -> Outcome:
 
     def advance(*held: Value) -> list[Value]:
         (step, *going), values, *piles = grouped(held)
-        step.notes = {STEP_NOTE: "yes"}
-        own = zip((cast(step, np.int64), going[0] if going else constant(True)), body.inputs, strict=False)
+        own = zip(
+            (cast(nonnegative(step), np.int64), going[0] if going else constant(True)),
+            body.inputs,
+            strict=False,
+        )
         again, *results = inline(body, [*(reshape(x, like.shape) for x, like in own), *values])
         nexts = [op("Add", step, 1), *([_scalar(again)] if going else []), *results[:carried]]
         for stack, pile, item in zip(stacks, piles, results[carried:], strict=True):

@@ -10,6 +10,7 @@ from graphport.ops.parameters import Window, window
 from graphport.ops.tflite import builtin
 from graphport.passes.tflite.extents import cropped, flipped, reshaped
 from graphport.passes.tflite.phases import layer
+from graphport.passes.tflite.signs import nonnegative
 from graphport.passes.tflite.windows import (
     as_two_dimensional,
     builtin_padding,
@@ -57,7 +58,7 @@ def _padded_lower(x: Value, slide: Window) -> Value:
     overhangs = op("Mod", op("Neg", op("Shape", x, start=2)), slide.strides)
     totals = op("Max", op("Add", overhangs, np.subtract(slide.spans, slide.strides, dtype=np.int64)), 0)
     after = op("Div", totals, 2)
-    pads = op("Abs", op("Concat", op("Sub", totals, after), after, axis=0))  # Abs shows that none crops
+    pads = nonnegative(op("Concat", op("Sub", totals, after), after, axis=0))
     return op("Pad", x, pads, None, list(range(2, x.rank)))
 
 

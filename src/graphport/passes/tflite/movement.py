@@ -25,7 +25,7 @@ from graphport.passes.tflite.extents import (
     shape_vector,
 )
 from graphport.passes.tflite.phases import SINGLE, primitive, selection
-from graphport.passes.tflite.signs import is_nonnegative
+from graphport.passes.tflite.signs import is_nonnegative, nonnegative
 from graphport.rewrite import NO_MATCH, Decline, Editor, Outcome, graph_pass
 
 INT32 = np.dtype(np.int32)
@@ -179,7 +179,7 @@ def plain_pad(node: Node) -> Outcome:
     given = node.optional(3)
     axes = axes_in(given.ints, x.rank) if given else range(x.rank)
     if not is_nonnegative(pads):
-        growth = op("Abs", op("Max", pads, 0))  # Abs shows that none crops
+        growth = nonnegative(op("Max", pads, 0))
         grown = op("Pad", x, growth, *node.inputs[2:], mode=mode)
         if pads.constant is not None:
             cut = np.zeros((2, x.rank), np.int64)
@@ -201,7 +201,7 @@ def plain_pad(node: Node) -> Outcome:
                 if mode == "wrap"
                 else op("Min", op("Max", places, 0), op("Sub", size, 1))
             )
-            x = op("Gather", x, op("Abs", inside), axis=axis)
+            x = op("Gather", x, nonnegative(inside), axis=axis)
     return x
 
 

@@ -13,6 +13,7 @@ from graphport.graph import Node, Value
 from graphport.ops import cast, constant, loop, multi, op, transpose
 from graphport.passes.tflite.extents import flipped, length
 from graphport.passes.tflite.phases import layer
+from graphport.passes.tflite.signs import nonnegative
 from graphport.rewrite import Outcome
 
 Activation = Callable[[Value], Value]
@@ -131,7 +132,7 @@ def _direction(node: Node, direction: int, activations: Sequence[Activation]) ->
     last = op("Sub", steps, 1)
 
     def body(step: Value, going: Value, *states: Value) -> list[Value]:
-        now = op("Abs", op("Sub", last, step)) if backward else step  # Abs shows that it is no negative index
+        now = nonnegative(op("Sub", last, step)) if backward else step
         new = advance(op("Gather", shares, now, axis=time), *states)
         if ends is None:
             return [going, *new, new[0]]

@@ -16,6 +16,7 @@ from graphport.ops.tflite import builtin
 from graphport.passes.tflite.elementwise import polynomial
 from graphport.passes.tflite.extents import along, length
 from graphport.passes.tflite.phases import computed, layer
+from graphport.passes.tflite.signs import nonnegative
 from graphport.passes.tflite.windows import channels_first, channels_last
 from graphport.rewrite import Decline, Outcome
 
@@ -203,7 +204,7 @@ def _picks(node: Node, axis: _Axis) -> Value:
 
 def _resampled(x: Value, node: Node, axis: _Axis) -> Value:
     def gathered(places: Value) -> Value:
-        return op("Gather", x, op("Abs", cast(places, np.int32)), axis=axis.number)  # Abs shows their sign
+        return op("Gather", x, nonnegative(cast(places, np.int32)), axis=axis.number)
 
     if node.attr("mode") == "nearest":
         return gathered(_picks(node, axis))

@@ -7,8 +7,7 @@ from graphport.ops.traits import RESHAPES, kinds
 
 #: Past this many nodes the answer is no.
 MAX_LOOK = 48
-#: Marks the step counter of a loop.
-STEP_NOTE = "tflite_step"
+_NOTE = "tflite_nonnegative"
 
 # Each by its standard name and as a builtin, since what lies upstream may be lowered already.
 _ALWAYS = kinds("""
@@ -22,6 +21,12 @@ _AS_THE_FIRST = (
     AVERAGE_POOL_2D BROADCAST_TO EXPAND_DIMS GATHER MAX_POOL_2D RESHAPE SLICE SQUEEZE STRIDED_SLICE TRANSPOSE""")
 )
 _AS_ALL = kinds("Add Concat Div Min Mul Sum ADD CONCATENATION DIV MINIMUM MUL")
+
+
+def nonnegative(x: Value) -> Value:
+    """Mark a value that its maker knows not to be negative."""
+    x.notes = {**x.notes, _NOTE: "yes"}
+    return x
 
 
 def is_nonnegative(x: Value) -> bool:
@@ -42,9 +47,9 @@ def _conditions(x: Value) -> list[Value] | None:
         return [] if (x.array >= 0).all() else None
     if x.facts.sizes is not None and all(map(sizes.is_nonnegative, x.elements)):
         return []
-    if x.notes.get(STEP_NOTE) or (x.facts.dtype is not None and x.dtype.kind in "bu"):
+    if x.notes.get(_NOTE) or (x.facts.dtype is not None and x.dtype.kind in "bu"):
         return []
-    return x.node and _conditions_of(x.node, x.index)
+    return _conditions_of(x.node, x.index) if x.node else None
 
 
 def _conditions_of(node: Node, output: int) -> list[Value] | None:
