@@ -1,6 +1,7 @@
 """ONNX's own operator tests through the converter: each result must be right, or a clear refusal."""
 
 import warnings
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -61,6 +62,10 @@ def _judge_onnx(name, source, result, feed, expected):
         complaint = _complaint(run, result, feed, expected)
         if complaint is None:
             return Finding("right")
+        if run is _in_runtime and "differs" in complaint and _runs_alike(source, result, feed):
+            return Finding(
+                "no reference", "ONNX Runtime misses the recorded answer alike for source and result"
+            )
         if _complaint(run, source, feed, expected) is None and (
             run is _in_reference or "differs" in complaint
         ):
@@ -68,6 +73,12 @@ def _judge_onnx(name, source, result, feed, expected):
     if _complaint(_in_runtime, source, feed, expected) is None:
         return Finding("invalid", name, _complaint(_in_runtime, result, feed, expected))
     return Finding("no reference", "nothing runs the source rightly")
+
+
+def _runs_alike(source, result, feed):
+    with suppress(Exception):
+        return _complaint(_in_runtime, result, feed, _in_runtime(source, feed)) is None
+    return False
 
 
 def _judge_tflite(name, source, result, feed, expected):

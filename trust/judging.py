@@ -23,6 +23,8 @@ EXACT = frozenset(
     Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose Trilu Unsqueeze Where""".split()
 )
 
+onnxruntime.set_default_logger_severity(4)
+
 
 def session_of(model):
     options = onnxruntime.SessionOptions()

@@ -1,6 +1,5 @@
 """However a conversion ends, the output is the old model or the new one, whole and with its external data."""
 
-import itertools
 import multiprocessing
 import os
 import resource
@@ -36,40 +35,49 @@ def files(folder):
 def exit_code(action):
     child = multiprocessing.get_context("fork").Process(target=action)
     child.start()
-    child.join()
+    child.join(timeout=120)
+    child.kill()
     return child.exitcode
 
 
-def convert_until(output, count, number):
-    """Send ourselves a signal at the `count`th line that the writer or the staging runs."""
-    lines = itertools.count()
+def test_the_output_is_whole_between_any_two_lines(output, tmp_path_factory):
+    """A kill leaves what is on the disk at that moment, so every state of the folder must hold a model."""
+    states = []
 
-    def trace(frame, event, _):
-        if event == "line" and next(lines) == count:
-            os.kill(os.getpid(), number)
-        return trace if frame.f_code.co_filename in (writer.__file__, staging.__file__) else None
+    def trace(frame, *_):
+        if frame.f_code.co_filename not in (writer.__file__, staging.__file__):
+            return None
+        if (state := {name: data for name, data in files(output.parent).items() if data}) not in states:
+            states.append(state)
+        return trace
 
+    old, tracer = output.read_bytes(), sys.gettrace()
     sys.settrace(trace)
     try:
         graphport.convert(NEW, output, verify=False)
-    except KeyboardInterrupt:
-        os._exit(130)
+    finally:
+        sys.settrace(tracer)
+    assert len(states) == 4  # the old pair; with the new data; with the new model; without the old data
+    for state in states:
+        folder = tmp_path_factory.mktemp("state")
+        for name, data in state.items():
+            (folder / name).write_bytes(data)
+        assert_same(OLD if state[output.name] == old else NEW, folder / output.name)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_signal_at_any_line_leaves_a_whole_model(output, number):
-    old = output.read_bytes()
-    for count in itertools.count():
-        code = exit_code(lambda count=count: convert_until(output, count, number))
-        is_new = output.read_bytes() != old
-        assert_same(NEW if is_new else OLD, output)
-        if code == 0:
-            break
-        assert code == (130 if number == signal.SIGINT else -number)
-        assert number == signal.SIGKILL or all(file.is_file() for file in output.parent.iterdir())
-        if is_new:
-            graphport.convert(OLD, output, verify=False)
-    assert is_new and count > 50
+def test_a_signal_while_writing_leaves_the_old_files(output, number):
+    def convert():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        writer._chunks = lambda _: signal.raise_signal(number)
+        with pytest.raises(KeyboardInterrupt):
+            graphport.convert(NEW, output, verify=False)
+
+    before = files(output.parent)
+    assert exit_code(convert) == (0 if number == signal.SIGINT else -number)
+    left = files(output.parent)
+    assert before.items() <= left.items()
+    assert len(left) == len(before) + (number == signal.SIGKILL)  # the hidden folder of the draft
 
 
 @pytest.mark.parametrize("name", ["out.onnx", "out.tflite"])

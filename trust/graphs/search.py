@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from graphport.errors import InputError
+from graphport.ops.validity import flaw
 from graphport.options import Options
 from graphport.passes.pipeline import transform
 from graphport.readers.onnx import from_proto
@@ -109,6 +110,8 @@ def judge(case, limit=None):
 def _false_fact(source, draft):
     """Whatever inference states about a tensor must hold in both runs."""
     for node in source.nodes():
+        if reason := flaw(node):
+            return Finding("false fact", f"{node.op_type} cannot run", reason)
         for value in node.outputs if node.graph is source.graph else ():
             tensor, facts = draft.tensors.get(value.name), value.facts
             for run in () if tensor is None or tensor.is_sequence else tensor.runs:

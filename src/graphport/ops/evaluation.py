@@ -34,7 +34,14 @@ def evaluate(node: Node) -> list[Array] | None:
             return arrays
     elif node.kind not in _SIZED_BY_DATA:
         return None
-    return None if flaw(node) else _run(node)  # the runtime may crash on an invalid node
+    return None if _is_disputed(node) or flaw(node) else _run(node)  # it may crash on an invalid node
+
+
+def _is_disputed(node: Node) -> bool:
+    """Where ONNX Runtime departs from the standard, a fold would pass its answer on to every other runtime."""
+    if node.kind == "AveragePool":
+        return bool(node.attr("ceil_mode") and node.attr("count_include_pad"))
+    return node.kind in ("Attention", "MeanVarianceNormalization", "RoiAlign")
 
 
 def evaluated(value: Value) -> Array | None:

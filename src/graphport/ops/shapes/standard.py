@@ -44,7 +44,10 @@ def strict_inference(node: Node) -> list[Facts]:
         if value.constant is not None and value.constant.size <= MAX_TRACKED and value.dtype.kind in "iuf"
     }
     outputs = [f"out{index}" for index in range(len(node.outputs))]
-    proto = protos.node_proto(node.op_type, names, outputs, node.attributes, schemas.NEWEST_OPSET)
+    attributes = dict(node.attributes)
+    if node.kind == "Split" and node.optional(1) is None:  # in memory its outputs may say this
+        attributes["num_outputs"] = len(outputs)
+    proto = protos.node_proto(node.op_type, names, outputs, attributes, schemas.NEWEST_OPSET)
     found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
     meanings = {word: size for size, word in words.items()}
 

@@ -12,7 +12,7 @@ from graphport.errors import InputError
 from graphport.formats import wire
 from graphport.graph import Facts, Graph, Model, Size, Value, protos, schemas, sizes
 from graphport.ops.importing import FunctionKey, Importer, Scope, domain_of, opsets_of, subgraphs_of
-from graphport.ops.spelling import OLDEST_OPSET
+from graphport.ops.spelling import OLDEST_OPSET, obstacle
 from graphport.options import Options
 from graphport.readers.ends import choose_ends
 from graphport.readers.onnx.tensors import Weights
@@ -48,6 +48,8 @@ def _model(proto: onnx.ModelProto, weights: Weights, options: Options, source: s
     scope: Scope = ChainMap()
     try:
         model = _whole_model(proto, weights, options, scope)
+        if proto.functions and options.opset in (None, model.opset):
+            _hold_inlined_nodes(model, proto)
     except InputError as error:
         raise InputError(f"{source}: {str(error).removesuffix('.')}.") from None
     return choose_ends(model, {name: value for name, value in scope.items() if value}, options)
@@ -80,6 +82,22 @@ def _whole_model(proto: onnx.ModelProto, weights: Weights, options: Options, sco
         declared={info.name: _copy(info) for info in (*proto.graph.output, *infos)},
         header=_header(proto),
         warnings=["The model's training information was left out."] if proto.training_info else [],
+    )
+
+
+def _hold_inlined_nodes(model: Model, proto: onnx.ModelProto) -> None:
+    """A function states an opset of its own, and the model's may lack its operators."""
+    others = {opsets_of(function.opset_import).get("", model.opset) for function in proto.functions}
+    if others == {model.opset}:
+        return
+    nodes = model.nodes()
+    for opset in (model.opset, *sorted(n for n in others if model.opset < n <= schemas.NEWEST_OPSET)):
+        if not any(obstacle(node, opset) for node in nodes):
+            model.opsets[""] = opset
+            return
+    raise InputError(
+        f"its functions have other opsets than its graph, and none of them holds all its operators. "
+        f"Convert it to one opset other than {model.opset} with --opset"
     )
 
 

@@ -1,6 +1,7 @@
 """The weights of an ONNX file, as views of the mapped file and its external data."""
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from graphport.graph import Array, protos
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 #: Smaller tensors are left to protobuf's parser.
 _MAPPED_FROM = 1024
+#: Smaller external files are read.
+_FILE_MAPPED_FROM = 1 << 18
 #: Marks a tensor whose bytes were left in the file. No path holds this character.
 _LEFT_IN_FILE = "\0"
 
@@ -24,6 +27,7 @@ class Weights:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._views: dict[str, memoryview] = {}
+        self._spare_descriptors = os.sysconf("SC_OPEN_MAX") // 2 if hasattr(os, "sysconf") else math.inf
 
     def parse(self, file: memoryview) -> onnx.ModelProto:
         parts: list[bytes | memoryview] = []
@@ -71,7 +75,7 @@ class Weights:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         if location not in self._views:
-            self._views[location] = wire.map_file(self._resolve(location, tensor.name))
+            self._views[location] = self._open(self._resolve(location, tensor.name))
         offset, view = int(entries.get("offset") or 0), self._views[location]
         length = int(entries.get("length") or len(view) - offset)
         if min(offset, length) < 0 or offset + length > len(view):
@@ -79,6 +83,14 @@ class Weights:
                 f"the external data file {location!r} is too short to hold tensor {tensor.name!r}"
             )
         return view[offset : offset + length]
+
+    def _open(self, file: Path) -> memoryview:
+        """A mapping holds a file descriptor, and some exporters write a file for every tensor."""
+        view = wire.map_file(file)
+        if len(view) < _FILE_MAPPED_FROM or self._spare_descriptors <= 0:
+            return memoryview(bytes(view))
+        self._spare_descriptors -= 1
+        return view
 
     def _resolve(self, location: str, name: str) -> Path:
         """A model names files only in its own folder. If it is a link, its target's folder counts too."""

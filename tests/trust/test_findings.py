@@ -1,0 +1,113 @@
+"""One small example of each fault that the searches found."""
+
+import resource
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import graphport
+from graphport.graph.schemas import NEWEST_OPSET
+from support import assert_same, feeds_for, op_counts, optimized, parse, run
+from trust.judging import run_tflite
+
+needs_opset_29 = pytest.mark.skipif(NEWEST_OPSET < 29, reason="this onnx has no opset 29")
+
+
+def converted(model, **keywords):
+    return graphport.optimize(model, verify=False, **keywords).to_proto()
+
+
+def assert_same_in_tflite(text, folder, opset=17):
+    model = parse(text, opset)
+    feed = feeds_for(model)
+    expected = run(model, feed)
+    content = graphport.convert(model, folder / "out.tflite", verify=False).path.read_bytes()
+    for got, wanted in zip(run_tflite(content, [feed], list(expected))[0], expected.values(), strict=True):
+        assert got.shape == wanted.shape
+        np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
+def test_casts_to_different_types_are_not_shared(tmp_path):
+    text = "g (float[9] x) => (int64[9] y, bool[9] z) { y = Cast<to = 7>(x)  z = Cast<to = 9>(x) }"
+    assert_same_in_tflite(text, tmp_path)
+
+
+def test_an_empty_slice_of_an_axis_of_one_stays_empty():
+    optimized("g (float[1,3] x) => (float[0,3] y) <int64[1] one = {1}> { y = Slice(x, one, one) }")
+
+
+def test_a_scan_may_pass_its_slices_on():
+    optimized("""g (float s, float[3] x) => (float t, float[3] y) {
+        t, y = Scan(s, x) <num_scan_inputs = 1, body = b (float a, float i) => (float c, float j) {
+            c = Add(a, i)  j = Identity(i) }> }""")
+
+
+def test_a_loop_of_an_old_opset_keeps_one_state():
+    text = """g (float[2] x, int64 n) => (float[m,2] y) <bool go = {1}> {
+        t, y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] u, float[2] v) {
+            d = Identity(c)  u = Identity(s)  v = Sin(s) }> }"""
+    optimized(text, 10)
+
+
+def test_crossed_bounds_of_a_clip_survive_an_old_opset():
+    optimized(
+        "g (float[9] x) => (float[9] y) <float a = {1}, float b = {0}> { y = Clip(x, a, b) }", to_opset=9
+    )
+
+
+@needs_opset_29
+@pytest.mark.parametrize(("shape", "flips"), [("4", 0), ("4", 1), ("2,5,4", 0), ("2,4,5", 1)])
+def test_a_gemm_may_have_any_rank(shape, flips):
+    text = f"""g (float[{shape}] x, float[3,4] W, float[3] C) => (float[] y) {{
+        y = Gemm<transA = {flips}, transB = 1, alpha = 2.0, beta = 0.5>(x, W, C) }}"""
+    feed = feeds_for(model := parse(text, 29))
+    (expected,) = ReferenceEvaluator(model).run(None, feed)
+    np.testing.assert_allclose(run(converted(model, opset=17), feed)["y"], expected, atol=1e-5)
+
+
+def test_what_the_runtime_gets_wrong_is_not_folded():
+    text = """g (float[1,1,2,2] x) => (float[1,1,2,2] y) <float[1,1,2,2] w = {3, 3, 3, 3}> {
+        m = MeanVarianceNormalization(w)  y = Add(x, m) }"""
+    assert "MeanVarianceNormalization" in op_counts(converted(parse(text)))
+
+
+def test_a_function_may_need_a_newer_opset_than_its_model():
+    text = """<ir_version: 8, opset_import: ["": 13, "f": 1]> g (float[3] x) => (float[3] y) { y = f.F(x) }
+        <domain: "f", opset_import: ["": 14]> F (a) => (b) { b = HardSwish(a) }"""
+    assert_same(parse("g (float[3] x) => (float[3] y) { y = HardSwish(x) }"), converted(parse(text)))
+
+
+def test_a_file_for_each_tensor_does_not_use_up_the_descriptors(tmp_path):
+    count = 300
+    weights = "".join(f", float[2] W{n}" for n in range(count))
+    steps = "".join(f"t{n + 1} = PRelu(t{n}, W{n}) " for n in range(count))
+    text = f"g (float[2] t0{weights}) => (float[2] t{count}) {{ {steps} }}"
+    path = tmp_path / "model.onnx"
+    onnx.save(parse(text), path, save_as_external_data=True, all_tensors_to_one_file=False, size_threshold=0)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+    try:
+        assert_same(parse(text), graphport.load(path).to_proto())
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        ("a, b = Split<axis = 1>(x)  y = Concat<axis = 255>(a, b)", "Concat .*axis 255"),
+        ("y = Cast<to = 99>(x)", "element type 99"),
+        ("y = Loop(, , x) <body = b (int64 i, bool c) => (bool c, float[2,4] x) {}>", "number of inputs"),
+    ],
+)
+def test_an_invalid_node_is_named(nodes, cause):
+    with pytest.raises(graphport.InputError, match=cause):
+        converted(parse(f"g (float[2,4] x) => (float[2,4] y) {{ {nodes} }}"))
+
+
+def test_a_bug_of_ours_is_not_blamed_on_a_valid_model(monkeypatch):
+    monkeypatch.setattr("graphport.passes.pipeline.simplify", lambda _: [][0])
+    with pytest.raises(IndexError):
+        converted(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
