@@ -6,12 +6,11 @@ PYTHON is an interpreter that has tensorflow and tf2onnx. The models are exporte
 """
 
 import argparse
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+from measuring import cost
 
 MODELS = ("ResNet50", "MobileNetV2", "EfficientNetB0", "DenseNet121")
 TOLERANCE = 1e-4  # of the largest logit
@@ -36,13 +35,12 @@ def export(folder, name):
     np.savez(folder / f"{name}.npz", images=images, logits=model(images).numpy())
 
 
-def cost(*command):
-    """CPU seconds and peak megabytes of one command, its own children included."""
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+def spent(*command):
+    """CPU seconds and peak megabytes of a command that must succeed."""
+    found = cost(*command)
+    if not found.succeeded:
         raise SystemExit(f"Failed: {' '.join(map(str, command))}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return found.cpu_seconds, found.megabytes
 
 
 def quality(result, answers):
@@ -72,16 +70,15 @@ def main():
 
     peer = args.peer or sys.executable
     if missing := [name for name in args.models if not (args.folder / f"{name}.npz").exists()]:
-        cost(peer, __file__, args.folder, "--export", "--models", *missing)
+        spent(peer, __file__, args.folder, "--export", "--models", *missing)
     tools = {
         "graphport": [sys.executable, "-m", "graphport", "convert", "--no-verify"],
         "tf2onnx": [peer, "-m", "tf2onnx.convert", "--opset", "17", "--saved-model"],
     }
     output_flags = {"graphport": "-o", "tf2onnx": "--output"}
-    # All conversions come first: a child's peak memory is never below that of this process when it starts.
     results = {(name, tool): args.folder / f"{name}.{tool}.onnx" for name in args.models for tool in tools}
     costs = {
-        (name, tool): cost(*tools[tool], args.folder / name, output_flags[tool], result)
+        (name, tool): spent(*tools[tool], args.folder / name, output_flags[tool], result)
         for (name, tool), result in results.items()
     }
 

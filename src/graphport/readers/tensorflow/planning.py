@@ -55,19 +55,22 @@ class Unfolding:
     """The nodes of a function by name. A call is inlined when it, or a node in it, is first asked for."""
 
     def __init__(self, function: FunctionDef, library: Library) -> None:
+        self._own = function.nodes
         self._inlined: dict[str, NodeDef] = {}
         self.nodes = ChainMap(self._inlined, cast("dict[str, NodeDef]", function.nodes))
         self._library = library
 
     def get(self, name: str) -> NodeDef | None:
-        if name not in self.nodes:
+        node = self._inlined.get(name) or self._own.get(name)
+        if node is None:
             for end in (place for place, letter in enumerate(name) if letter == "/"):
                 if name[:end] in self.nodes:
                     self.get(name[:end])
-        node = self.nodes.get(name)
+            node = self._inlined.get(name)
         if node is not None and (called := self._library.called(node)):
             self._inline(node, called)
-        return self.nodes.get(name)
+            node = self._inlined[name]
+        return node
 
     def _inline(self, call: NodeDef, function: FunctionDef) -> None:
         if len(self._inlined) + self._library.summary(function).nodes > MOST_NODES:
@@ -78,7 +81,7 @@ class Unfolding:
                 f"which takes {len(function.arguments)}. The file is damaged."
             )
         prefix = f"{call.name}/"
-        while any(prefix + name in self.nodes for name in function.nodes):
+        while any(prefix + name in self._own or prefix + name in self._inlined for name in function.nodes):
             prefix += "_"
 
         def moved(refs: Iterable[Ref]) -> tuple[Ref, ...]:
