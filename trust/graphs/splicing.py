@@ -10,6 +10,7 @@ from support.examples import examples
 from trust.graphs.draft import BECAME_INPUTS, REDUCTIONS, Rejected
 from trust.graphs.moves import SYMBOLIC_SIZES, move, need, same_shape_chain, tensor_of
 
+FLAGS = frozenset("ceil_mode count_include_pad keepdims new_axis transA transB".split())
 KIN = [
     ["Add", "Sub", "Mul", "Div", "Max", "Min"],
     ["Relu", "Neg", "Abs", "Sigmoid", "Tanh", "Exp", "Sqrt", "Reciprocal", "Erf", "Softplus"],
@@ -98,7 +99,9 @@ def _node(g, node, names, *, alters):
         numeric = [name for name, value in attributes.items() if np.asarray(value).dtype.kind in "if"]
         if numeric and style < 0.6:
             name = g.choice(numeric)
-            attributes[name] = _altered_attribute(g, attributes[name])
+            attributes[name] = (
+                1 - attributes[name] if name in FLAGS else _altered_attribute(g, attributes[name])
+            )
         elif style < 0.75:
             kind = g.choice(next((kin for kin in KIN if kind in kin), [kind]))
         elif style < 0.9 or not inputs:
