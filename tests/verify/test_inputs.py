@@ -100,3 +100,8 @@ def test_the_seed_decides_the_inputs(check):
     assert first == again
     assert first.errors != other.errors
     assert "seed 1" in first.summary()
+
+
+def test_inputs_too_large_to_make_up_are_not_made(check):
+    outcome = check("(float[1000000,1000000] x) => (float[1000000,1000000] y)", "y = Neg(x)", "y = Neg(x)")
+    assert (outcome.status, "too many" in outcome.reason) == ("unverified", True)

@@ -1,7 +1,7 @@
 """Call a result as if it were the reference, although its ends may have other names, layouts or types."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from graphport.runtimes.process import LONGEST_WAIT, Session
 from graphport.verify.files import open_file
 from graphport.verify.onnx_edits import opset_of
 from graphport.verify.onnx_file import OnnxFile
-from graphport.verify.outline import Port, same_name, streams_for
+from graphport.verify.outline import NOTHING, Port, same_name, streams_for
 from graphport.verify.reference import Reference
 from graphport.verify.subject import Array, Subject, Tensors
 
@@ -40,7 +40,7 @@ class Candidate:
 
     @contextlib.contextmanager
     def loaded(
-        self, shown: Collection[str] = (), fed: Collection[str] = ()
+        self, shown: Collection[str] = (), fed: Mapping[str, Array] = NOTHING
     ) -> Iterator[Callable[[Tensors], Tensors]]:
         """A function from inputs to outputs in the reference's terms. Probes pass through as they are."""
         seconds = self._reference.patience() if self.file.loops else LONGEST_WAIT

@@ -1,12 +1,12 @@
 """Open a subject's file, whatever its format."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from graphport.runtimes.process import Program, RunFailure, Session
 from graphport.verify.onnx_file import OnnxFile
-from graphport.verify.outline import ModelFile, same_name, sizes_agree
-from graphport.verify.subject import Subject, Unverifiable
+from graphport.verify.outline import NOTHING, ModelFile, same_name, sizes_agree
+from graphport.verify.subject import Array, Subject, Unverifiable
 from graphport.verify.tflite_file import TfliteFile
 
 
@@ -26,7 +26,7 @@ class TensorFlowFile(OnnxFile):
         self,
         streams: Sequence[int],
         shown: Collection[str] = (),
-        fed: Collection[str] = (),
+        fed: Mapping[str, Array] = NOTHING,
         shaken: bool = False,
     ) -> Program:
         """See `ModelFile`."""

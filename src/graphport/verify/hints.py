@@ -1,6 +1,7 @@
 """Learn from the operators that read an input which values and sizes the model will accept."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -34,11 +35,15 @@ class Hints:
 
 def hints_from(graph: GraphProto, inputs: list[str]) -> Hints:
     """Follow each input to the first operators that constrain it."""
-    index, hints = _Index(graph), Hints(stride=_total_stride(graph))
-    for name in inputs:
-        if values := _values(index, name):
-            hints.values[name] = values
-        _add_shape(index, name, hints)
+    hints = Hints()
+    # Nothing has checked the nodes that no output needs, and a hint is not worth a failure.
+    with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
+        index = _Index(graph)
+        for name in inputs:
+            if values := _values(index, name):
+                hints.values[name] = values
+            _add_shape(index, name, hints)
+        hints.stride = _total_stride(graph)
     return hints
 
 

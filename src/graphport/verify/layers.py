@@ -69,8 +69,9 @@ def aligned(reference: Reference, candidate: Candidate, run: Run) -> Aligned | N
 
     fed: dict[str, _Pair] = {}
     for attempt in range(MOST_ROUNDS):
-        with candidate.loaded(ours, fed) as result:
-            outputs = result(run.feed | {fed_as(name): pair.corrected for name, pair in fed.items()})
+        values = {name: pair.corrected for name, pair in fed.items()}
+        with candidate.loaded(ours, values) as result:
+            outputs = result(run.feed | {fed_as(name): array for name, array in values.items()})
         pairs = {name: pair for name in ours if (pair := _pair(matcher, name, outputs[shown_as(name)]))}
         similar = {name: p for name, p in pairs.items() if np.abs(p.differences).mean() <= p.spread / 2}
         if attempt == 0:  # flips have spread, so likeness is all that can be asked

@@ -1,5 +1,6 @@
 """Changes to a copy of an ONNX model that make it fit for comparison: fixed draws, and noisy arithmetic."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -57,6 +58,14 @@ def opset_of(model: ModelProto) -> int:
     return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
 
 
+def element_types(model: ModelProto) -> dict[str, int]:
+    """The element type of each tensor for which ONNX can infer it."""
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        model = onnx.shape_inference.infer_shapes(model)
+    values = [value for g in all_graphs(model.graph) for value in (*g.input, *g.value_info, *g.output)]
+    return {v.name: v.type.tensor_type.elem_type for v in values if v.type.tensor_type.elem_type}
+
+
 def flattened(model: ModelProto) -> ModelProto:
     """The model without functions, at an opset in which `fix_draws` works."""
     import onnx.inliner
@@ -66,7 +75,7 @@ def flattened(model: ModelProto) -> ModelProto:
     try:
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
         return onnx.version_converter.convert_version(model, DRAWS_OPSET) if opset < DRAWS_OPSET else model
-    except RuntimeError as error:
+    except (RuntimeError, onnx.shape_inference.InferenceError, onnx.version_converter.ConvertError) as error:
         raise Unverifiable(f"its random operators cannot be given fixed draws ({error})") from error
 
 
@@ -94,9 +103,7 @@ class _Chain:
 
 def fix_draws(model: ModelProto, streams: Mapping[str, int]) -> None:
     """Make each random operator read a fixed stream, since ONNX Runtime would seed it by its position."""
-    inferred = onnx.shape_inference.infer_shapes(model).graph
-    values = [value for graph in all_graphs(inferred) for value in (*graph.value_info, *graph.output)]
-    types = {value.name: value.type.tensor_type.elem_type for value in values}
+    types = element_types(model)
     for graph in all_graphs(model.graph):
         nodes: list[NodeProto] = []
         for node in graph.node:

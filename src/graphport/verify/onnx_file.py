@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -12,7 +12,7 @@ from graphport.formats import wire
 from graphport.runtimes.process import Program
 from graphport.verify import onnx_edits
 from graphport.verify.onnx_edits import all_graphs, subgraphs
-from graphport.verify.outline import Draw, Port, Step, fed_as, same_name, shown_as, varying
+from graphport.verify.outline import NOTHING, Draw, Port, Step, fed_as, same_name, shown_as, varying
 from graphport.verify.subject import Array
 
 LARGEST_INLINE = 1 << 16  # bytes of a weight that are parsed; a larger one stays in the file
@@ -77,7 +77,7 @@ class OnnxFile:
             {"Round"} if self._given_codes else STEPPED
         )  # not the steps of a threshold search
         live, found = varying(steps, self.inputs), dict[str, None]()
-        for step in steps:
+        for step in (step for step in steps if step.inputs and step.outputs):
             pooled = step.operator in SELECTING and step.inputs[0] in found
             if step.operator in makers or pooled or step.outputs[0] in self._given_codes:
                 found[step.outputs[0]] = None
@@ -92,15 +92,13 @@ class OnnxFile:
     @functools.cached_property
     def types(self) -> dict[str, int]:
         """The element type of each tensor for which ONNX can infer it."""
-        inferred = onnx.shape_inference.infer_shapes(self.model).graph
-        values = [value for g in all_graphs(inferred) for value in (*g.input, *g.value_info, *g.output)]
-        return {v.name: v.type.tensor_type.elem_type for v in values if v.type.tensor_type.elem_type}
+        return onnx_edits.element_types(self.model)
 
     def program(
         self,
         streams: Sequence[int],
         shown: Collection[str] = (),
-        fed: Collection[str] = (),
+        fed: Mapping[str, Array] = NOTHING,
         shaken: bool = False,
     ) -> Program:
         """See `ModelFile`. A `shaken` model adds noise of the size of rounding errors to its arithmetic."""
@@ -113,7 +111,9 @@ class OnnxFile:
             steps = self.steps()
             fixed = {name for step in steps for name in step.outputs} - varying(steps, self.inputs)
             onnx_edits.shake(model, {name: kind for name, kind in self.types.items() if name not in fixed})
-        _probe(model.graph, shown, {name: self.types[name] for name in fed})
+        _probe(
+            model.graph, shown, {name: helper.np_dtype_to_tensor_dtype(a.dtype) for name, a in fed.items()}
+        )
         if streams:
             onnx_edits.fix_draws(model, dict(zip((draw.tensor for draw in self.draws), streams, strict=True)))
         return Program(

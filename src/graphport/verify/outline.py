@@ -1,13 +1,16 @@
 """What the verifier sees of a model file, whatever its format."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import numpy as np
 
 from graphport.runtimes.process import Program
 from graphport.verify.subject import Array, Shape
+
+NOTHING: Mapping[str, Array] = MappingProxyType({})
 
 # Operators whose results depend on the shape of their input alone, in either vocabulary.
 SHAPE_OPERATORS = frozenset({"Shape", "Size", "SHAPE", "RANK"})
@@ -67,13 +70,13 @@ class ModelFile(Protocol):
         """The computed tensors that can be looked at."""
 
     def program(
-        self, streams: Sequence[int], shown: Collection[str] = (), fed: Collection[str] = ()
+        self, streams: Sequence[int], shown: Collection[str] = (), fed: Mapping[str, Array] = NOTHING
     ) -> Program:
         """The model, ready to run.
 
         Each of its `draws` reads the fixed stream of numbers that `streams` gives it. Each tensor in `shown`
         is also the output `shown_as(tensor)`. Those that are in `fed` too are cut off from their readers,
-        which get the new input `fed_as(tensor)`.
+        which get the new input `fed_as(tensor)`, of the type of that array.
         """
 
 

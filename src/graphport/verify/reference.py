@@ -24,10 +24,13 @@ from graphport.verify.tolerance import Gap, granted_spread, magnitude
 # A model with a loop gets so long for a run, and as long again for each so many bytes of weights.
 LOOP_SECONDS = 10.0
 LOOP_BYTES = 100e6
+DATA_PATIENCE = 6  # times as long on the user's data, which is less likely to make a loop endless
 
 # Up to these sizes a model gets every kind of input.
 CHEAP_BYTES = 1 << 22
 CHEAP_ELEMENTS = 1 << 15
+
+MOST_ELEMENTS = 1 << 28  # in the generated inputs of one run
 
 
 class Reference:
@@ -45,7 +48,7 @@ class Reference:
             for name, port in inputs.items()
             if name not in self.pinned
         }
-        self._loop_seconds = LOOP_SECONDS * (1 + self.file.size / LOOP_BYTES)
+        self._loop_seconds = LOOP_SECONDS * (1 + self.file.size / LOOP_BYTES) * (DATA_PATIENCE if data else 1)
         seconds = self._loop_seconds if self.file.loops else LONGEST_WAIT
         self._session = Session(self.file.program(self.streams), seconds)
         self._search = Search(self._session, self.pinned, self.file.loops)
@@ -127,6 +130,8 @@ class Reference:
         maker = InputMaker(required, hints, self.subject.values, defaults, seed)
         always, further = maker.recipes()
         elements = sum(map(math.prod, maker.guesses[0][0].values()))
+        if elements > MOST_ELEMENTS:
+            raise Unverifiable(f"its inputs have {elements:,} elements, too many to make up; pass --data")
         cheap = self.file.size <= CHEAP_BYTES and elements <= CHEAP_ELEMENTS
         wanted = len(always) + (len(further) if cheap else self.file.branches) if required or defaults else 1
         return functools.partial(self._search.generated, maker, always + further, wanted)

@@ -14,6 +14,7 @@ from graphport.verify.subject import Array, Tensors
 SLOWDOWN = 100  # a run that takes this many times as long as an earlier one counts as endless
 MOST_BREAKDOWNS = 2  # crashes and time-outs
 MOST_REJECTIONS = 150
+MOST_BYTES = 1 << 30  # no further run is made once those that are kept take this much
 MOST_EMPTY = 6  # sizes that are tried in vain because every output is empty
 
 
@@ -25,6 +26,11 @@ class Run:
     feed: Tensors
     outputs: Tensors
     seconds: float
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+        return sum(array.nbytes for array in (*self.feed.values(), *self.outputs.values()))
 
 
 class Search:
@@ -59,7 +65,7 @@ class Search:
                 self.dropped += 1
                 self.problem = self.problem or (flaw if run else "")
                 flawed += [run] if run and any(_finite(array).any() for array in run.outputs.values()) else []
-            if len(clean) == wanted:
+            if len(clean) == wanted or sum(run.nbytes for run in (*clean, *flawed)) > MOST_BYTES:
                 break
         if any(recipe.kind is not ZEROS for recipe in clean.values()):
             return list(clean)

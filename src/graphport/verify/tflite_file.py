@@ -1,7 +1,7 @@
 """A TFLite file as the verifier sees it."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from graphport.formats import tflite, wire
 from graphport.runtimes.process import Program
-from graphport.verify.outline import Draw, Port, Step, fed_as, same_name, shown_as, stream, varying
+from graphport.verify.outline import NOTHING, Draw, Port, Step, fed_as, same_name, shown_as, stream, varying
 from graphport.verify.subject import Array, Unverifiable
 
 RANDOM = frozenset({"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"})
@@ -98,7 +98,7 @@ class TfliteFile:
         return self._widened
 
     def program(
-        self, streams: Sequence[int], shown: Collection[str] = (), fed: Collection[str] = ()
+        self, streams: Sequence[int], shown: Collection[str] = (), fed: Mapping[str, Array] = NOTHING
     ) -> Program:
         """See `ModelFile`."""
         inputs, outputs, content = dict(self._inputs), dict(self._outputs), None
