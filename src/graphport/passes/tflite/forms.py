@@ -45,11 +45,12 @@ def fuse_bias(node: Node) -> Outcome:
     """ADD(FULLY_CONNECTED(x, w), b) = FULLY_CONNECTED(x, w, b)"""
     for y, bias in (node.given, node.given[::-1]):
         layer = y.made_by("tflite.FULLY_CONNECTED")
-        if layer is None or layer.optional(2) or layer.attr("activation") or node.attr(WRITES):
+        if layer is None or layer.attr("activation") or layer.attr(WRITES):
             continue
-        vector = _per_channel(bias, y)
-        if vector is not None and vector.size == y.size(-1):
-            return respelled(layer, [*layer.given, constant(vector)], activation=node.attr("activation"))
+        vector, own = _per_channel(bias, y), layer.optional(2)
+        if vector is not None:
+            total = constant(np.broadcast_to(vector + own.array if own else vector, y.size(-1)))
+            return respelled(layer, [*layer.given[:2], total], activation=node.attr("activation"))
     return NO_MATCH
 
 
