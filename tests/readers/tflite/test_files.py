@@ -152,3 +152,13 @@ def test_a_changed_byte_is_refused_or_read(tmp_path):
         except InputError:
             refused += 1
     assert 0 < refused < len(content)
+
+
+def test_a_convolution_over_an_added_axis_has_one_axis(tmp_path):
+    file = File()
+    graph = file.main
+    row = graph.add("EXPAND_DIMS", [graph.input(floats(2, 7, 3)), graph.constant(-3)])
+    weights = [graph.constant(floats(4, 1, 3, 3)), graph.constant(floats(4))]
+    y = graph.add("CONV_2D", [row, *weights], options=s.Conv2DOptionsT(s.Padding.SAME, 2, 1))
+    graph.output(graph.add("RESHAPE", [y, graph.constant([2, 4, 4])]))
+    assert op_counts(assert_agrees(file, tmp_path)) == {"Transpose": 2, "Conv": 1}

@@ -16,7 +16,12 @@ def shorten_movement(editor: Editor) -> None:
     forest = Forest(editor)
     done: set[Value] = set()
     for node in editor.nodes():
-        if node.kind not in KINDS or node.output in done or not editor.is_live(node) or step_of(node) is None:
+        if (
+            node.kind not in KINDS
+            or node.output in done
+            or not editor.is_live(node)
+            or forest.step_of(node) is None
+        ):
             continue
         tree = forest.tree(node.output, node.graph)
         done.update(tree.steps)
@@ -33,7 +38,7 @@ def join_interrupted_movement(editor: Editor) -> None:
     done: set[Node] = set()
     for node in editor.nodes():
         if node.kind in KINDS and node not in done and editor.is_live(node):
-            chain = _chain_from(node, editor)
+            chain = _chain_from(node, forest)
             done.update(chain)
             if any(link.kind not in KINDS for link in chain):
                 _join(chain, forest)
@@ -44,10 +49,11 @@ def _is_plainly_shortest(tree: Tree) -> bool:
     return tree.cost.nodes == 1 and (tree.cost.moved > 0 or not tree.cost.transposes)
 
 
-def _chain_from(node: Node, editor: Editor) -> list[Node]:
+def _chain_from(node: Node, forest: Forest) -> list[Node]:
     """Movement and operators that ignore shapes, each the only reader of the one before; movement at both ends."""
     chain: list[Node] = []
-    while step_of(node) or (chain and _ignores_shape(node, chain[-1].output)):
+    editor = forest.editor
+    while forest.step_of(node) or (chain and _ignores_shape(node, chain[-1].output)):
         chain.append(node)
         if editor.use_count(node.output) != 1:
             break

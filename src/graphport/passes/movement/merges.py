@@ -3,7 +3,7 @@
 from graphport.graph import Node
 from graphport.ops import rebuild, traits, transpose
 from graphport.ops.parameters import permutation
-from graphport.passes.movement.spelling import KINDS, Latitude, nonzero_sizes, spell, step_of
+from graphport.passes.movement.spelling import BLOCK_OPERATORS, KINDS, Latitude, nonzero_sizes, spell, step_of
 from graphport.rewrite import NO_MATCH, Outcome, rule
 
 
@@ -16,6 +16,18 @@ def drop_idle_movement(node: Node) -> Outcome:
         return NO_MATCH
     step = step_of(node)
     return node.input(0) if step and step.movement.is_identity else NO_MATCH
+
+
+@rule(*BLOCK_OPERATORS, exact=True)
+def cancel_block_operators(outer: Node) -> Outcome:
+    """DepthToSpace(SpaceToDepth(x)) = x, and the other way round, with the same blocks"""
+    inner = outer.input(0).made_by(*BLOCK_OPERATORS)
+    first, second = inner and step_of(inner), step_of(outer)
+    return (
+        inner.input(0)
+        if inner and first and second and first.movement.inverse == second.movement
+        else NO_MATCH
+    )
 
 
 @rule("Transpose", exact=True, ties=True)

@@ -17,7 +17,7 @@ import numpy as np
 from graphport.graph import Graph, Node, Shape, Value, sizes
 from graphport.ops import op, placeholder
 from graphport.passes.movement.algebra import REMEMBERED, Movement
-from graphport.passes.movement.spelling import Latitude, Step, nonzero_sizes, spell, step_of
+from graphport.passes.movement.spelling import BLOCK_OPERATORS, Latitude, Step, nonzero_sizes, spell, step_of
 from graphport.rewrite import Editor
 
 #: How far back a route is composed: two movements of three nodes each.
@@ -120,11 +120,15 @@ class Forest:
         self.block_operators = probe.node is not None and editor.objection(probe.node) is None
         self._trees: dict[tuple[Value, Graph | None], Tree] = {}
 
+    def step_of(self, node: Node) -> Step | None:
+        """For TFLite a DepthToSpace stays whole: it is a builtin there, and the Transposes around it will go."""
+        return None if self.editor.target == "tflite" and node.kind in BLOCK_OPERATORS else step_of(node)
+
     def tree(self, value: Value, graph: Graph | None) -> Tree:
         """The tree that `value` belongs to. It ends at the border of `graph`, so no work moves into a loop."""
         if (value, graph) not in self._trees:
             root = value
-            while root.node and root.node.graph is graph and step_of(root.node):
+            while root.node and root.node.graph is graph and self.step_of(root.node):
                 root = root.node.input(0)
             tree = self._grow(root, graph)
             self._trees.update({(member, graph): tree for member in (root, *tree.steps)})
@@ -143,7 +147,7 @@ class Forest:
                     isinstance(reader, Node)
                     and index == 0
                     and reader.graph is graph
-                    and (step := step_of(reader))
+                    and (step := self.step_of(reader))
                 ):
                     steps[reader.output] = value, step
                     members.append(reader.output)

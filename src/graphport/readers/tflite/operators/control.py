@@ -19,8 +19,8 @@ def choose(operator: Operator) -> Sequence[Value]:
     call = operator.scope.importer.call
     return branch(
         scalar(condition),
-        lambda: call(operator.option("thenSubgraphIndex"), arguments),
-        lambda: call(operator.option("elseSubgraphIndex"), arguments),
+        lambda: call(operator.source.options.thenSubgraphIndex, arguments),
+        lambda: call(operator.source.options.elseSubgraphIndex, arguments),
     )
 
 
@@ -30,10 +30,10 @@ def repeat(operator: Operator) -> Sequence[Value]:
     call = operator.scope.importer.call
 
     def holds(states: Sequence[Value]) -> Value:
-        return scalar(cast(call(operator.option("condSubgraphIndex"), states)[0], bool))
+        return scalar(cast(call(operator.source.options.condSubgraphIndex, states)[0], bool))
 
     def body(_step: Value, _condition: Value, *states: Value) -> list[Value]:
-        following = call(operator.option("bodySubgraphIndex"), states)
+        following = call(operator.source.options.bodySubgraphIndex, states)
         if len(following) != len(states):
             raise ValueError(f"its body gives {len(following)} values for {len(states)}")
         return [holds(following), *following]
@@ -45,4 +45,6 @@ def repeat(operator: Operator) -> Sequence[Value]:
 @builtin("STABLEHLO_COMPOSITE", family="Control flow")
 def composite(operator: Operator) -> list[Any]:
     """A named operator, such as a group norm, with a subgraph that spells it out."""
-    return operator.scope.importer.call(operator.option("decompositionSubgraphIndex"), _arguments(operator))
+    return operator.scope.importer.call(
+        operator.source.options.decompositionSubgraphIndex, _arguments(operator)
+    )

@@ -11,7 +11,7 @@ from graphport.ops import constant, op, rebuild, transpose
 from graphport.readers.tensorflow.operators.convolutions import spread
 from graphport.readers.tensorflow.operators.lengths import element, reshaped, unsqueezed
 from graphport.readers.tensorflow.operators.pools import pool
-from graphport.readers.tensorflow.operators.windows import Sliding
+from graphport.readers.tensorflow.operators.windows import Sliding, in_fewest_axes
 from graphport.readers.tflite.operator import Operator, builtin
 from graphport.readers.tflite.operators.borrowed import borrow
 from graphport.readers.tflite.tensors import Quantization
@@ -38,17 +38,23 @@ borrow(
 @builtin("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", family="Layers")
 def convolution(operator: Operator) -> Value:
     kernel = weights(operator, 0, 1, _KERNEL_ORDERS[operator.kind])
-    slide = _sliding(operator, kernel.rank)
-    x = slide.entering(operator.input(0))
-    if isinstance(x.shape[1], int) or operator.kind == "DEPTHWISE_CONV_2D":
-        groups, left = divmod(x.size(1), kernel.size(1))
-    else:
-        groups, left = 1, 0
-    if left or not groups or kernel.size(0) % groups:
-        raise InputError(f"its input has {x.shape[1]} channels, which do not fit its kernel")
-    x, attributes = slide.padded(x, [kernel.size(axis) for axis in range(2, kernel.rank)])
-    y = op("Conv", x, kernel, _bias(operator, 0, 1, 2), group=groups if groups > 1 else None, **attributes)
-    return slide.leaving(operator.activated(y))
+    slide, bias = _sliding(operator, kernel.rank), _bias(operator, 0, 1, 2)
+
+    def build(x: Value, slide: Sliding, dropped: int | None) -> Value:
+        has_groups = isinstance(x.shape[1], int) or operator.kind == "DEPTHWISE_CONV_2D"
+        groups, left = divmod(x.size(1), kernel.size(1)) if has_groups else (1, 0)
+        if left or not groups or kernel.size(0) % groups:
+            raise InputError(f"its input has {x.shape[1]} channels, which do not fit its kernel")
+        taps = kernel if dropped is None else op("Squeeze", kernel, [2 + dropped])
+        x, attributes = slide.padded(x, taps.static_shape[2:])
+        return operator.activated(
+            op("Conv", x, taps, bias, group=groups if groups > 1 else None, **attributes)
+        )
+
+    x = operator.input(0)
+    if kernel.made_by("DequantizeLinear"):  # no Squeeze would fold into it
+        return slide.leaving(build(slide.entering(x), slide, None))
+    return in_fewest_axes(x, kernel.static_shape[2:], slide, build)
 
 
 @builtin("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", family="Layers")

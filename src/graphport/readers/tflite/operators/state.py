@@ -95,6 +95,6 @@ def assign(operator: Operator) -> list[Value]:
 def initialize(operator: Operator) -> list[Value]:
     importer = operator.scope.importer
     importer.variables.is_initializing = True
-    importer.call(operator.option("initSubgraphIndex"), [])
+    importer.call(operator.source.options.initSubgraphIndex, [])
     importer.variables.is_initializing = False
     return []
