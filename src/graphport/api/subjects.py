@@ -79,8 +79,10 @@ class References:
             return "its QONNX operators run as their standard equivalents"
         if self._origin.format == "tensorflow" and importlib.util.find_spec("tensorflow") is None:
             return "TensorFlow is not installed"
-        if self._origin.format == "tensorflow" and (self._model.state or self._origin.options.weights):
-            return "a training step, or a graph with --weights, is not run in TensorFlow"
+        if self._model.state:
+            return "its variables became inputs and outputs"
+        if self._origin.format == "tensorflow" and self._origin.options.weights:
+            return "a graph with --weights is not run in TensorFlow"
         return ""
 
     @functools.cached_property
