@@ -138,6 +138,11 @@ def _shake(graph, numbers, steps, types):
             step = add("ReduceMax", node.input[1], keepdims=0)
             node.input[0] = add("Add", node.input[0], add("Mul", noise(node.input[0], 1.0), step))
         nodes.append(node)
+        if steps and node.op_type.startswith("QLinear"):
+            made, node.output[0] = node.output[0], f"{node.output[0]}_still"
+            moved = add("Add", wide := add("Cast", node.output[0], to=1), add("Round", noise(wide, 1.0)))
+            add("Cast", add("Clip", moved, number(0), number(255)), to=onnx.TensorProto.UINT8)
+            nodes[-1].output[0] = made
         for index, name in enumerate(node.output):
             code = types.get(name)
             if node.op_type in EXACT or code not in (1, 10, 11):

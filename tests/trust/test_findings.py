@@ -79,6 +79,14 @@ def test_a_function_may_need_a_newer_opset_than_its_model():
     assert_same(parse("g (float[3] x) => (float[3] y) { y = HardSwish(x) }"), converted(parse(text)))
 
 
+def test_names_that_are_not_utf8_are_escaped(tmp_path):
+    model = parse("g (float[3] x) => (float[3] y) { inner = Sin(x)  y = Cos(inner) }")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString().replace(b"inner", b"inn\xe9r"))
+    result = graphport.load(tmp_path / "model.onnx").to_proto()
+    assert result.graph.node[0].output == ["inn\\xe9r"]
+    assert_same(model, result)
+
+
 def test_a_file_for_each_tensor_does_not_use_up_the_descriptors(tmp_path):
     count = 300
     weights = "".join(f", float[2] W{n}" for n in range(count))

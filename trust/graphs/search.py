@@ -12,7 +12,7 @@ from graphport.passes.pipeline import transform
 from graphport.readers.onnx import from_proto
 from graphport.rewrite import Journal
 from trust import judging
-from trust.graphs import arithmetic, control, layers, movement  # noqa: F401
+from trust.graphs import arithmetic, control, layers, movement, rare  # noqa: F401
 from trust.graphs.draft import Draft, needed, reads
 from trust.graphs.moves import FAMILIES, SYMBOLIC_SIZES, attempt
 from trust.graphs.splicing import splice, standard_examples
@@ -38,11 +38,15 @@ class Case:
 
 def generate(seed, mode=None):
     g = Draft(seed)
-    g.opset, x = g.choice(OPSETS), None
+    g.opset, to_opset, x = g.choice(OPSETS), g.choice(OPSETS), None
     if g.chance(0.35):
         example = g.choice(standard_examples())
-        g.opset = example.opset_import[0].version if g.chance(0.7) else g.opset
-        x = attempt(g, splice, example)
+        if g.chance(0.7):
+            g.opset, to_opset = (
+                example.model.opset_import[0].version,
+                example.options.get("to_opset", to_opset),
+            )
+        x = attempt(g, splice, example.model)
     families = g.sample(sorted(FAMILIES), g.one_of(1, 2, 2, 3))
     moves = g.randint(0, 3) if x else g.randint(2, 7)
     x = x or _first_input(g)
@@ -55,7 +59,7 @@ def generate(seed, mode=None):
     extra = g.one_of(0, 0, 0.15)
     outputs = [t for t in dict.fromkeys([*g.pool, x]) if t is x or g.chance(extra if t.name in read else 0.6)]
     mode = mode or MODES[seed % len(MODES)]
-    options = Options(exact=mode == "exact", opset=g.choice(OPSETS) if mode == "opset" else None)
+    options = Options(exact=mode == "exact", opset=to_opset if mode == "opset" else None)
     return Case(g, g.nodes, g.inputs, outputs, "tflite" if mode == "tflite" else "onnx", options)
 
 

@@ -22,12 +22,12 @@ KIN = [
 
 @cache
 def standard_examples():
-    return [e.model for e in examples() if not any(entry.domain for entry in e.model.opset_import)]
+    return [e for e in examples() if not any(entry.domain for entry in e.model.opset_import)]
 
 
 @move("examples")
 def any_example(g, x):
-    return splice(g, g.choice(standard_examples()), x)
+    return splice(g, g.choice(standard_examples()).model, x)
 
 
 def splice(g, model, x=None):

@@ -11,6 +11,7 @@ from onnx import numpy_helper
 from graphport.errors import InputError
 from graphport.formats import wire
 from graphport.graph import Array, protos
+from graphport.readers.onnx.text import parse_with_valid_text
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 #: Smaller tensors are left to protobuf's parser.
@@ -37,7 +38,7 @@ class Weights:
                 parts += [wire.header(_GRAPH, len(graph)), graph]
             else:
                 parts.append(field.whole)
-        return onnx.ModelProto.FromString(b"".join(parts))
+        return parse_with_valid_text(b"".join(parts))
 
     def _lightened(self, field: wire.Field) -> bytes | memoryview:
         if field.number != _INITIALIZER or len(field.payload) < _MAPPED_FROM:
