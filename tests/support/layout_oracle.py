@@ -134,12 +134,15 @@ def _optimum(graph, part, per_transpose, per_element):
     ]
     at_row, at_column, factors = zip(*entries, strict=True)
     matrix = coo_matrix((factors, (at_row, at_column)), (len(rows), len(columns)))
-    result = milp(
-        per_transpose * copies + per_element * elements,
-        constraints=LinearConstraint(matrix, [row[1] for row in rows], [row[2] for row in rows]),
-        integrality=np.ones(len(columns)),
-        bounds=Bounds(0, 1),
-        options={"mip_rel_gap": 0},
-    )
-    taken = result.x.round().astype(int)
+    for whole in (False, True):  # the relaxation is far quicker, and mostly comes out in whole numbers
+        solution = milp(
+            per_transpose * copies + per_element * elements,
+            constraints=LinearConstraint(matrix, [row[1] for row in rows], [row[2] for row in rows]),
+            integrality=whole,
+            bounds=Bounds(0, 1),
+            options={"mip_rel_gap": 0},
+        ).x
+        taken = solution.round().astype(int)
+        if np.allclose(solution, taken):
+            break
     return int(copies @ taken), int(elements @ taken)
