@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -21,10 +22,13 @@ def main():
 
 def search(trial, cases, *, explain=None, verbose=False):
     tally = Tally()
-    for case, finding in isolated(trial, cases):
-        if tally.add(case, finding):
-            ((_, shown),) = isolated(explain, [case]) if explain else [(case, finding)]
-            click.echo(f"--- {case}: {finding.status}: {finding.cause}\n{shown.details or finding.details}")
+    with suppress(KeyboardInterrupt):  # Ctrl-C ends a search, with the counts so far
+        for case, finding in isolated(trial, cases):
+            if tally.add(case, finding):
+                ((_, shown),) = isolated(explain, [case]) if explain else [(case, finding)]
+                click.echo(
+                    f"--- {case}: {finding.status}: {finding.cause}\n{shown.details or finding.details}"
+                )
     for (status, cause), count in sorted(tally.causes.items()):
         if cause and (verbose or (status, cause) in tally.faults):
             click.echo(f"{count:7,} {status}: {cause}")

@@ -85,6 +85,7 @@ def _serve(trial, cases, sender):
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     limit = pages * resource.getpagesize() + ADDRESS_SPACE
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")
     faulthandler.register(signal.SIGPROF, file=2, all_threads=False, chain=True)
     for case in cases:

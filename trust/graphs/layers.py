@@ -82,6 +82,9 @@ def multiply_matrices(g, x):
         bias = maybe(g, g.weight(g.one_of([width], [1, width], [1], []), x.dtype), 0.7)
         factors = {"alpha": maybe(g, 0.5, 0.3), "beta": maybe(g, g.one_of(2.0, 0.0), 0.3)}
         return g.add("Gemm", x, weight, *filter(None, [bias]), transA=flip_a, transB=flip_b, **factors)
+    if x.rank > 1 and g.chance(0.15):
+        flipped = g.add("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+        return g.add("MatMul", *g.sample([x, flipped], 2))
     if g.chance(0.25) or not isinstance(x.sizes[-1], int):
         return g.add("MatMul", x, tensor_of(g, [*x.sizes[:-2], x.sizes[-1], width], x.dtype))
     if x.rank > 1 and g.chance(0.2):
