@@ -34,6 +34,7 @@ class Options:
     qonnx_channels_last: bool = False
     expand_qonnx: bool = False
     float16_weights: bool = False
+    split_transposes: bool = False
     io_type: Literal["keep", "int8", "uint8", "int32"] = "keep"
 
     # Verifying

@@ -119,3 +119,27 @@ def test_a_bug_of_ours_is_not_blamed_on_a_valid_model(monkeypatch):
     monkeypatch.setattr("graphport.passes.pipeline.simplify", lambda _: [][0])
     with pytest.raises(IndexError):
         converted(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
+
+
+@needs_opset_29
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Mod(x, x)",
+        'y = ScatterElements<reduction = "mean">(x, i, x)',
+        "e = Cast<to = 17>(x)  y = Cast<to = 1>(e)",
+    ],
+)
+def test_a_newer_meaning_is_not_written_in_an_older_opset(nodes):
+    with pytest.raises(graphport.InputError, match="Opset 18 cannot hold"):
+        converted(parse(f"g (float[n] x, int64[n] i) => (float[n] y) {{ {nodes} }}", 29), opset=18)
+
+
+def test_an_old_hamming_window_keeps_its_coefficients():
+    optimized("g (float[9] x) => (float[9] y) { n = Size(x)  w = HammingWindow(n)  y = Mul(x, w) }")
+
+
+def test_a_pool_whose_last_window_is_left_out_passes_the_checker():
+    text = """g (float[1,1,2] x) => (float[1,1,1] y) {
+        y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x) }"""
+    onnx.checker.check_model(optimized(text, 22, to_opset=13), full_check=True)

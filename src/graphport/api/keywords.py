@@ -32,6 +32,7 @@ class RewriteKeywords(TypedDict, total=False):
     qonnx_channels_last: bool
     expand_qonnx: bool
     float16_weights: bool
+    split_transposes: bool
     io_type: Literal["keep", "int8", "uint8", "int32"]
     verify: bool
     require_verified: bool

@@ -43,6 +43,9 @@ def _choice(name: str, *choices: str, help: str) -> Callable[[flags.F], flags.F]
 @click.option("--streamline", is_flag=True, help="QONNX: leave integer layers and thresholds, for FINN.")
 @click.option("--qonnx-channels-last", is_flag=True, help="QONNX: write its channels-last operators.")
 @click.option("--expand-qonnx", is_flag=True, help="QONNX: write standard operators only.")
+@click.option(
+    "--split-transposes", is_flag=True, help="TFLite: keep Transposes at rank 4, for GPU delegates."
+)
 @click.option("--float16-weights", is_flag=True, help="TFLite: store float weights at half the size.")
 @_choice("--io-type", "int8", "uint8", "int32", help="TFLite: drop quantizers at the ends, or narrow int64.")
 @flags.data

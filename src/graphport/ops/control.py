@@ -116,7 +116,10 @@ def _with_graph(model: Model, graph: Graph) -> Model:
 
 def is_settled(nodes: Iterable[Node]) -> bool:
     """Whether every size is a number or follows from named ones, so that inferring again can add nothing."""
-    shapes = {value.facts.shape for node in nodes for value in node.outputs}
+    facts = [value.facts for node in nodes for value in node.outputs]
+    shapes = {each.shape for each in facts} | {
+        tuple(each.sizes.flat) for each in facts if each.sizes is not None
+    }
     return not any(shape is None or any(map(sizes.is_vague, shape)) for shape in shapes)
 
 

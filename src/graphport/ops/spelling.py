@@ -5,6 +5,7 @@ cannot say, it stays apart in the domain `legacy`, and is written back as it cam
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ import numpy as np
 from graphport.graph import Node, NotKnown, Value, protos, schemas
 from graphport.ops import traits
 from graphport.ops.build import constant
-from graphport.ops.parameters import axes_in, axis_in
+from graphport.ops.parameters import axes_in, axis_in, window
+from graphport.ops.shapes.layers import slid
 
 LEGACY = "legacy"
 OLDEST_OPSET = 7
@@ -83,12 +85,13 @@ VALUE_OPSETS = {
     ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): range(19, 1000),
     ("Resize", "coordinate_transformation_mode", "tf_half_pixel_for_nn"): range(13),
     **{
-        (kind, "reduction", word): range(18, 1000)
+        (kind, "reduction", word): range(since, 1000)
         for kind in ("ScatterElements", "ScatterND")
-        for word in ("max", "min")
+        for word, since in (("max", 18), ("min", 18), ("mean", 29))
     },
 }
 _OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+_OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
 _OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
@@ -159,11 +162,17 @@ def _lift_dft(node: Spelling, _: int, opset: int) -> None:
         node.set_input(2, constant(1, np.int64))
 
 
+def _lift_hamming(node: Spelling, _: int, opset: int) -> None:
+    if opset < 29 <= schemas.NEWEST_OPSET:
+        node.attributes.update(_OLD_HAMMING)
+
+
 _LIFTS: dict[str, Callable[[Spelling, int, int], None]] = {
     **dict.fromkeys(traits.SOFTMAXES, _lift_softmax),
     "BatchNormalization": _lift_batch_norm,
     "DFT": _lift_dft,
     "GridSample": _lift_grid_sample,
+    "HammingWindow": _lift_hamming,
     "Resize": _lift_resize,
     "RoiAlign": _lift_roi_align,
     "Scatter": _lift_scatter,
@@ -217,6 +226,8 @@ def obstacle(node: Node, opset: int) -> str | None:
                 return f"it does not take {protos.type_name(value.dtype)} there"
         elif value is not None and value.facts.container and all(t.startswith("tensor") for t in types):
             return "it takes only tensors there"
+    if node.kind == "Cast" and f"tensor({protos.type_name(node.output.dtype)})" not in allowed[0]:
+        return f"it cannot make {protos.type_name(node.output.dtype)} there"
     return None
 
 
@@ -349,15 +360,44 @@ def _spell_without_broadcast(_: Spelling, source: Node, opset: int) -> None:
         raise Unspellable("it does not broadcast there")
 
 
+def _spell_hamming(node: Spelling, _: Node, opset: int) -> None:
+    if opset < 29 <= schemas.NEWEST_OPSET and any(
+        node.attributes.pop(k, 0) != v for k, v in _OLD_HAMMING.items()
+    ):
+        raise Unspellable("it has other coefficients there")
+
+
+def _spell_mod(node: Spelling, source: Node, opset: int) -> None:
+    dtype = node.data.facts.dtype
+    if opset < 28 and dtype is not None and dtype.kind not in "iu" and not source.attr("fmod"):
+        raise Unspellable("it takes floats only with fmod there")
+
+
+def _spell_variance_norm(node: Spelling, source: Node, _: int) -> None:
+    node.attributes["axes"] = source.attr("axes")  # ONNX's checker fails on the default
+
+
+def _spell_pool(node: Spelling, source: Node, opset: int) -> None:
+    """Before opset 22, ONNX's inference counts a last window that runtimes leave out."""
+    if opset < 22 and node.attributes.get("ceil_mode") and source.output.is_static:
+        with suppress(ValueError):
+            if tuple(slid(list(node.data.shape[2:]), window(source))) == source.output.shape[2:]:
+                del node.attributes["ceil_mode"]
+
+
 _SPELLS: dict[str, Callable[[Spelling, Node, int], None]] = {
     **dict.fromkeys(traits.SOFTMAXES, _spell_softmax),
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _spell_quantizer),
     **dict.fromkeys(("Max", "Mean", "Min", "Sum"), _spell_without_broadcast),
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _spell_pool),
     "Clip": _spell_clip,
     "DFT": _spell_dft,
     "Dropout": _spell_dropout,
     "Gemm": _spell_gemm,
     "GridSample": _spell_grid_sample,
+    "HammingWindow": _spell_hamming,
+    "MeanVarianceNormalization": _spell_variance_norm,
+    "Mod": _spell_mod,
     "Resize": _spell_resize,
     "RoiAlign": _spell_roi_align,
     "ScatterElements": _spell_scatter,

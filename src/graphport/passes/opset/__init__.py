@@ -1,9 +1,12 @@
 """Fitting a model to an opset. Most differences are only spelling, which the writer handles; what is left
 for here are the operators and attributes that the opset lacks, which are spelled out in those that it has."""
 
+from collections.abc import Sequence
+
 from graphport.errors import InputError
-from graphport.graph import schemas
+from graphport.graph import Node, schemas
 from graphport.ops.spelling import obstacle
+from graphport.ops.traits import QUANTIZERS
 from graphport.passes.opset import attributes, operators  # noqa: F401
 from graphport.passes.opset.phase import FIT_OPSET
 from graphport.rewrite import Editor, run, steps_of
@@ -16,12 +19,15 @@ def fit_opset(editor: Editor, *, may_raise: bool = False) -> bool:
 
     True if the graph changed.
     """
-    if not _misfits(editor, editor.model.opset):
+    if may_raise:  # a quantizer that is spelled out is no longer one
+        quantizers = [node for node in editor.nodes() if node.kind in QUANTIZERS]
+        editor.model.opsets[""] = _lowest_fit(quantizers, editor.model.opset) or editor.model.opset
+    opset = editor.model.opset
+    if not _misfits(editor.nodes(), opset):
         return False
     changed = run(editor, steps_of(FIT_OPSET))
-    opset = editor.model.opset
-    if misfits := _misfits(editor, opset):
-        later = next((n for n in range(opset + 1, schemas.NEWEST_OPSET + 1) if not _misfits(editor, n)), None)
+    if misfits := _misfits(editor.nodes(), opset):
+        later = _lowest_fit(editor.nodes(), opset + 1)
         if may_raise and later:
             editor.model.opsets[""] = later
             return changed
@@ -31,5 +37,9 @@ def fit_opset(editor: Editor, *, may_raise: bool = False) -> bool:
     return changed
 
 
-def _misfits(editor: Editor, opset: int) -> list[str]:
-    return [f"{node.label}: {reason}" for node in editor.nodes() if (reason := obstacle(node, opset))]
+def _lowest_fit(nodes: Sequence[Node], first: int) -> int | None:
+    return next((n for n in range(first, schemas.NEWEST_OPSET + 1) if not _misfits(nodes, n)), None)
+
+
+def _misfits(nodes: Sequence[Node], opset: int) -> list[str]:
+    return [f"{node.label}: {reason}" for node in nodes if (reason := obstacle(node, opset))]
