@@ -162,3 +162,11 @@ def test_a_convolution_over_an_added_axis_has_one_axis(tmp_path):
     y = graph.add("CONV_2D", [row, *weights], options=s.Conv2DOptionsT(s.Padding.SAME, 2, 1))
     graph.output(graph.add("RESHAPE", [y, graph.constant([2, 4, 4])]))
     assert op_counts(assert_agrees(file, tmp_path)) == {"Transpose": 2, "Conv": 1}
+
+
+def test_a_size_that_a_fixed_reshape_cannot_take_is_refused(tmp_path):
+    file = File()
+    graph = file.main
+    graph.output(graph.add("RESHAPE", [graph.input(floats(1, 6), name="x"), graph.constant([2, 3])]))
+    with pytest.raises(InputError, match=r"RESHAPE 't2'.*number of elements"):
+        read(file.save(tmp_path), Options(inputs={"x": (4, 6)}))

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from graphport.errors import InputError, UnsupportedError
-from graphport.graph import NotKnown, Value
+from graphport.graph import Node, NotKnown, Value
 from graphport.graph.nodes import next_serial
 from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant
+from graphport.ops.shapes.registry import HANDLERS
 from graphport.options import Options
 from graphport.readers.tensorflow.call import Item, NodeError
 from graphport.readers.tflite.file import OMITTED
@@ -171,6 +173,7 @@ class Scope:
                 made.append(value)
         kinds: Counter[str] = Counter()
         for node in upstream(made, lambda node: node.position > since):
+            _check_fit(node)
             node.origin = node.origin or (operator.name,)
             node.name = node.name or f"{operator.name}/{node.op_type}{kinds[node.op_type] or ''}"
             kinds[node.op_type] += 1
@@ -187,6 +190,13 @@ def needed(graph: Any, wanted: Iterable[int], given: Collection[int]) -> list[An
             missing.update(index for index in inputs if index not in given or index in changed)
             found.append(operator)
     return found[::-1]
+
+
+def _check_fit(node: Node) -> None:
+    """Inference passes over a node that cannot run. LiteRT would refuse the whole file, so raise its objection."""
+    if node.kind in HANDLERS and (node.kind in ("Reshape", "Transpose") or node.output.facts.shape is None):
+        with suppress(NotKnown):
+            HANDLERS[node.kind](node)
 
 
 def _some(names: list[str]) -> str:
