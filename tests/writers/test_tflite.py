@@ -58,7 +58,12 @@ def test_same_model_same_bytes():
     [
         ("float[1,4,5,5] x, float[2,4,3,3] W", "Conv(x, W)", "CONV_2D", 1),
         ("float[1,4,5,5] x, float[2,2,3,3] W", "Conv <group=2> (x, W)", "CONV_2D", 6),
-        ("float[1,4,5,5] x, float[4,1,3,3] W", "Conv <group=4, dilations=[2,2]> (x, W)", "DEPTHWISE_CONV_2D", 2),
+        (
+            "float[1,4,5,5] x, float[4,1,3,3] W",
+            "Conv <group=4, dilations=[2,2]> (x, W)",
+            "DEPTHWISE_CONV_2D",
+            2,
+        ),
         ("float[2,3] x, float[3,4] W, float[4] B", "Gemm(x, W, B)", "FULLY_CONNECTED", 1),
         ("float[2,3] x, float[3,4] W", "MatMul(x, W)", "FULLY_CONNECTED", 6),
         ("int64[2] x", "Add(x, x)", "ADD", 4),
@@ -75,6 +80,12 @@ def test_delegation_counts_what_xnnpack_leaves(tmp_path):
     text = "g (float[4] x) => (y) { a = Tanh(x)  b = Sign(a)  c = Add(a, b)  y = Abs(c) }"
     (path := tmp_path / "model.tflite").write_bytes(Lite(text).content)
     assert delegation(path) == "XNNPACK takes 3 of 4 operators, in 2 parts; left are 1 SIGN."
+
+
+def test_xnnpack_takes_layers_with_float16_weights(tmp_path):
+    text = "g (float[1,8,4,4] x, float[9,8,1,1] W, float[9] B) => (y) { y = Conv(x, W, B) }"
+    (path := tmp_path / "model.tflite").write_bytes(Lite(text, float16_weights=True).content)
+    assert delegation(path) == "XNNPACK takes 4 of 4 operators."
 
 
 def test_missing_litert_gets_an_install_hint(monkeypatch):

@@ -93,6 +93,18 @@ def test_channel_shuffles_with_another_reader(name):
     Lite(SHUFFLES.format(f", {name}")).checked()
 
 
+@pytest.mark.parametrize(
+    ("blocks", "name"), [("-1,6,2,4", "DEPTH_TO_SPACE"), ("-1,2,3,16", "SPACE_TO_DEPTH")]
+)
+def test_transposed_blocks_of_an_image(blocks, name):
+    lite = Lite(f"""g (float[n,4,6,8] x) => (y) <int64[4] blocks = {{{blocks}}}, int64[2] rows = {{-1,2}}> {{
+        a = Reshape(x, blocks)
+        b = Transpose <perm=[0,2,1,3]> (a)
+        y = Reshape(b, rows)
+    }}""")
+    assert lite.checked().counts == {name: 1, "RESHAPE": 1}
+
+
 def test_high_ranks_merge_down_to_four():
     lite = Lite("""
         g (float[n,8,8,6] x, float[4,4,1] B) => (float[?,6] y)
@@ -165,10 +177,15 @@ def test_other_floats_compute_in_float32(name, tolerance, warnings):
     assert len(lite.warnings) == warnings
 
 
-def test_rank_five_is_named():
-    (warning,) = Lite("g (float[2,3,4,5,6] x) => (float[6,5,4,3,2] y) { y = Transpose(x) }").warnings
-    assert "rank 4" in warning
-    assert "TRANSPOSE" in warning
+@pytest.mark.parametrize("perm", ["[4,3,2,1,0,5]", "[0,2,4,1,3,5]"])
+def test_high_transpose_is_named_and_split_on_request(perm):
+    text = f"""g (float[n,24,6] x) => (float[?,4] y) <int64[6] six = {{-1,2,3,4,2,3}}, int64[2] two = {{-1,4}}> {{
+        a = Reshape(x, six)
+        b = Transpose <perm={perm}> (a)
+        y = Reshape(b, two)
+    }}"""
+    assert "--split-transposes" in Lite(text).warnings[1]
+    assert max(ranks(Lite(text, split_transposes=True).checked())) == 4
 
 
 def test_operators_without_a_builtin_are_listed_at_once():

@@ -69,6 +69,12 @@ UNKERNEL = f"{IMAGE}, float[4,6,3,3] W, float[6] B"
         ("float[1,6,3?,4?] x, float[6,2,4,4] W", "y = ConvTranspose <group=6, strides=[2,2]> (x, W)", None),
         ("float[2?,4,9?] x, float[4,2,4] W", "y = ConvTranspose <strides=[2], pads=[1,1]> (x, W)", None),
         ("float[1,2,3?,4,5] x, float[2,3,3,2,3] W", "y = ConvTranspose <strides=[2,1,2]> (x, W)", None),
+        (UNKERNEL, "t = ConvTranspose <strides=[2,2]> (x, W); y = Relu(t)", "TRANSPOSE_CONV"),
+        (
+            "float[1,2,3,4,5] x, float[2,3,3,2,3] W",
+            "t = ConvTranspose(x, W); y = Relu(t)",
+            "CONV_3D_TRANSPOSE",
+        ),
         (IMAGE, "y = MaxPool <kernel_shape=[2,2], strides=[2,2], ceil_mode=1> (x)", "MAX_POOL_2D"),
         (IMAGE, "y = MaxPool <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]> (x)", "MAX_POOL_2D PADV2"),
         (IMAGE, "y = MaxPool <kernel_shape=[3,2], dilations=[2,3], pads=[1,1,0,1]> (x)", None),

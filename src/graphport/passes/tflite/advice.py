@@ -64,6 +64,8 @@ def warnings(model: Model, nodes: Sequence[Node]) -> Iterator[str]:
 
     if high := [node for node in nodes if any(len(v.facts.shape or ()) > PLAIN_RANK for v in node.outputs)]:
         mend = " Fixed sizes (--input) may let more axes merge." if flags else ""
+        if any(node.op_type == "TRANSPOSE" for node in high):
+            mend += " --split-transposes does each Transpose in steps of rank 4."
         yield f"Most GPU and NPU delegates stop at rank {PLAIN_RANK}, which {_examples(high)} exceed.{mend}"
 
     if wide := [repr(value.name) for value in model.graph.inputs if value.dtype == np.int64] + [

@@ -9,7 +9,7 @@ from graphport.graph import Facts, Graph, Model, Value
 from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, placeholder
 from graphport.ops.control import retraced
-from graphport.ops.tflite import READS, WRITES, builtin
+from graphport.ops.tflite import READS, WRITES, builtin, respelled
 from graphport.passes.tflite.extents import constant_target
 from graphport.passes.tflite.int8 import quantize
 from graphport.passes.tflite.phases import SINGLE
@@ -76,13 +76,24 @@ def drop_quantizers_at_the_ends(editor: Editor) -> None:
 
 
 def _integer_input(editor: Editor, x: Value, dtype: np.dtype[np.generic]) -> Value:
-    readers = editor.readers(x)
-    if len(readers) != 1 or editor.use_count(x) != 1 or readers[0].op_type != "QUANTIZE":
+    measures = [reader for reader in editor.readers(x) if reader.op_type == "SHAPE"]
+    readers = [reader for reader in editor.readers(x) if reader.op_type != "SHAPE"]
+    if x.dtype == dtype or not readers or x in editor.model.graph.outputs:
         return x
-    inner, scales = readers[0].output, readers[0].attr(WRITES)
-    if inner.dtype.itemsize != 1 or len(scales.steps) > 1:
+    first = readers[0]
+    inner, scales = x, first.attr(READS) and first.attr(READS)[first.inputs.index(x)]
+    if (
+        len(readers) == 1
+        and first.op_type == "QUANTIZE"
+        and (not scales or scales.retyped(x.dtype, first.output.dtype) == first.attr(WRITES))
+    ):
+        inner, scales = first.output, first.attr(WRITES)
+    if not scales or inner.dtype.itemsize != 1 or len(scales.steps) > 1:
         return x
     new = placeholder(x.name, dtype, x.shape)
+    for measure in measures:
+        editor.replace({measure.output: respelled(measure, [new])[0]})
+    x.name = None  # or what replaces it would inherit the name
     editor.replace({inner: quantize(new, scales, inner.dtype, scales.retyped(inner.dtype, dtype))})
     return new
 

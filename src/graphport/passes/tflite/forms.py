@@ -84,6 +84,29 @@ def merge_builtin_reshapes(node: Node) -> Outcome:
     return builtin("RESHAPE", inner.input(0), target, reads=scales and (scales, None), writes=scales)
 
 
+@rule("tflite.TRANSPOSE", exact=True, phase=FUSION, ties=True)
+def trade_depth_and_space(node: Node) -> Outcome:
+    """The TRANSPOSE of an image's blocks = DEPTH_TO_SPACE or SPACE_TO_DEPTH, which delegates know"""
+    grouping, target = node.input(0).made_by("tflite.RESHAPE"), constant_target(node.output)
+    if not grouping or not target or node.input(1).ints != (0, 2, 1, 3) or grouping.input(0).rank != 4:
+        return NO_MATCH
+    x, (rows, second, third, last) = grouping.input(0), grouping.output.shape
+    batch, height, width, channels = x.shape
+    if x.dtype != np.float32:
+        return NO_MATCH
+    if isinstance(third, int) and (rows, second) == (batch * height, width) and last % third == 0:
+        y = builtin("DEPTH_TO_SPACE", x, block_size=third)
+    elif (
+        isinstance(second, int)
+        and (last, third * second) == (second * channels, width)
+        and height % second == 0
+    ):
+        y = builtin("SPACE_TO_DEPTH", x, block_size=second)
+    else:
+        return NO_MATCH
+    return builtin("RESHAPE", y, target)
+
+
 @rule("tflite.CAST", exact=True, phase=SELECTION)
 def skip_widening_cast(node: Node) -> Outcome:
     """CAST(CAST(x)) = CAST(x), or x, if the first loses nothing"""

@@ -100,6 +100,15 @@ def pick_among_integers(node: Node) -> Outcome:
     return [_dequantize(value, scales) for value in _on_integers(node, operands, scales, dtype)]
 
 
+@integers(*kinds("SHAPE", "ARG_MAX", "ARG_MIN"))
+def look_at_integers(node: Node) -> Outcome:
+    """The shape and the order of DEQUANTIZE(q) are those of q"""
+    source = _source(node.input(0))
+    if source is None or len(source.scales.steps) > 1:
+        return NO_MATCH
+    return respelled(node, [source.value, *node.inputs[1:]])
+
+
 @integers("tflite.QUANTIZE")
 def quantize_before_picking(node: Node) -> Outcome:
     """QUANTIZE(pick(x)) = pick(QUANTIZE(x)); likewise for a clamp, and for a positive factor"""

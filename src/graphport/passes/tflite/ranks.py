@@ -30,7 +30,7 @@ def reduce_ranks(editor: Editor) -> None:
         if not editor.is_live(node) or all(len(value.facts.shape or ()) <= limit for value in values):
             continue
         try:
-            results = _merged(node)
+            results = _merged(node, split=editor.options.split_transposes)
             if results and all(result.rank < max(value.rank for value in values) for result in results):
                 pairs = zip(node.outputs, results, strict=True)
                 editor.replace({old: reshaped(new, old.shape, *node.given) for old, new in pairs})
@@ -38,9 +38,10 @@ def reduce_ranks(editor: Editor) -> None:
             continue
 
 
-def _merged(node: Node) -> Sequence[Value]:
+def _merged(node: Node, *, split: bool) -> Sequence[Value]:
     if node.kind == "Transpose":
-        return [_merged_transpose(node.input(0), permutation(node))]
+        y = _merged_transpose(node.input(0), permutation(node))
+        return [_block_by_block(node) if split and y.rank > PLAIN_RANK else y]
     if node.kind in traits.ELEMENTWISE - {"Clip"} or node.kind == "MatMul":
         return _merged_broadcast(node)
     if node.kind == "Clip":
@@ -77,6 +78,22 @@ def _merged_transpose(x: Value, order: Permutation) -> Value:
         else:
             runs.append([axis])
     return transpose(_grouped(x, sorted(runs)), [sorted(runs).index(run) for run in runs])
+
+
+def _block_by_block(node: Node) -> Value:
+    """A Transpose as several of rank 4, each of which brings one run of axes to its place."""
+    x = y = node.input(0)
+    wanted, axes = permutation(node), list(range(x.rank))
+    for place, axis in enumerate(wanted):
+        if (start := axes.index(axis)) != place:
+            end = start + 1
+            while end < x.rank and axes[end] == wanted[place + end - start]:
+                end += 1
+            blocks = axes[:place], axes[place:start], axes[start:end], axes[end:]
+            shape = [sizes.product(x.shape[axis] for axis in block) for block in blocks]
+            y = transpose(reshaped(y, shape, x), [0, 2, 1, 3])
+            axes = blocks[0] + blocks[2] + blocks[1] + blocks[3]
+    return y
 
 
 def _merged_broadcast(node: Node) -> Sequence[Value]:
