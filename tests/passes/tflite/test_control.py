@@ -84,3 +84,15 @@ def test_state_and_stack_that_start_empty():
                 item = Cast <to=1> (i)
             }>
         }""").checked({"count": np.array(3), "x": X[:1]})
+
+
+def test_convolution_after_a_branch_of_unknown_rank():
+    Lite("""
+        g (bool c, float[2,3,5,1] x, float[4,3,2] W) => (float[?,4,?] y) <int64[1] last = {3}> {
+            t = If (c) <then_branch = a () => (a1) { a1 = Squeeze(x, last) },
+                        else_branch = b () => (b1) { b1 = Neg(x) }>
+            u = Relu(t)
+            y = Conv(u, W)
+        }""").checked(
+        {"c": np.array(True), "x": np.linspace(-1, 1, 30, dtype=np.float32).reshape(2, 3, 5, 1)}
+    )

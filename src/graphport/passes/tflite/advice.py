@@ -9,6 +9,7 @@ from graphport.formats.tflite import DTYPES
 from graphport.graph import Model, Node, Value
 from graphport.graph.traversal import sources
 from graphport.ops.tflite import BUILTINS, DOMAIN, WRITES
+from graphport.passes.tflite.extents import INT32_MAX
 from graphport.passes.tflite.ranks import PLAIN_RANK
 from graphport.rewrite import Journal
 
@@ -46,6 +47,8 @@ def _obstacle(node: Node, journal: Journal) -> str | None:
     for value in (*node.given, *node.outputs):
         if value.facts.dtype is None or value.dtype not in DTYPES.values():
             return f"{value.label} is not a tensor of a type that TFLite has"
+        if any(isinstance(size, int) and size > INT32_MAX for size in value.facts.shape or ()):
+            return f"{value.label} has a size beyond the 32 bits in which TFLite counts"
     known = BUILTINS[node.op_type]
     dtype = node.input(known.data).dtype
     if dtype.name not in known.types and not node.attr(WRITES) and not node.subgraphs:

@@ -49,14 +49,14 @@ def compute_in_float32(editor: Editor) -> None:
         return twins[x]
 
     for node in editor.nodes():
-        if node.subgraphs or not any(map(is_other, node.inputs)):
+        if node.subgraphs or not any(map(is_other, node.inputs)) or node.output.facts.dtype is None:
             continue
         results = rebuild(node, *(widened(v) if v and is_other(v) else v for v in node.inputs))
         replacements = {old: cast(new, old.dtype) for old, new in zip(node.outputs, results, strict=True)}
         twins |= {
             replacements[old]: new
             for old, new in zip(node.outputs, results, strict=True)
-            if new.dtype == _FLOAT32
+            if new.facts.dtype == _FLOAT32
         }
         if node.input(0).facts.dtype == np.float64:
             _warn_once(editor, "TFLite has no float64 arithmetic, so the model computes in float32.")

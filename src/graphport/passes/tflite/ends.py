@@ -10,7 +10,7 @@ from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, placeholder
 from graphport.ops.control import retraced
 from graphport.ops.tflite import READS, WRITES, builtin, respelled
-from graphport.passes.tflite.extents import constant_target
+from graphport.passes.tflite.extents import INT32_MAX, constant_target
 from graphport.passes.tflite.int8 import quantize
 from graphport.passes.tflite.phases import SINGLE
 from graphport.rewrite import Editor, graph_pass
@@ -20,6 +20,8 @@ def check_inputs(model: Model) -> None:
     for value in model.graph.inputs:
         if value.facts.container is not None or value.dtype.kind not in "biuf":
             raise InputError(f"Input {value.label} is not a tensor of numbers, so TFLite cannot take it.")
+        if any(isinstance(size, int) and size > INT32_MAX for size in value.facts.shape or ()):
+            raise InputError(f"Input {value.label} has a size beyond the 32 bits in which TFLite counts.")
         if value.facts.shape is None:
             raise InputError(
                 f"TFLite needs the rank of input {value.label}. Give it with --input {value.name}=SIZES."

@@ -42,9 +42,9 @@ def fuse_activation(node: Node) -> Outcome:
 
 @rule("tflite.ADD", exact=False, phase=FUSION)
 def fuse_bias(node: Node) -> Outcome:
-    """ADD(FULLY_CONNECTED(x, w), b) = FULLY_CONNECTED(x, w, b)"""
+    """ADD(layer(x, w, a), b) = layer(x, w, a + b)"""
     for y, bias in (node.given, node.given[::-1]):
-        layer = y.made_by("tflite.FULLY_CONNECTED")
+        layer = y.made_by(*kinds("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"))
         if layer is None or layer.attr("activation") or layer.attr(WRITES):
             continue
         vector, own = _per_channel(bias, y), layer.optional(2)

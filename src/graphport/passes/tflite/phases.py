@@ -48,7 +48,7 @@ def fold_while_lowering(node: Node) -> Outcome:
     if any(value.constant is None for value in node.given) or not all(v.is_static for v in node.outputs):
         return NO_MATCH
     shapes, arrays = [value.static_shape for value in node.outputs], [value.array for value in node.given]
-    if sum(map(math.prod, shapes)) > max(FOLDED_ELEMENTS, sum(array.size for array in arrays)):
+    if sum(map(math.prod, shapes)) > max(FOLDED_ELEMENTS, sum(value.array.size for value in set(node.given))):
         return NO_MATCH
     results = kernels.run_kernel(node, shapes, arrays)
     return [constant(array) for array in results] if results else NO_MATCH

@@ -3,8 +3,9 @@
 from functools import cache
 
 from graphport.graph import Node
-from graphport.ops import traits
+from graphport.ops import op, rebuild, traits
 from graphport.ops.importing import function_body
+from graphport.ops.parameters import window
 from graphport.passes.opset import operators
 from graphport.passes.tflite.phases import CONTROL, LAYERS, PRIMITIVES, SELECTION, layer
 from graphport.rewrite import ANY, NO_MATCH, Outcome, steps_of
@@ -24,6 +25,17 @@ _SPELLINGS = {
 def lower_as_for_older_opsets(node: Node) -> Outcome:
     """The simpler operators that stand for it in an opset that lacks it"""
     return _SPELLINGS[node.kind](node)
+
+
+@layer("AveragePool", "Conv", "ConvTranspose", "GRU", "LSTM", "MaxPool", "RNN", late=True)
+def state_the_rank(node: Node) -> Outcome:
+    """First a RESHAPE to its own shape, if only the operator tells the rank of its input"""
+    x = node.input(0)
+    if x.facts.shape is not None:
+        return NO_MATCH
+    rank = 3 if node.kind in ("GRU", "LSTM", "RNN") else len(window(node).kernel) + 2
+    ranked = op("Reshape", x, op("Reshape", op("Shape", x), [rank]), allowzero=1)
+    return rebuild(node, ranked, *node.inputs[1:])
 
 
 @layer(ANY, late=True)
