@@ -344,3 +344,24 @@ def test_a_graph_with_any_one_edge_rewired_converts_or_is_refused(tmp_path):
         except InputError:
             refused += 1
     assert 50 < refused < 150
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("loop", 8), ("cond", 30)])
+def test_nesting_works_up_to_its_limit(tmp_path, kind, limit):
+    def nest(depth):
+        tf = Program()
+        n = tf.input("n", dtype=np.int32)
+
+        def level(x, left):
+            if not left:
+                return [tf.op("Neg", x)]
+            if kind == "loop":
+                return tf.repeat(n, lambda _, state: level(state, left - 1), x)
+            return tf.cond(tf.op("Less", n, left + 1), lambda: level(x, left - 1), lambda: [x])
+
+        tf.op("Identity", *level(tf.input("x"), depth), name="y")
+        return tf.text()
+
+    assert computed(tmp_path, nest(limit), {"x": 2.0, "n": 1}, outputs=["y"])["y"] == -2
+    with pytest.raises(InputError, match="nests too deep"):
+        converted(tmp_path, nest(limit + 1), outputs=["y"])

@@ -24,7 +24,7 @@ def ending(node: Node, integers: Integers) -> tuple[Value, int] | None:
     test, is_negated = mask.base, False
     while negation := test.made_by("Not"):
         test, is_negated = negation.input(0), not is_negated
-    if test.node is None or len(mask.axes) != 2 or mask.axes[1] is not None:
+    if test.node is None or mask.axes[-1:] not in ((), (None,)):  # it must not tell columns apart
         return None
     for first in (0, 1):
         means_ended = _MEANS_ENDED.get((test.node.kind, first))
@@ -48,8 +48,11 @@ def origin(lengths: Value) -> Value:
 def covers(bound: Value, lengths: Value) -> bool:
     """Whether the scalar `bound` is at least the longest of the lengths."""
     largest = origin(bound).made_by("Max")
-    reductions = (origin(each).made_by("ReduceMax") for each in (largest.given if largest else [bound]))
-    return any(node and origin(node.input(0)) is origin(lengths) for node in reductions)
+    for each in map(origin, largest.given if largest else [bound]):
+        reduction = each.made_by("ReduceMax")  # none is needed for a single length
+        if (origin(reduction.input(0)) if reduction else each) is origin(lengths):
+            return True
+    return False
 
 
 def as_input(lengths: Value, steps: Value) -> Value:

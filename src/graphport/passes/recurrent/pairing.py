@@ -9,7 +9,8 @@ import numpy as np
 from graphport.graph import Node, NotKnown, Value, sizes
 from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, op, rebuild, reshape, traits, transpose
-from graphport.ops.parameters import ENDLESS, axes_in, axis_of, cuts
+from graphport.ops.parameters import ENDLESS, axis_of, cuts
+from graphport.passes.recurrent.integers import is_index
 from graphport.passes.recurrent.lengths import origin
 from graphport.passes.recurrent.views import view
 from graphport.rewrite import NO_MATCH, Editor, Outcome, graph_pass, rule
@@ -29,7 +30,7 @@ class _Reversal(NamedTuple):
 
 def _reversal(node: Node | None) -> _Reversal | None:
     if node and node.kind == "ReverseSequence":
-        return _Reversal(node.attr("time_axis"), node.attr("batch_axis"), origin(node.input(1)))
+        return _Reversal(node.attr("time_axis"), node.attr("batch_axis"), _uncast(node.input(1)))
     if node and node.kind == "Slice" and all(bound.constant is not None for bound in node.given[1:]):
         (axis, cut), *others = cuts(node).items()
         size = node.input(0).shape[axis]
@@ -44,17 +45,20 @@ def _reversal(node: Node | None) -> _Reversal | None:
     return None
 
 
+def _uncast(lengths: Value) -> Value:
+    """No length that a sequence can have is changed by a Cast between integers."""
+    while (node := origin(lengths).made_by("Cast")) and is_index(node.input(0)):
+        lengths = node.input(0)
+    return origin(lengths)
+
+
 def _lengths(node: Node) -> Value | None:
     """The tensor that an operator's lengths come from. A Clip that spares all valid lengths does not count."""
     given = node.optional(_LENGTHS)
-    if given is None:
-        return None
-    narrowing = given.made_by("Cast")
-    clip = origin(narrowing.input(0) if narrowing else given).made_by("Clip")
-    bounds = [bound.elements for bound in clip.given[1:]] if clip else []
-    if clip and bounds == [(0,), node.input(_X).shape[:1]]:
-        return origin(clip.input(0))
-    return origin(given)
+    clip = given and _uncast(given).made_by("Clip")
+    if clip and [bound.elements for bound in clip.given[1:]] == [(0,), node.input(_X).shape[:1]]:
+        return _uncast(clip.input(0))
+    return given and _uncast(given)
 
 
 def _same_lengths(a: Value | None, b: Value | None) -> bool:
@@ -63,13 +67,13 @@ def _same_lengths(a: Value | None, b: Value | None) -> bool:
     return a.ints == b.ints
 
 
+def _runs(node: Node, direction: str) -> bool:
+    is_recurrent = node.kind in RECURRENT and node.input(_X).facts.shape is not None
+    return is_recurrent and node.attr("direction") == direction and not node.attr("layout")
+
+
 def _operators(editor: Editor, direction: str) -> Iterator[Node]:
-    for node in editor.nodes():
-        is_candidate = (
-            node.kind in RECURRENT and node.attr("direction") == direction and not node.attr("layout")
-        )
-        if is_candidate and editor.is_live(node) and node.input(_X).facts.shape is not None:
-            yield node
+    return (node for node in editor.nodes() if _runs(node, direction) and editor.is_live(node))
 
 
 @graph_pass(exact=True, ties=True)
@@ -87,21 +91,35 @@ def _backward(editor: Editor, node: Node) -> dict[Value, Value]:
         return {}
     if x.axes[0] != before.time or (lengths and x.axes[1] not in (before.batch, None)):
         return {}
-    inputs = [x.on(x.base.node.input(0)), *node.inputs[1:]]
-    if lengths and lengths.rank == 1:  # the ReverseSequence accepted only valid lengths, so no Clip is needed
-        inputs[_LENGTHS] = cast(lengths, np.int32)
-    outputs = rebuild(node, *inputs, direction="reverse")
-    replacements = dict(zip(node.outputs[1:], outputs[1:], strict=True))
-    pending = [node.output]
+    replacements: dict[Value, Value] = {}
+    reversed_steps: dict[Value, Value] = {}
+
+    def turn(layer: Node, x: Value) -> None:
+        inputs = [x, *layer.inputs[1:]]
+        if (
+            lengths and lengths.rank == 1
+        ):  # the ReverseSequence accepted only valid lengths, so no Clip is needed
+            inputs[_LENGTHS] = cast(lengths, np.int32)
+        reversed_steps[layer.output], *states = rebuild(layer, *inputs, direction="reverse")
+        replacements.update(zip(layer.outputs[1:], states, strict=True))
+        pending.append(layer.output)
+
+    pending: list[Value] = []
+    turn(node, x.on(x.base.node.input(0)))
     while pending:
-        for reader in editor.readers(value := pending.pop()):
-            seen = view(value)
+        seen = view(value := pending.pop())
+        for reader in editor.readers(value) if seen.base in reversed_steps else ():
+            is_layer = _runs(reader, "forward") and reader.input(_X) is value  # the next one of a stack
+            after = _Reversal(0, 1, _lengths(reader)) if is_layer else _reversal(reader)
             if reader.kind in ("Transpose", *traits.RESHAPES):
                 pending.append(reader.output)
-            elif seen.base is node.output and (after := _reversal(reader)):
-                is_by_batch = after.batch is None or seen.axes[after.batch] in (_BATCH, None)
-                if seen.axes[after.time] == _TIME and is_by_batch and _same_lengths(after.lengths, lengths):
-                    replacements[reader.output] = seen.on(outputs[0])
+            elif after and seen.axes[after.time] == _TIME and _same_lengths(after.lengths, lengths):
+                if after.batch is not None and seen.axes[after.batch] not in (_BATCH, None):
+                    continue
+                if is_layer:
+                    turn(reader, seen.on(reversed_steps[seen.base]))
+                else:
+                    replacements[reader.output] = seen.on(reversed_steps[seen.base])
     return replacements
 
 
@@ -181,14 +199,12 @@ def take_final_state(gather: Node) -> Outcome:
     return op("Squeeze", node.outputs[1], [0])
 
 
-@rule("Gather", exact=True)
+@rule("Gather", exact=True, ties=True)
 def take_only_step(gather: Node) -> Outcome:
-    """Unsqueeze(x)[0] = x, as when a list holds the last step alone"""
-    stack, index = gather.input(0).made_by("Unsqueeze"), gather.input(1)
-    if stack is None or index.rank or index.ints[0] not in (0, -1):
-        return NO_MATCH
-    is_new_axis = axes_in(stack.input(1).ints, stack.output.rank) == (axis_of(gather),)
-    return stack.input(0) if is_new_axis else NO_MATCH
+    """x[0] = Squeeze(x), on an axis of size 1, as when a list holds the last step alone"""
+    x, index, axis = gather.input(0), gather.input(1), axis_of(gather)
+    is_whole = x.shape[axis] == 1 and index.rank == 0 and index.ints[0] in (0, -1)
+    return op("Squeeze", x, [axis]) if is_whole else NO_MATCH
 
 
 @rule("Concat", exact=True)
@@ -204,9 +220,13 @@ def join_directions(concat: Node) -> Outcome:
     is_recurrent = both.node is not None and both.node.kind in RECURRENT
     if not is_recurrent or direction == both.rank - 1 or both.size(direction) != 2:
         return NO_MATCH
-    taken = [(axis_of(gather), gather.input(1).shape, gather.input(1).ints) for gather in gathers]
-    if taken != [(direction, (), (0,)), (direction, (), (1,))] or forward.axes[-1] != both.rank - 2:
+    taken = [(axis_of(gather), gather.input(1).rank, gather.input(1).ints) for gather in gathers]
+    keeps_axis = taken[0][1] == 1
+    if taken != [(direction, int(keeps_axis), (index,)) for index in (0, 1)]:
         return NO_MATCH
-    rows = [axis + (axis >= direction) for axis in forward.axes[:-1] if axis is not None]
-    rows += [axis for axis in range(both.rank - 1) if axis != direction and axis not in rows]  # of size 1
-    return reshape(transpose(both, [*rows, direction, both.rank - 1]), concat.output.shape)
+    *rows, features = (a if a is None or keeps_axis else a + (a >= direction) for a in forward.axes)
+    if features != both.rank - 1:
+        return NO_MATCH
+    order = [axis for axis in rows if axis is not None]
+    order += [axis for axis in range(features) if axis != direction and axis not in order]  # of size 1
+    return reshape(transpose(both, [*order, direction, features]), concat.output.shape)

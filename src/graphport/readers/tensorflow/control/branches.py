@@ -7,7 +7,7 @@ from graphport.formats.tensorflow.graph import FunctionDef
 from graphport.graph import Value
 from graphport.ops import branch, cast, op
 from graphport.readers.tensorflow.call import Call, Item
-from graphport.readers.tensorflow.control.carrying import as_tensor, assign, fitted, holding, like, retracing
+from graphport.readers.tensorflow.control.carrying import as_tensor, assign, fitted, holding, like, nested
 from graphport.readers.tensorflow.control.lists import TensorList
 from graphport.readers.tensorflow.operators.lengths import scalar
 from graphport.readers.tensorflow.registry import operator
@@ -73,23 +73,16 @@ def _choose(
                 results[port] = fitted(items[port], results[port])
             return [as_tensor(results[port]) for port in ports] + [variable.value for variable in variables]
 
-    def build() -> Sequence[Value]:
-        return select([partial(run, function) for function in functions]) if ports or variables else ()
-
-    if any(isinstance(item, TensorList) and item.is_blank for item in arguments):
-        with retracing(call):  # a branch that leaves a list blank takes the shape from one that fills it
-            for function in functions:
-                with holding(variables):
-                    items = call.invoke(function, arguments, ports)
-                for port in ports:
-                    if isinstance(items[port], TensorList) and not items[port].is_blank:
-                        results[port] = items[port]
-            outputs = build()
-    else:
-        if not (ports or variables):  # only here for a write, which the first pass has yet to discover
-            for function in functions:
-                run(function)
-        outputs = build()
+    has_blanks = any(isinstance(item, TensorList) and item.is_blank for item in arguments)
+    with nested(call, (len(functions) - 1).bit_length(), is_reread=has_blanks):
+        # A first reading shows how a branch fills a list that another leaves blank, and what it writes.
+        for function in functions if has_blanks or not (ports or variables) else ():
+            with holding(variables):
+                items = call.invoke(function, arguments, ports)
+            for port in ports:
+                if isinstance(items[port], TensorList) and not items[port].is_blank:
+                    results[port] = items[port]
+        outputs = select([partial(run, function) for function in functions]) if ports or variables else ()
     for port, output in zip(ports, outputs, strict=False):
         results[port] = like(results[port], output)
     assign(variables, outputs[len(ports) :])

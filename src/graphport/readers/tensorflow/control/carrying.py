@@ -9,9 +9,11 @@ from graphport.readers.tensorflow.call import Call, Item
 from graphport.readers.tensorflow.control.lists import TensorList
 from graphport.readers.tensorflow.variables import Variable
 
-#: A body may be read a few times to find its shapes, so the time grows steeply with this depth.
-DEEPEST_RETRACING = 8
-_DEPTH = "retracing depth"
+#: Protocol buffers parse messages 100 deep, and a subgraph takes three levels.
+DEEPEST_NESTING = 30
+#: A loop's body may be read a few times to find its shapes, so the time grows steeply with this depth.
+DEEPEST_LOOPS = 8
+_NESTING = "control flow depth"
 
 
 def as_tensor(item: Item) -> Value:
@@ -53,14 +55,17 @@ def assign(variables: Sequence[Variable], values: Sequence[Value]) -> None:
 
 
 @contextmanager
-def retracing(call: Call) -> Iterator[None]:
-    """Count a level whose functions are read more than once, and refuse too many."""
+def nested(call: Call, levels: int = 1, *, is_reread: bool) -> Iterator[None]:
+    """Count the subgraphs that are open, and those among them that are read more than once."""
     memory = call.importer.memory
-    depth = memory.get(_DEPTH, 0)
-    if depth >= DEEPEST_RETRACING:
-        raise call.error(f"loops and branches that fill lists nest over {DEEPEST_RETRACING} deep, our limit")
-    memory[_DEPTH] = depth + 1
+    depth, reread = before = memory.get(_NESTING, (0, 0))
+    if depth + levels > DEEPEST_NESTING or reread + is_reread > DEEPEST_LOOPS:
+        raise call.error(
+            f"control flow nests too deep. The limits are {DEEPEST_NESTING} levels, and {DEEPEST_LOOPS} of loops "
+            "and of branches that fill a list. Move some of it out of the model"
+        )
+    memory[_NESTING] = depth + levels, reread + is_reread
     try:
         yield
     finally:
-        memory[_DEPTH] = depth
+        memory[_NESTING] = before

@@ -7,7 +7,6 @@ without knowing the shape of an item beforehand.
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +17,7 @@ from graphport.graph import Value, sizes
 from graphport.ops import constant, loop, op
 from graphport.readers.tensorflow.call import Call, Item
 from graphport.readers.tensorflow.control.branches import truth
-from graphport.readers.tensorflow.control.carrying import as_tensor, assign, fitted, holding, like, retracing
+from graphport.readers.tensorflow.control.carrying import as_tensor, assign, fitted, holding, like, nested
 from graphport.readers.tensorflow.control.lists import TensorList, Write
 from graphport.readers.tensorflow.registry import operator
 
@@ -40,7 +39,7 @@ class _While:
         self.has_blanks = any(_is_blank(self.initial[place]) for place in self.carried)
 
     def results(self) -> list[Item]:
-        with retracing(self.call) if self.has_blanks else nullcontext():
+        with nested(self.call, is_reread=True):
             if self.has_blanks:
                 self._settle_blank_lists()
             goes = self._goes_on(self.initial)
