@@ -365,3 +365,50 @@ def test_nesting_works_up_to_its_limit(tmp_path, kind, limit):
     assert computed(tmp_path, nest(limit), {"x": 2.0, "n": 1}, outputs=["y"])["y"] == -2
     with pytest.raises(InputError, match="nests too deep"):
         converted(tmp_path, nest(limit + 1), outputs=["y"])
+
+
+def dynamic_rnn(tf, x, kernel, lengths):
+    """As `tf.nn.dynamic_rnn` wires a BasicRNNCell, on a time-major input."""
+    steps, batch = (tf.op("GatherV2", tf.op("Shape", x), axis, 0) for axis in (0, 1))
+    zeros = tf.op("Fill", tf.op("Pack", batch, kernel.shape[1]), 0.0)
+    source, sink = (tf.op("TensorArrayV3", steps, dtype=np.float32) for _ in range(2))
+    places = tf.op("Range", 0, steps, 1)
+    rows = tf.op("TensorArrayScatterV3", source, places, x, f"{source}:1")
+
+    def step(i, flow, h):
+        joined = tf.op("ConcatV2", tf.op("TensorArrayReadV3", source, i, rows), h, 1)
+        output = state = tf.op("Tanh", tf.op("MatMul", joined, kernel))
+        if lengths:
+            ended = tf.op("GreaterEqual", i, lengths)
+            output, state = tf.op("Select", ended, zeros, state), tf.op("Select", ended, h, state)
+        return [tf.op("TensorArrayWriteV3", sink, i, output, flow), state]
+
+    bound = tf.op("Minimum", steps, tf.op("Maximum", 1, tf.op("Max", lengths, [0]) if lengths else steps))
+    return tf.op("TensorArrayGatherV3", sink, places, tf.repeat(bound, step, f"{sink}:1", zeros)[0])
+
+
+@pytest.mark.parametrize("lengths", [None, [3, 0, 2]])
+def test_a_bidirectional_network_is_one_operator(tmp_path, lengths):
+    random = np.random.default_rng(0)
+    kernels, steps = (
+        random.standard_normal((2, 5, 3), np.float32),
+        random.standard_normal((4, 3, 2), np.float32),
+    )
+    tf = Program()
+    x, n = tf.input("x", None, None, 2), lengths and tf.input("n", None, dtype=np.int32)
+
+    def reverse(y):
+        return tf.op("ReverseSequence", y, n, seq_dim=0, batch_dim=1) if n else tf.op("ReverseV2", y, [0])
+
+    forward, backward = dynamic_rnn(tf, x, kernels[0], n), reverse(dynamic_rnn(tf, reverse(x), kernels[1], n))
+    tf.op("ConcatV2", forward, backward, 2, name="y")
+    model = converted(tmp_path, tf.text(), outputs=["y"])
+    assert op_counts(model) == {"RNN": 1, "Transpose": 1, "Reshape": 1}
+
+    expected = np.zeros((4, 3, 2, 3))
+    for (row, length), direction in itertools.product(enumerate(lengths or [4] * 3), (0, 1)):
+        h = np.zeros(3)
+        for time in range(length)[:: -1 if direction else 1]:
+            h = expected[time, row, direction] = np.tanh(np.append(steps[time, row], h) @ kernels[direction])
+    got = run(model, {"x": steps} | ({"n": np.int32(lengths)} if lengths else {}))["y"]
+    np.testing.assert_allclose(got, expected.reshape(4, 3, 6), atol=1e-5)

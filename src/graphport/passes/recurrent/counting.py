@@ -6,7 +6,7 @@ condition whose two sides close in on each other by a constant per step allows a
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,16 @@ import numpy as np
 from graphport.graph import NotKnown, Size, Value, sizes
 from graphport.ops import cast, constant, op, rebuild
 from graphport.passes.recurrent.integers import Integers, smallest
-from graphport.passes.recurrent.loops import Loop, Mismatch, Replacements, State, is_true, rewrite_loops
+from graphport.passes.recurrent.loops import (
+    Control,
+    Loop,
+    Mismatch,
+    Replacements,
+    State,
+    all_of,
+    is_true,
+    rewrite_loops,
+)
 from graphport.rewrite import Editor, graph_pass
 
 #: By comparison: which operand is the smaller, and 1 if the two may also be equal.
@@ -77,15 +86,12 @@ def _counted(editor: Editor, loop: Loop) -> Replacements:
     if not dropped and not limits:
         raise Mismatch
 
-    def join(going: Value, *tests: Value) -> Value:
-        return _all(list(tests)) or going
-
-    condition = _all(at_first) or (constant(True) if later and loop.condition else None)
+    condition = all_of(at_first) or (constant(True) if later and loop.condition else None)
     replacements = loop.keeping(
         [state for state in loop.states if state not in dropped],
         loop.scans,
         lambda new: {state.current: _after(state, k, new[loop.step]) for state, k in dropped.items()},
-        (limit, condition, join, later),
+        Control(limit, condition, later),
     )
     if runs_to_limit:
         steps = op("Max", limit, 0)
@@ -170,7 +176,3 @@ def _conjuncts(condition: Value) -> list[Value]:
             pending += reversed(both.given)
         seen[test] = None
     return [test for test in seen if not test.made_by("And") and not is_true(test)]
-
-
-def _all(tests: list[Value]) -> Value | None:
-    return reduce(partial(op, "And"), tests) if tests else None

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 from graphport.graph import Graph, Node, NotKnown, Value
 from graphport.graph.traversal import upstream
-from graphport.ops import inline, loop, traits
+from graphport.ops import inline, loop, op, traits
 from graphport.rewrite import Editor
 
 Replacements = Mapping[Value, Value]
@@ -30,6 +30,15 @@ class State(NamedTuple):
 class Scan(NamedTuple):
     item: Value
     stack: Value
+
+
+class Control(NamedTuple):
+    """When a loop ends."""
+
+    limit: Value | None
+    condition: Value | None
+    #: Values of the body that must all be true for another step.
+    tests: Sequence[Value]
 
 
 class Loop:
@@ -102,21 +111,13 @@ class Loop:
         states: Sequence[State],
         scans: Sequence[Scan],
         substitutes: Callable[[Replacements], Replacements] = lambda _: {},
-        control: tuple[Value | None, Value | None, Callable[..., Value], Sequence[Value]] | None = None,
+        control: Control | None = None,
     ) -> dict[Value, Value]:
         """A Loop with only these states and scans, as the new values of their results.
 
-        `substitutes` gives, from the new body's inputs by the old ones, what stands in for other old values. `control`
-        is another limit and condition, and a function that makes the body's condition from the copies of
-        the condition that came in and of the values that follow.
+        `substitutes` gives, from the new body's inputs by the old ones, what stands in for other old values.
         """
-        limit, condition, join, parts = control or (
-            self.limit,
-            self.condition,
-            lambda _, it: it,
-            [self.again],
-        )
-
+        limit, condition, tests = control or Control(self.limit, self.condition, [self.again])
         if not states and not scans:
             return {}
 
@@ -125,11 +126,15 @@ class Loop:
             given.update(zip((state.current for state in states), currents, strict=True))
             given.update(substitutes(given))
             ends = [state.following for state in states] + [scan.item for scan in scans]
-            copies = self.outside([*parts, *ends], given)
-            return [join(going, *copies[: len(parts)]), *copies[len(parts) :]]
+            copies = self.outside([*tests, *ends], given)
+            return [all_of(copies[: len(tests)]) or going, *copies[len(tests) :]]
 
         results = [state.final for state in states] + [scan.stack for scan in scans]
         return dict(zip(results, loop(limit, condition, [s.initial for s in states], body), strict=True))
+
+
+def all_of(tests: Sequence[Value]) -> Value | None:
+    return reduce(partial(op, "And"), tests) if tests else None
 
 
 def is_true(value: Value) -> bool:
@@ -153,6 +158,4 @@ def rewrite_loops(editor: Editor, rewrite: Callable[[Loop], Replacements]) -> No
             if mismatch.args:
                 editor.journal.refuse(editor.step.name, node, str(mismatch))
             continue
-        # Readers of the loop go first: that may leave an output unread, which then needs no replacement.
-        editor.replace({old: new for old, new in replacements.items() if old.node is not node})
-        editor.replace({old: new for old, new in replacements.items() if old.node is node})
+        editor.replace(replacements)
