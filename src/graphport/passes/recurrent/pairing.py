@@ -229,4 +229,5 @@ def join_directions(concat: Node) -> Outcome:
         return NO_MATCH
     order = [axis for axis in rows if axis is not None]
     order += [axis for axis in range(features) if axis != direction and axis not in order]  # of size 1
-    return reshape(transpose(both, [*order, direction, features]), concat.output.shape)
+    shape = [1 if axis is None else both.shape[axis] for axis in rows]
+    return reshape(transpose(both, [*order, direction, features]), [*shape, 2 * both.shape[features]])
