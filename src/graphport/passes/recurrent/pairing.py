@@ -207,10 +207,11 @@ def take_only_step(gather: Node) -> Outcome:
     return op("Squeeze", x, [axis]) if is_whole else NO_MATCH
 
 
-@rule("Concat", exact=True)
-def join_directions(concat: Node) -> Outcome:
+@rule("Concat", "Squeeze", exact=True)
+def join_directions(root: Node) -> Outcome:
     """Concat(y[0], y[1]) along the features of a bidirectional operator = Reshape(Transpose(y))"""
-    if len(concat.inputs) != 2 or axis_of(concat) != concat.output.rank - 1:
+    concat = root if root.kind == "Concat" else root.input(0).made_by("Concat")
+    if concat is None or len(concat.inputs) != 2 or axis_of(concat) != concat.output.rank - 1:
         return NO_MATCH
     forward, backward = map(view, concat.given)
     gathers = [gather for half in (forward, backward) if (gather := half.base.made_by("Gather"))]
@@ -229,5 +230,10 @@ def join_directions(concat: Node) -> Outcome:
         return NO_MATCH
     order = [axis for axis in rows if axis is not None]
     order += [axis for axis in range(features) if axis != direction and axis not in order]  # of size 1
+    if root is not concat:  # the direction's own axis may be dropped only after the Concat
+        squeezed = view(root.output)
+        if squeezed.base is not concat.output:
+            return NO_MATCH
+        rows = [None if axis is None else rows[axis] for axis in squeezed.axes[:-1]]
     shape = [1 if axis is None else both.shape[axis] for axis in rows]
     return reshape(transpose(both, [*order, direction, features]), [*shape, 2 * both.shape[features]])
