@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import onnx
 
@@ -22,7 +22,11 @@ def schema(op_type: str, opset: int = NEWEST_OPSET) -> onnx.defs.OpSchema | None
 @cache
 def attribute_types(op_type: str, opset: int = NEWEST_OPSET) -> Mapping[str, int]:
     found = schema(op_type, opset)
-    return {name: attribute.type.value for name, attribute in found.attributes.items()} if found else {}
+    return (
+        {name: int(cast("int", attribute.type)) for name, attribute in found.attributes.items()}
+        if found
+        else {}
+    )
 
 
 @cache

@@ -133,7 +133,7 @@ def unknown(*, signed: bool = False) -> Symbolic:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[type-var,return-value]
+    return math.prod(sizes)
 
 
 def linear_parts(size: Symbolic) -> tuple[int, Size, int]:

@@ -39,7 +39,7 @@ def draw(count: int, edges: Sequence[Edge]) -> Drawing:
     places: dict[int, Point] = {}
     bends: dict[Edge, list[Point]] = {}
     left = 0.0
-    parts = from_edges(routed, ranking_type="up", **settings) if routed else []  # type: ignore[arg-type]
+    parts = from_edges(routed, ranking_type="up", **settings) if routed else []
     for vertices, width, height, links in sorted(parts, key=lambda part: -len(part[0])):
         own = {int(vertex): (left + x / 1000, (height - y) / 1000) for vertex, (x, y) in vertices}
         bends |= _routes([(int(a), int(b)) for a, b in links or ()], own, count)

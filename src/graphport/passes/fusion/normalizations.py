@@ -57,9 +57,9 @@ def _mean_square(value: Value) -> _Reduced | None:
 
 def _variance(value: Value) -> _Reduced | None:
     """As the mean square of `x - mean(x)`, or as `mean(x * x) - mean(x) ** 2`, maybe held above 0."""
-    if square := _mean_square(value):
-        centred = _centred(square.x)
-        return centred if centred and centred.axes == square.axes else None
+    if plain := _mean_square(value):
+        centred = _centred(plain.x)
+        return centred if centred and centred.axes == plain.axes else None
     if clamp := value.made_by("Max"):
         value = next((a for a, b in both_orders(clamp) if scalar_of(b) == 0), value)
     difference = value.made_by("Sub")

@@ -15,6 +15,9 @@ from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, op
 from graphport.rewrite import Editor, graph_pass
 
+#: How many tensors with the same size in them are tried, which keeps the pass linear.
+MAX_CANDIDATES = 8
+
 
 @graph_pass(exact=True)
 def share_size_arithmetic(editor: Editor) -> None:
@@ -58,12 +61,12 @@ class _Stock:
 
     def _usable(self, candidates: list[Value]) -> Iterator[Value]:
         live = (
-            value for value in candidates[:_CANDIDATES] if value.node and self._editor.is_live(value.node)
+            value for value in candidates[:MAX_CANDIDATES] if value.node and self._editor.is_live(value.node)
         )
         return (value for value in live if value.node and value.node.graph in self.scopes)
 
     def _find(
-        self, dtype: np.dtype[np.generic], shape: tuple[Size, ...], elements: Sequence[Size]
+        self, dtype: np.dtype[np.generic], shape: tuple[int, ...], elements: Sequence[Size]
     ) -> Value | None:
         candidates = self._tensors.get((dtype, shape, tuple(elements)), [])
         candidates[:] = [value for value in candidates if value.node and self._editor.is_live(value.node)]
@@ -71,14 +74,16 @@ class _Stock:
 
     def ways_to(self, value: Value) -> Iterator[Value]:
         """Other ways to compute a tensor, cheapest first."""
-        if (same := self._find(value.dtype, value.shape, value.elements)) is not None:
+        if (same := self._find(value.dtype, value.static_shape, value.elements)) is not None:
             yield same
         elif value.rank <= 1:
             for build in (self._picked, self._linear, self._joined):
-                if (way := build(value.elements, value.shape)) is not None and way.shape == value.shape:
+                if (
+                    way := build(value.elements, value.static_shape)
+                ) is not None and way.shape == value.shape:
                     yield cast(way, value.dtype)
 
-    def _picked(self, elements: Sequence[Size], shape: tuple[Size, ...]) -> Value | None:
+    def _picked(self, elements: Sequence[Size], shape: tuple[int, ...]) -> Value | None:
         """As it is in stock, or gathered from one vector."""
         if (same := self._find(np.dtype(np.int64), shape, elements)) is not None:
             return same
@@ -89,10 +94,10 @@ class _Stock:
                     "Gather",
                     vector,
                     np.array([vector.elements.index(size) for size in elements]).reshape(shape),
-                )  # type: ignore[arg-type]
+                )
         return None
 
-    def _linear(self, elements: Sequence[Size], shape: tuple[Size, ...]) -> Value | None:
+    def _linear(self, elements: Sequence[Size], shape: tuple[int, ...]) -> Value | None:
         """As factors times sizes plus offsets."""
         filler = next(sizes.linear_parts(size)[1] for size in elements if isinstance(size, Symbolic))
         parts = [
@@ -105,12 +110,12 @@ class _Stock:
         if len(set(bases)) == 1 and (lone := self._find(np.dtype(np.int64), (1,) * len(shape), bases[:1])):
             result = lone
         if result is not None and set(factors) != {1}:
-            result = op("Mul", result, np.array(factors, np.int64).reshape(shape))  # type: ignore[arg-type]
+            result = op("Mul", result, np.array(factors, np.int64).reshape(shape))
         if result is not None and any(offsets):
-            result = op("Add", result, np.array(offsets, np.int64).reshape(shape))  # type: ignore[arg-type]
+            result = op("Add", result, np.array(offsets, np.int64).reshape(shape))
         return result
 
-    def _joined(self, elements: Sequence[Size], shape: tuple[Size, ...]) -> Value | None:
+    def _joined(self, elements: Sequence[Size], shape: tuple[int, ...]) -> Value | None:
         """As a Concat of numbers and of sizes."""
         pieces: list[Value | None] = []
         singles: dict[Size, Value | None] = {}
@@ -123,7 +128,3 @@ class _Stock:
             else:
                 pieces += [singles.setdefault(size, self._linear([size], (1,))) for size in run]
         return op("Concat", *pieces, axis=0) if len(pieces) > 1 and None not in pieces else None
-
-
-#: How many tensors with the same size in them are tried, which keeps the pass linear.
-_CANDIDATES = 8

@@ -1,183 +1,28 @@
-"""Between an opset's spelling of an operator and the newest one, which is all that the rest of graphport sees.
+"""From the newest spelling to an opset's, where one node can say the same."""
 
-`lift` reads and `spell` writes. Where an old operator means something that the newest one of its name
-cannot say, it stays apart in the domain `legacy`, and is written back as it came.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphport.graph import Node, NotKnown, Value, protos, schemas
+from graphport.graph import Node, NotKnown, protos, schemas
 from graphport.ops import traits
 from graphport.ops.build import constant
 from graphport.ops.parameters import axes_in, axis_in, window
 from graphport.ops.shapes.layers import slid
-
-LEGACY = "legacy"
-OLDEST_OPSET = 7
-
-
-class Unspellable(Exception):
-    """The opset has no single node that does this. The message says what it lacks."""
-
-
-@dataclass
-class Spelling:
-    """A node's operator, inputs and attributes, being edited."""
-
-    domain: str
-    op_type: str
-    inputs: list[Value | None]
-    attributes: dict[str, Any]
-
-    def input(self, index: int) -> Value | None:
-        return self.inputs[index] if index < len(self.inputs) else None
-
-    def set_input(self, index: int, value: Value | None) -> None:
-        self.inputs += [None] * (index + 1 - len(self.inputs))
-        self.inputs[index] = value
-
-    @property
-    def data(self) -> Value:
-        assert self.inputs[0] is not None
-        return self.inputs[0]
-
-
-class Move(NamedTuple):
-    """An attribute that became an input. Without a `dtype` it has the data's."""
-
-    attribute: str
-    index_: int
-    since: int
-    dtype: type | None = np.int64
-    scalar: bool = False
-
-
-MOVES: dict[str, Sequence[Move]] = {
-    **{kind: [Move("axes", 1, 18)] for kind in traits.REDUCTIONS},
-    "Clip": [Move("min", 1, 11, None, scalar=True), Move("max", 2, 11, None, scalar=True)],
-    "DFT": [Move("axis", 2, 20, scalar=True)],
-    "Dropout": [Move("ratio", 1, 12, np.float32, scalar=True)],
-    "Pad": [Move("pads", 1, 11), Move("value", 2, 11, None, scalar=True)],
-    "ReduceSum": [Move("axes", 1, 13)],
-    "Slice": [Move("starts", 1, 10), Move("ends", 2, 10), Move("axes", 3, 10)],
-    "Split": [Move("split", 1, 13)],
-    "Squeeze": [Move("axes", 1, 13)],
-    "TopK": [Move("k", 1, 10)],
-    "Unsqueeze": [Move("axes", 1, 13)],
-    "Upsample": [Move("scales", 1, 9, np.float32)],
-}
-#: The opsets in which each legacy operator has its old meaning.
-LEGACY_OPSETS = {
-    **dict.fromkeys(traits.SOFTMAXES, range(13)),
-    "BatchNormalization": range(14),
-    "GroupNormalization": range(18, 21),
-    "Resize": range(10, 11),
-    "Scan": range(9),
-}
-#: Values of attributes that only some opsets have.
-VALUE_OPSETS = {
-    ("Pad", "mode", "wrap"): range(19, 1000),
-    ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): range(19, 1000),
-    ("Resize", "coordinate_transformation_mode", "tf_half_pixel_for_nn"): range(13),
-    **{
-        (kind, "reduction", word): range(since, 1000)
-        for kind in ("ScatterElements", "ScatterND")
-        for word, since in (("max", 18), ("min", 18), ("mean", 29))
-    },
-}
-_OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-_OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
-_OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
-
-
-def lift(
-    op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any], count: int, opset: int
-) -> Spelling:
-    """The newest spelling of a standard node of `opset` that has `count` outputs."""
-    node = Spelling("", op_type, list(inputs), dict(attributes))
-    for move in MOVES.get(op_type, ()):
-        if opset < move.since and move.attribute in node.attributes:
-            dtype = move.dtype or node.data.facts.dtype or np.float32
-            with np.errstate(over="ignore"):
-                array = np.array(node.attributes.pop(move.attribute)).astype(dtype)
-            node.set_input(move.index_, constant(array if move.scalar else array.reshape(-1)))
-    if opset in LEGACY_OPSETS.get(op_type, ()):
-        node.domain = LEGACY
-    if special := _LIFTS.get(op_type):
-        special(node, count, opset)
-    return node
-
-
-def _lift_softmax(node: Spelling, _: int, opset: int) -> None:
-    if opset < 13:
-        axis, shape = node.attributes.setdefault("axis", 1), node.data.facts.shape
-        if axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:])):
-            node.domain = ""
-
-
-def _lift_batch_norm(node: Spelling, count: int, _: int) -> None:
-    if count == 1 and node.attributes.get("spatial", 1):
-        node.domain = ""
-        node.attributes.pop("spatial", None)
-
-
-def _lift_resize(node: Spelling, _: int, opset: int) -> None:
-    if opset > 10 and node.op_type == "Resize":
-        node.inputs[1:] = [
-            None if value and value.facts.shape == (0,) else value for value in node.inputs[1:]
-        ]
-    elif node.op_type == "Upsample" or _enlarges(node.input(1), node.attributes):
-        node.domain, node.op_type = "", "Resize"
-        node.inputs.insert(1, None)
-        node.attributes.update(_OLD_RESIZE)
-
-
-def _enlarges(scales: Value | None, attributes: Mapping[str, Any]) -> bool:
-    """Opset 10's nearest neighbour rounds up when it shrinks, so only here is it the newest one's `floor`."""
-    grows = scales is not None and scales.constant is not None and bool((scales.constant >= 1).all())
-    return grows or attributes.get("mode") == "linear"
-
-
-def _lift_scatter(node: Spelling, *_: int) -> None:
-    node.op_type = "ScatterElements"
-
-
-def _lift_roi_align(node: Spelling, _: int, opset: int) -> None:
-    if opset < 16:
-        node.attributes["coordinate_transformation_mode"] = "output_half_pixel"
-
-
-def _lift_grid_sample(node: Spelling, _: int, opset: int) -> None:
-    if opset < 20 and "mode" in node.attributes:
-        node.attributes["mode"] = node.attributes["mode"].removeprefix("bi")
-
-
-def _lift_dft(node: Spelling, _: int, opset: int) -> None:
-    if opset < 20 and node.input(2) is None:
-        node.set_input(2, constant(1, np.int64))
-
-
-def _lift_hamming(node: Spelling, _: int, opset: int) -> None:
-    if opset < 29 <= schemas.NEWEST_OPSET:
-        node.attributes.update(_OLD_HAMMING)
-
-
-_LIFTS: dict[str, Callable[[Spelling, int, int], None]] = {
-    **dict.fromkeys(traits.SOFTMAXES, _lift_softmax),
-    "BatchNormalization": _lift_batch_norm,
-    "DFT": _lift_dft,
-    "GridSample": _lift_grid_sample,
-    "HammingWindow": _lift_hamming,
-    "Resize": _lift_resize,
-    "RoiAlign": _lift_roi_align,
-    "Scatter": _lift_scatter,
-    "Upsample": _lift_resize,
-}
+from graphport.ops.spelling.changes import (
+    LEGACY,
+    LEGACY_OPSETS,
+    MOVES,
+    NEWEST_MEANING_ABSENT,
+    OLD_GRID_MODES,
+    OLD_HAMMING,
+    OLD_RESIZE,
+    VALUE_OPSETS,
+    Spelling,
+    Unspellable,
+    enlarges,
+)
 
 
 def spell(source: Node, opset: int) -> Spelling:
@@ -236,7 +81,7 @@ def _fit_schema(node: Spelling, source: Node, opset: int) -> None:
     if (
         schema is None
         or schema.deprecated
-        or (not source.domain and opset in _NEWEST_MEANING_ABSENT.get(node.op_type, ()))
+        or (not source.domain and opset in NEWEST_MEANING_ABSENT.get(node.op_type, ()))
     ):
         raise Unspellable("it has no such operator")
     if len(node.inputs) > schema.max_input:
@@ -251,9 +96,6 @@ def _fit_schema(node: Spelling, source: Node, opset: int) -> None:
             if value != defaults.get(name) and not (name == "dilations" and set(value) == {1}):
                 raise Unspellable(f"it has no attribute {name!r} there")
             del node.attributes[name]
-
-
-_NEWEST_MEANING_ABSENT = {"GroupNormalization": range(21), "Scan": range(9)}
 
 
 def _count_axes_from_the_front(node: Spelling, source: Node) -> None:
@@ -282,11 +124,11 @@ def _spell_resize(node: Spelling, source: Node, opset: int) -> None:
             node.set_input(index, node.input(index) or constant([], np.float32))
         return
     scales, mode = source.optional(2), source.attr("mode")
-    wanted = _OLD_RESIZE if mode == "nearest" else {"coordinate_transformation_mode": "asymmetric"}
+    wanted = OLD_RESIZE if mode == "nearest" else {"coordinate_transformation_mode": "asymmetric"}
     plain = mode != "cubic" and all(source.attr(name) == value for name, value in wanted.items())
     if scales is None or not plain or source.attr("antialias") or source.attr("axes"):
         raise Unspellable("it only scales asymmetrically there")
-    if (opset == 10 and not _enlarges(scales, node.attributes)) or (
+    if (opset == 10 and not enlarges(scales, node.attributes)) or (
         opset < 10 and scales.constant is not None and (scales.constant < 1).any()
     ):
         raise Unspellable("it cannot shrink in this way there")
@@ -338,7 +180,7 @@ def _spell_roi_align(node: Spelling, _: Node, opset: int) -> None:
 
 def _spell_grid_sample(node: Spelling, source: Node, opset: int) -> None:
     if opset < 20:
-        node.attributes["mode"] = _OLD_GRID_MODES.get(source.attr("mode"), source.attr("mode"))
+        node.attributes["mode"] = OLD_GRID_MODES.get(source.attr("mode"), source.attr("mode"))
         if node.data.facts.shape is not None and node.data.rank != 4:
             raise Unspellable("it takes only images there")
 
@@ -362,7 +204,7 @@ def _spell_without_broadcast(_: Spelling, source: Node, opset: int) -> None:
 
 def _spell_hamming(node: Spelling, _: Node, opset: int) -> None:
     if opset < 29 <= schemas.NEWEST_OPSET and any(
-        node.attributes.pop(k, 0) != v for k, v in _OLD_HAMMING.items()
+        node.attributes.pop(k, 0) != v for k, v in OLD_HAMMING.items()
     ):
         raise Unspellable("it has other coefficients there")
 

@@ -1,0 +1,11 @@
+"""Between an opset's spelling of an operator and the newest one, which is all that the rest of graphport sees.
+
+`lift` reads and `spell` writes. Where an old operator means something that the newest one of its name
+cannot say, it stays apart in the domain `legacy`, and is written back as it came.
+"""
+
+from graphport.ops.spelling.changes import LEGACY, OLDEST_OPSET
+from graphport.ops.spelling.lifting import lift
+from graphport.ops.spelling.writing import obstacle, spell
+
+__all__ = ["LEGACY", "OLDEST_OPSET", "lift", "obstacle", "spell"]

@@ -1,0 +1,98 @@
+"""From an opset's spelling to the newest."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphport.graph import Value, schemas
+from graphport.ops import traits
+from graphport.ops.build import constant
+from graphport.ops.spelling.changes import (
+    LEGACY,
+    LEGACY_OPSETS,
+    MOVES,
+    OLD_HAMMING,
+    OLD_RESIZE,
+    Spelling,
+    enlarges,
+)
+
+
+def lift(
+    op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any], count: int, opset: int
+) -> Spelling:
+    """The newest spelling of a standard node of `opset` that has `count` outputs."""
+    node = Spelling("", op_type, list(inputs), dict(attributes))
+    for move in MOVES.get(op_type, ()):
+        if opset < move.since and move.attribute in node.attributes:
+            dtype = move.dtype or node.data.facts.dtype or np.float32
+            with np.errstate(over="ignore"):
+                array = np.array(node.attributes.pop(move.attribute)).astype(dtype)
+            node.set_input(move.index_, constant(array if move.scalar else array.reshape(-1)))
+    if opset in LEGACY_OPSETS.get(op_type, ()):
+        node.domain = LEGACY
+    if special := _LIFTS.get(op_type):
+        special(node, count, opset)
+    return node
+
+
+def _lift_softmax(node: Spelling, _: int, opset: int) -> None:
+    if opset < 13:
+        axis, shape = node.attributes.setdefault("axis", 1), node.data.facts.shape
+        if axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:])):
+            node.domain = ""
+
+
+def _lift_batch_norm(node: Spelling, count: int, _: int) -> None:
+    if count == 1 and node.attributes.get("spatial", 1):
+        node.domain = ""
+        node.attributes.pop("spatial", None)
+
+
+def _lift_resize(node: Spelling, _: int, opset: int) -> None:
+    if opset > 10 and node.op_type == "Resize":
+        node.inputs[1:] = [
+            None if value and value.facts.shape == (0,) else value for value in node.inputs[1:]
+        ]
+    elif node.op_type == "Upsample" or enlarges(node.input(1), node.attributes):
+        node.domain, node.op_type = "", "Resize"
+        node.inputs.insert(1, None)
+        node.attributes.update(OLD_RESIZE)
+
+
+def _lift_scatter(node: Spelling, *_: int) -> None:
+    node.op_type = "ScatterElements"
+
+
+def _lift_roi_align(node: Spelling, _: int, opset: int) -> None:
+    if opset < 16:
+        node.attributes["coordinate_transformation_mode"] = "output_half_pixel"
+
+
+def _lift_grid_sample(node: Spelling, _: int, opset: int) -> None:
+    if opset < 20 and "mode" in node.attributes:
+        node.attributes["mode"] = node.attributes["mode"].removeprefix("bi")
+
+
+def _lift_dft(node: Spelling, _: int, opset: int) -> None:
+    if opset < 20 and node.input(2) is None:
+        node.set_input(2, constant(1, np.int64))
+
+
+def _lift_hamming(node: Spelling, _: int, opset: int) -> None:
+    if opset < 29 <= schemas.NEWEST_OPSET:
+        node.attributes.update(OLD_HAMMING)
+
+
+_LIFTS: dict[str, Callable[[Spelling, int, int], None]] = {
+    **dict.fromkeys(traits.SOFTMAXES, _lift_softmax),
+    "BatchNormalization": _lift_batch_norm,
+    "DFT": _lift_dft,
+    "GridSample": _lift_grid_sample,
+    "HammingWindow": _lift_hamming,
+    "Resize": _lift_resize,
+    "RoiAlign": _lift_roi_align,
+    "Scatter": _lift_scatter,
+    "Upsample": _lift_resize,
+}
