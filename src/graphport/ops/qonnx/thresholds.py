@@ -49,14 +49,15 @@ class Thresholds:
     def levels(self) -> Range:
         return levels(self.table.shape[1], self.scale, self.bias)
 
-    def build(self) -> Value:
+    @property
+    def attributes(self) -> dict[str, str | float | None]:
         counts = self.levels if self.levels.integer else levels(self.table.shape[1], 1, 0)
-        return op(
-            kinds.MULTI_THRESHOLD,
-            self.x,
-            np.ascontiguousarray(self.table),
-            out_dtype=counts.datatype,
-            out_scale=float(self.scale),
-            out_bias=float(self.bias),
-            data_layout=layout_name(self.x.rank, self.axis),
-        )
+        return {
+            "out_dtype": counts.datatype,
+            "out_scale": float(self.scale),
+            "out_bias": float(self.bias),
+            "data_layout": layout_name(self.x.rank, self.axis),
+        }
+
+    def build(self) -> Value:
+        return op(kinds.MULTI_THRESHOLD, self.x, np.ascontiguousarray(self.table), **self.attributes)

@@ -223,11 +223,8 @@ def normalize_thresholds(node: Node) -> Outcome:
     ordered = steps if is_sorted else replace(steps, table=np.sort(steps.table, axis=1))
     if not (steps.levels.bipolar or (steps.scale == 1 and steps.levels.integer)):
         return shifted(scaled(replace(ordered, scale=1, bias=0).build(), steps.scale), steps.bias)
-    built = ordered.build()
-    is_stated = built.node and all(
-        built.node.attr(key) == node.attr(key) for key in ("data_layout", "out_dtype")
-    )
-    return NO_MATCH if is_sorted and is_stated else built
+    is_stated = all(steps.attributes[key] == node.attr(key) for key in ("data_layout", "out_dtype"))
+    return NO_MATCH if is_sorted and is_stated else ordered.build()
 
 
 @rule(kinds.MULTI_THRESHOLD, exact=True, phase=STREAMLINE)

@@ -12,8 +12,9 @@ import numpy as np
 
 from graphport.graph import Array
 
-#: The bit pattern of the largest finite float32. Positive floats are ordered as their patterns are.
-_LARGEST = 0x7F7FFFFF
+#: Bit patterns. Floats of one sign are ordered in magnitude as their patterns are.
+_SIGN, _LARGEST = np.uint32(0x80000000), np.uint32(0x7F7FFFFF)
+_MAGNITUDE_BITS = [np.uint32(1 << place) for place in reversed(range(31))]
 
 
 def first_reaching(rising: Callable[[Array], Array], targets: Array) -> Array:
@@ -21,16 +22,12 @@ def first_reaching(rising: Callable[[Array], Array], targets: Array) -> Array:
 
     `rising` works elementwise on arrays of the shape of `targets`, and never falls as `x` grows.
     """
-    place = np.full(targets.shape, -_LARGEST, np.int64)
     with np.errstate(all="ignore"):
-        for bit in reversed(range(32)):
-            step = 1 << bit
-            falls_short = ~(rising(_float_at(place + (step - 1))) >= targets)
-            place += falls_short * step
-    return _float_at(place)
-
-
-def _float_at(place: Array) -> Array:
-    """The float32 that stands this many numbers above zero, or the largest."""
-    magnitude = np.minimum(np.abs(place), _LARGEST).astype(np.int32).view(np.float32)
-    return np.where(place < 0, -magnitude, magnitude)
+        is_negative = rising(np.zeros(targets.shape, np.float32)) >= targets
+        bits = np.where(is_negative, _SIGN, np.uint32(0))
+        farthest = bits | _LARGEST
+        for bit in _MAGNITUDE_BITS:  # go as far from zero as the answer stays what it is at zero
+            trial = np.minimum(bits | bit, farthest)
+            bits = np.where((rising(trial.view(np.float32)) >= targets) == is_negative, trial, bits)
+    found: Array = np.minimum(bits + ~is_negative, farthest).view(np.float32)
+    return found + np.float32(0)  # no -0.0

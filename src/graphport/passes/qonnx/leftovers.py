@@ -1,5 +1,6 @@
 """The operators that still compute in floats after streamlining, each with the reason."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -17,6 +18,7 @@ _CARRIERS = {*SELECTORS, "Concat", "Pad", kinds.IM2COL}
 
 
 def float_operators(editor: Editor) -> list[str]:
+    _name_apart(editor.nodes())
     lines = []
     for node in editor.nodes():
         if node.kind not in _CARRIERS and node.output.facts.dtype == np.float32:
@@ -29,6 +31,15 @@ def float_operators(editor: Editor) -> list[str]:
             ):
                 lines.append(f"{node.label}: {_reason(editor, node, floats)}")
     return lines
+
+
+def _name_apart(nodes: Iterable[Node]) -> None:
+    """All nodes that came of one have its name. A reason has to tell them apart, and as the file will."""
+    seen: Counter[str] = Counter()
+    for node in nodes:
+        if name := node.name:
+            node.name = f"{name}_{node.op_type}_{seen[name]}" if seen[name] else name
+            seen[name] += 1
 
 
 def _data(node: Node) -> list[Value]:

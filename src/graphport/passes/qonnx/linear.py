@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from graphport.graph import Array, Node, Value
 from graphport.ops import op
+from graphport.ops.matching import all_equal
 from graphport.ops.qonnx.ranges import is_rounded_by_annotation
 from graphport.rewrite import NO_MATCH, Decline, Outcome, Phase, rule
 
@@ -106,7 +107,7 @@ def shifted(x: Value, offset: npt.ArrayLike) -> Value:
 
 def _apply(kind: str, x: Value, constant: npt.ArrayLike) -> Value:
     array = compact(np.asarray(constant, np.float32), x.rank)
-    if (array == (1 if kind in FACTORS else 0)).all():
+    if all_equal(array, 1 if kind in FACTORS else 0):
         return x
     return op(kind, x, array.reshape(()) if array.size == 1 else array)
 
@@ -140,7 +141,7 @@ def move_offset_past_factor(node: Node) -> Outcome:
 def drop_neutral_linear(node: Node) -> Outcome:
     """x * 1 = x + 0 = x"""
     linear = Linear.of(node)
-    return linear.x if linear and linear.on(linear.x, linear.constant) is linear.x else NO_MATCH
+    return linear.x if linear and all_equal(linear.constant, 1 if linear.is_factor else 0) else NO_MATCH
 
 
 @rule("Sub", "Neg", "Sum", exact=True, phase=STREAMLINE)

@@ -46,8 +46,8 @@ def rearranged(node: Node, array: Array) -> list[Array]:
 
 def _with_batch_of_one(value: Value, x: Value) -> tuple[int, ...]:
     """A symbolic size is harmless if it leads both tensors."""
-    if x.is_static or value.shape[:1] != x.shape[:1]:
-        return x.static_shape and value.static_shape
+    if x.is_static or value.shape[:1] != x.shape[:1] or isinstance(x.shape[0], int):
+        return value.static_shape
     return (1, *map(value.size, range(1, value.rank)))
 
 

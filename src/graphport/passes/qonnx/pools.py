@@ -54,8 +54,8 @@ def absorb_thresholds_into_pool(node: Node) -> Outcome:
     while len(factors) < MAX_FACTORS and (factor := linear_at(source, FACTORS)):
         factors.append(factor)
         source = factor.x
-    pool, given = source.made_by(kinds.QUANT_AVG_POOL), range_of(source)
-    if not pool or pool_shift(pool) or not given.high - given.low <= 2 * MAX_SUM:
+    pool = source.made_by(kinds.QUANT_AVG_POOL)
+    if not pool or pool_shift(pool) or not (given := range_of(source)).high - given.low <= 2 * MAX_SUM:
         return NO_MATCH
     steps = Thresholds.of(node)
     for factor in factors:
