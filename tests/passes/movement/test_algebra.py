@@ -91,3 +91,14 @@ def test_a_spelling_holds_at_every_size(text, left):
             for dim in before.graph.input[0].type.tensor_type.shape.dim
         ]
         assert_same(before, after, feeds={"x": np.random.default_rng(0).random(shape, np.float32)})
+
+
+def test_a_constant_is_not_carried_into_a_symbolic_shape():
+    text = """g (float[a,b] x, float[6] W) => (float[a,b] y) <int64[1] flat = {6}> {
+        r = Reshape(x, flat)
+        m = Max(r, W)
+        s = Shape(x)
+        y = Reshape(m, s)
+    }"""
+    after = optimized(text, feeds={"x": np.ones((3, 2), np.float32)})
+    assert op_counts(after)["Reshape"] == 2

@@ -1,4 +1,5 @@
-"""Casts that undo or repeat each other, side by side or with data movement between them."""
+"""Casts that undo or repeat each other, side by side or with data movement between them; and the
+saturating cast that a quantizer is."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 
 from graphport.graph import DType, Node, Value
 from graphport.ops import cast, rebuild, traits
+from graphport.ops.matching import scalar_of
+from graphport.passes.cleanup.logic import bounds_of
 from graphport.passes.movement.spelling import BLOCK_OPERATORS, KINDS
 from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 
@@ -15,6 +18,8 @@ from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 BLIND = KINDS | {"Gather", "Slice"}
 #: How many of those may stand between two Casts. Longer runs shrink first.
 MAX_BETWEEN = 8
+#: A part of a step that is safely below the half at which rounding turns.
+_ROUNDS_AWAY = 0.4
 
 _float_format: Callable[[DType], Any] = ml_dtypes.finfo
 
@@ -54,6 +59,21 @@ def drop_lossy_round_trip(outer: Node) -> Outcome:
     if inner.output.dtype.kind == "b":
         return Decline("a Cast to bool is a test for zero, not a loss of precision")
     return _moved(inner.input(0), between)
+
+
+@rule("QuantizeLinear", exact=True)
+def drop_clamp_before_quantizer(node: Node) -> Outcome:
+    """QuantizeLinear(Clip(x)) = QuantizeLinear(x), and likewise for Relu, where the integers saturate as early"""
+    clamp = node.input(0).node
+    bounds = bounds_of(clamp) if clamp else None
+    scale, zero = scalar_of(node.input(1)), scalar_of(node.optional(2))
+    if bounds is None or scale is None or zero is None or scale <= 0 or node.output.dtype.kind not in "iu":
+        return NO_MATCH
+    (x, low, high), limits = bounds, np.iinfo(node.output.dtype)
+    is_idle = (
+        low / scale + zero < limits.min + _ROUNDS_AWAY and high / scale + zero > limits.max - _ROUNDS_AWAY
+    )
+    return rebuild(node, x, *node.inputs[1:]) if is_idle and x.dtype == np.float32 else NO_MATCH
 
 
 def holds(wide: DType, narrow: DType) -> bool:

@@ -67,7 +67,10 @@ def _chain_from(node: Node, forest: Forest) -> list[Node]:
 
 
 def _ignores_shape(node: Node, x: Value) -> bool:
+    """It must keep the type too, for which the runtime is known to have the movement's kernels."""
     main = node.kind not in ("Clip", "PRelu") or node.inputs[0] is x
+    if node.output.facts.dtype is None or node.output.facts.dtype != x.facts.dtype:
+        return False
     return node.kind in traits.ELEMENTWISE and main and all(v is x or v.facts.shape == () for v in node.given)
 
 

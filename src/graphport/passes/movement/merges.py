@@ -49,7 +49,7 @@ def merge_reshapes(outer: Node) -> Outcome:
         return NO_MATCH
     x, first, second = inner.input(0), step_of(inner), step_of(outer)
     if first and second:
-        computed = second if outer.kind == "Reshape" else None
+        computed = second if outer.kind == "Reshape" and second.is_computed else None
         latitude = Latitude(nonzero=nonzero_sizes([first, second]), computed=computed)
         steps = spell(first.movement._replace(target=second.movement.target), latitude)
         if steps is not None and len(steps) < 2:

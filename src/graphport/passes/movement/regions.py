@@ -85,17 +85,9 @@ class _Search:
 
     def _meets_two_runs(self, moves: list[Move]) -> bool:
         """One run alone has nothing to merge with."""
-        ends: set[Node] = set()
-        for value in {
-            value
-            for move in moves
-            for value, frame in move.reads + move.makes
-            if frame and not value.is_stored
-        }:
-            ends.update(
-                node for node in (value.node, *self.editor.readers(value)) if node and node.kind in KINDS
-            )
-        return len(ends) > 1
+        values = {value for move in moves for value, frame in move.reads + move.makes if frame}
+        around = ((value.node, *self.editor.readers(value)) for value in values if not value.is_stored)
+        return len({node for nodes in around for node in nodes if node and node.kind in KINDS}) > 1
 
     def _spread(self, first: Move) -> list[Move]:
         moves, taken, graph = [first], set(first.nodes), first.nodes[0].graph

@@ -29,6 +29,10 @@ class Step(NamedTuple):
     operand: Value | tuple[int, ...] | None = None
     attributes: tuple[tuple[str, Any], ...] = ()
 
+    @property
+    def is_computed(self) -> bool:
+        return isinstance(self.operand, Value)
+
     def apply(self, x: Value) -> Value:
         result = op(self.kind, x, self.operand, **dict(self.attributes))
         result.facts = Facts(shape=self.movement.target).refined(result.facts)
@@ -73,9 +77,13 @@ def nonzero_sizes(steps: Iterable[Step]) -> frozenset[Size]:
     return frozenset(size for size in found if not isinstance(size, int))
 
 
-@lru_cache(REMEMBERED)
 def spell(movement: Movement, latitude: Latitude) -> Steps | None:
     """The fewest nodes that do `movement` at every size, and of those the Transpose of the lowest rank."""
+    # Remembering a computed target would keep its whole model in memory.
+    return (_spell if latitude.computed else _remembered_spell)(movement, latitude)
+
+
+def _spell(movement: Movement, latitude: Latitude) -> Steps | None:
     if not movement.blocks:
         return _reshape(movement.source, movement.target, latitude)
     if latitude.block_operators and (single := _block_operator(movement)):
@@ -88,6 +96,9 @@ def spell(movement: Movement, latitude: Latitude) -> Steps | None:
             step = Step(Movement.transpose(shape, order), "Transpose", None, (("perm", tuple(order)),))
             found.append(((len(before) + 1 + len(after), len(shape)), (*before, step, *after)))
     return min(found, key=itemgetter(0))[1] if found else None
+
+
+_remembered_spell = lru_cache(REMEMBERED)(_spell)
 
 
 def _transposes(movement: Movement) -> Iterator[tuple[Shape, Permutation]]:

@@ -75,7 +75,7 @@ class Route:
     def along(self, steps: Iterable[Step]) -> Route:
         route = self
         for step in steps:
-            key = step if isinstance(step.operand, Value) else (step.movement, step.kind == "Transpose")
+            key = step if step.is_computed else (step.movement, step.kind == "Transpose")
             route = route.children.get(key) or route.children.setdefault(key, Route((route, step)))
         return route
 
@@ -143,14 +143,10 @@ class Forest:
         members = [root]
         for value in members:
             for reader, index in self.editor.uses(value):
-                if (
-                    isinstance(reader, Node)
-                    and index == 0
-                    and reader.graph is graph
-                    and (step := self.step_of(reader))
-                ):
-                    steps[reader.output] = value, step
-                    members.append(reader.output)
+                node = reader if isinstance(reader, Node) and reader.graph is graph else None
+                if node and index == 0 and (step := self.step_of(node)):
+                    steps[node.output] = value, step
+                    members.append(node.output)
                 else:
                     wants[value, None] += 1
         return Tree(self, root, steps, wants)
@@ -171,13 +167,14 @@ class Tree:
         block_operators = forest.block_operators and root.facts.dtype == np.float32
         self._latitude = Latitude(block_operators, nonzero_sizes(step for _, step in steps.values()))
         form = tuple((self._places[parent], step) for parent, step in steps.values())
-        self._costs = _costs_of_trees_like(form, block_operators)
+        holds_values = any(step.is_computed for _, step in form)  # which must not outlive their model
+        self._costs = {} if holds_values else _costs_of_trees_like(root.facts.shape, form, block_operators)
 
     def cost_of(self, wants: list[Want], frame: Frame) -> Cost | None:
         """The cost of `plan`, remembered. If nothing changes, the tree stays as it is."""
         if frame is None and self.wants.keys() == set(wants):
             return self.cost
-        key = frozenset((self._places[value], wanted) for value, wanted in wants), frame
+        key = tuple((self._places[value], wanted) for value, wanted in wants), frame
         if key not in self._costs:
             plan = self.plan(wants, frame)
             self._costs[key] = plan.cost if plan else None
@@ -209,13 +206,8 @@ class Tree:
                 if (place := self._advance(*reached[parent], step.movement, step)) is None:
                     return None
                 reached[value] = route, _ = place
-                if (
-                    route.value is None
-                    and route.last
-                    and route.last[0].value is parent
-                    and route.last[1] is step
-                ):
-                    route.value = value
+                if route.last and route.last[0].value is parent and route.last[1] is step:
+                    route.value = value  # the node that is there already
                 route.free |= value in forks
             for wanted in frames.get(value, ()):
                 place = self._advance(*reached[value], wanted or Movement.reshape(value.shape, value.shape))
@@ -245,7 +237,7 @@ class Tree:
         self, route: Route, movement: Movement, literal: Step | None, options: list[Route]
     ) -> Route | None:
         latitude = self._latitude
-        if literal and literal.kind == "Reshape" and isinstance(literal.operand, Value):
+        if literal and literal.kind == "Reshape" and literal.is_computed:
             latitude = latitude._replace(computed=literal)
         for _ in range(WINDOW):
             if (steps := spell(movement, latitude)) is not None:
@@ -258,7 +250,7 @@ class Tree:
 
 @lru_cache(REMEMBERED)
 def _costs_of_trees_like(
-    form: tuple[tuple[int, Step], ...], block_operators: bool
+    shape: Shape | None, form: tuple[tuple[int, Step], ...], block_operators: bool
 ) -> dict[object, Cost | None]:
     """Layers repeat, and so do passes, so trees of one form share what they have worked out."""
     return {}

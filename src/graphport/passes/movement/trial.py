@@ -67,7 +67,12 @@ class Trial:
             tree = self.forest.tree(value, self.graph)
             if tree not in plans and (plan := self._plan(tree)):
                 plans[tree] = plan
-            return plans[tree].routes[want].build(made.get(tree.root, tree.root)) if tree in plans else value
+            if tree not in plans:
+                assert want[1] is None and tree.root not in made, (
+                    "only a tree that stays as it is needs no plan"
+                )
+                return value
+            return plans[tree].routes[want].build(made.get(tree.root, tree.root))
 
         for move in map(self.moves.__getitem__, self._order()):
             for (old, frame), new in zip(move.makes, move.build(*map(built, move.reads)), strict=True):
@@ -90,6 +95,8 @@ class Trial:
             if not value.is_stored:
                 self._shift(value)[value, None] -= sign * len(move.nodes)
                 self._shift(value)[value, frame] += sign
+            elif frame and not all(isinstance(size, int) for size in frame.blocks + frame.target):
+                self.change = self.change.plus(IMPOSSIBLE, sign)  # a constant cannot take a symbolic shape
 
     def _shift(self, value: Value) -> Counter[Want]:
         tree = self.forest.tree(value, self.graph)
