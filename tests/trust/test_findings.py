@@ -87,6 +87,17 @@ def test_names_that_are_not_utf8_are_escaped(tmp_path):
     assert_same(model, result)
 
 
+def test_an_empty_input_of_axes_reduces_them_all(tmp_path):
+    assert_same_in_tflite("g (float[2,3] x, int64[0] a) => (float[1,1] y) { y = ReduceSum(x, a) }", tmp_path)
+
+
+def test_a_node_that_is_too_new_for_its_model_asks_for_an_opset(tmp_path):
+    text = "g (int8[2,3] x, float[3] S) => (float[2,3] y) { y = DequantizeLinear(x, S) }"
+    with pytest.raises(graphport.InputError, match=r"states opset 11.*--opset"):
+        graphport.convert(parse(text, 11), tmp_path / "out.onnx", verify=False)
+    assert_same(parse(text, 11), converted(parse(text, 11), opset=13))
+
+
 def test_a_file_for_each_tensor_does_not_use_up_the_descriptors(tmp_path):
     count = 300
     weights = "".join(f", float[2] W{n}" for n in range(count))

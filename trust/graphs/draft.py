@@ -156,7 +156,15 @@ class Draft(random.Random):
             raise Rejected
         like = next((value for value in inputs if isinstance(value, Tensor)), None)
         names = ["" if value is None else self._operand(value, like).name for value in inputs]
+        if self._is_only_tolerated(kind, names):
+            raise Rejected
         return self.run(helper.make_node(kind, names, [""] * count, **attributes))
+
+    def _is_only_tolerated(self, kind, names):
+        """ONNX Runtime takes these, but the standard does not, or no longer does."""
+        if kind in ("QuantizeLinear", "DequantizeLinear"):
+            return self.opset < 13 and self.tensors[names[1]].rank > 0
+        return kind.startswith("ReduceLog") and self.tensors[names[0]].dtype.kind != "f"
 
     def _operand(self, value, like):
         if isinstance(value, Tensor):

@@ -120,6 +120,7 @@ def resize(g, x):
     scales = np.array([1, 1, *(g.one_of(1, 2, 2, 1.5, 0.5, 3) for _ in "hw")], np.float32)
     mode = g.one_of("nearest", "nearest", "linear", "linear", "cubic")
     if g.opset < 11:
+        need(mode != "cubic")
         return g.add("Resize" if g.opset == 10 else "Upsample", x, scales, mode=mode)
     places = g.one_of(None, "asymmetric", "align_corners", "pytorch_half_pixel")
     rounding = maybe(g, g.one_of("floor", "ceil", "round_prefer_ceil")) if mode == "nearest" else None

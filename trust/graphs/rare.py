@@ -14,7 +14,7 @@ def _quantizer(g, dtype=np.uint8):
 def select_by_data(g, x):
     if g.chance(0.5):
         return g.add("NonZero", g.add("Greater", x, 0))
-    axis = any_axis(g, x.rank)
+    need(isinstance(x.sizes[axis := any_axis(g, x.rank)], int))
     return g.add(
         "Compress", x, np.array([True, *(g.chance(0.5) for _ in range(x.shape[axis] - 1))]), axis=axis
     )

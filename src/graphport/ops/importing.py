@@ -15,6 +15,7 @@ from onnx import AttributeProto, numpy_helper
 
 from graphport.errors import InputError
 from graphport.graph import Array, Facts, Node, Value, protos, schemas
+from graphport.ops import traits
 from graphport.ops.build import cast, constant, make_node, op, transpose
 from graphport.ops.control import Body, traced
 from graphport.ops.spelling import LEGACY, lift
@@ -136,6 +137,8 @@ class Importer:
             _check(proto, inputs, attributes, self.opset)
             if op_type == "Constant":
                 return [constant(_contents(attributes))]
+            if op_type in traits.REDUCTIONS and (axes := inputs[-1]) and axes.facts.shape == (0,):
+                inputs = inputs[:1]  # no axes, whatever the caller feeds
             if op_type == "Gemm" and self.opset >= GEMM_OF_ANY_RANK and not _is_matrix(inputs[0]):
                 return [_gemm_by_matmul(make_node("", op_type, inputs, attributes, 1))]
             count = len(proto.output) if op_type in ("If", "Loop", "Scan", "Split") else count

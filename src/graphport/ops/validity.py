@@ -16,6 +16,7 @@ from graphport.ops import traits
 from graphport.ops.parameters import window
 from graphport.ops.shapes.registry import HANDLERS
 from graphport.ops.shapes.standard import strict_inference
+from graphport.ops.spelling import Unspellable, obstacle
 
 _NORMALIZATIONS = ("BatchNormalization", "InstanceNormalization")
 _WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
@@ -29,6 +30,12 @@ def blaming_invalid_nodes(model: Model) -> Iterator[None]:
     except (GraphportError, OSError):
         raise
     except Exception as error:
+        for node in model.nodes() if isinstance(error, Unspellable) else ():
+            if reason := obstacle(node, model.opset):
+                raise InputError(
+                    f"The model states opset {model.opset}, which cannot hold its {node.label}: {reason}. "
+                    "Choose a newer one with --opset."
+                ) from error
         for node in model.nodes():
             if reason := flaw(node):
                 raise InputError(
