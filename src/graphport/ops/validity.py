@@ -16,7 +16,8 @@ from graphport.ops import traits
 from graphport.ops.parameters import window
 from graphport.ops.shapes.registry import HANDLERS
 from graphport.ops.shapes.standard import strict_inference
-from graphport.ops.spelling import Unspellable, obstacle
+from graphport.ops.spelling import obstacle
+from graphport.ops.spelling.changes import Unspellable
 
 _NORMALIZATIONS = ("BatchNormalization", "InstanceNormalization")
 _WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
