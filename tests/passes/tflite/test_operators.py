@@ -95,6 +95,22 @@ def test_layers(inputs, body, builtins):
     assert builtins is None or counts.keys() - {"TRANSPOSE", "RESHAPE"} == set(builtins.split())
 
 
+@pytest.mark.parametrize(
+    ("space", "kernel", "window", "tiles"),
+    [
+        ("2?,9?", "7,7", "pads=[3,3,3,3]", 3),
+        ("20?,19?", "9,6", "pads=[1,0,4,2], strides=[2,3], dilations=[2,1]", 3),
+        ("40?", "31", "pads=[30,0]", 2),
+    ],
+)
+def test_large_depthwise_kernels_are_tiled(space, kernel, window, tiles):
+    lite = check(
+        f"float[1,32,{space}] x, float[32,1,{kernel}] W, float[32] B",
+        f"y = Conv <group=32, {window}> (x, W, B)",
+    )
+    assert lite.counts["DEPTHWISE_CONV_2D"] == tiles
+
+
 @pytest.mark.parametrize("ceil", [0, 1])
 @pytest.mark.parametrize("kind", ["MaxPool <", "AveragePool <", "AveragePool <count_include_pad=1,"])
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def convert_for_tflite(editor: Editor) -> None:
         simplify(editor)
 
     _apply(editor, element_types.compute_in_float32, shuffles.dissolve_channel_shuffles)
+    _apply(editor, convolutions.tile_large_depthwise_kernel)
     _settle(editor, CONSTANTS, LAYERS)
     _choose_layouts(editor)
     _apply(editor, movement.read_sizes_from_the_inputs)

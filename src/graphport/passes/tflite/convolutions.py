@@ -1,5 +1,7 @@
 """Convolutions, as Transpose, builtin, Transpose. The layout solver removes the Transposes."""
 
+import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from graphport.ops import cast, constant, multi, op, rebuild, reshape, transpose
 from graphport.ops.parameters import Window, window
 from graphport.ops.tflite import builtin
 from graphport.passes.tflite.extents import cropped, flipped, reshaped
-from graphport.passes.tflite.phases import layer
+from graphport.passes.tflite.phases import FORMS, layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.passes.tflite.windows import (
     as_two_dimensional,
@@ -20,11 +22,15 @@ from graphport.passes.tflite.windows import (
     padded,
     per_axis,
 )
-from graphport.rewrite import Decline, Outcome
+from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 
 _TOO_MANY_AXES = Decline("TFLite convolves over three axes at most")
 #: A transposed convolution with more groups runs as a plain one over a spread input, not group by group.
 MAX_SPLIT_GROUPS = 4
+#: XNNPACK's depthwise kernels end here. It runs a larger one as a general convolution, channel by channel.
+MAX_TAPS = 25
+#: A narrower layer takes too little time to be worth more operators.
+MIN_TILED_CHANNELS = 32
 
 
 @layer("Conv")
@@ -52,6 +58,31 @@ def lower_conv(node: Node) -> Outcome:
         name, order = "CONV_2D", [0, 2, 3, 1]
     operands = channels_last(x), transpose(w, order), _bias(node, w.size(0))
     return channels_first(builtin(name, *operands, facts=None, padding=padding or "VALID", **options))
+
+
+@rule("Conv", exact=False, phase=FORMS)
+def tile_large_depthwise_kernel(node: Node) -> Outcome:
+    """A depthwise Conv of over 25 taps = a sum of smaller ones, which XNNPACK runs several times as fast"""
+    x, w, slide = node.input(0), node.input(1).array, window(node)
+    if (
+        not len(w) == node.attr("group") == x.size(1) >= MIN_TILED_CHANNELS
+        or w.ndim > 4
+        or w[0].size <= MAX_TAPS
+    ):
+        return NO_MATCH
+    *rows, columns = slide.kernel
+    shapes = [(*(MAX_TAPS // width for _ in rows), width) for width in range(min(columns, MAX_TAPS), 0, -1)]
+    tile = min(
+        shapes, key=lambda shape: math.prod(-(-k // n) for k, n in zip(slide.kernel, shape, strict=True))
+    )
+    x, terms = padded(x, margins_of(x, slide)), list[Value]()
+    for corner in itertools.product(*(range(0, k, n) for k, n in zip(slide.kernel, tile, strict=True))):
+        part = w[(..., *(slice(start, start + n) for start, n in zip(corner, tile, strict=True)))]
+        skipped = np.stack([corner, np.subtract(slide.kernel, corner) - part.shape[2:]], axis=1)
+        seen = cropped(x, (skipped * np.array(slide.dilations)[:, None]).tolist())
+        bias = None if terms else node.optional(2)
+        terms += rebuild(node, seen, part, bias, pads=None, auto_pad=None, kernel_shape=None)
+    return op("Sum", *terms)
 
 
 def _padded_lower(x: Value, slide: Window) -> Value:

@@ -108,7 +108,7 @@ def lower_dropout(node: Node) -> Outcome:
 @primitive("IsInf")
 def lower_is_inf(node: Node) -> Outcome:
     """EQUAL"""
-    signs = [sign for sign, name in ((1, "detect_positive"), (-1, "detect_negative")) if node.attr(name)]
+    signs = [sign for sign, name in ((1.0, "detect_positive"), (-1.0, "detect_negative")) if node.attr(name)]
     tests = [op("Equal", node.input(0), sign * math.inf) for sign in signs or [math.nan]]
     return op("Or", *tests) if len(tests) > 1 else tests[0]
 

@@ -75,7 +75,7 @@ def _size(size: Size, near: Sequence[Value]) -> Value:
     raise NotKnown("shape", near[0])
 
 
-def cropped(x: Value, margins: Sequence[tuple[int, int]], steps: Sequence[int] = ()) -> Value:
+def cropped(x: Value, margins: Sequence[Sequence[int]], steps: Sequence[int] = ()) -> Value:
     """`x` without so many elements at the beginning and the end of each of its last axes."""
     steps = steps or [1] * len(margins)
     if not any(map(any, margins)) and set(steps) == {1}:

@@ -1,11 +1,10 @@
 """Builtins that do the same work in fewer passes over memory, or without leaving XNNPACK."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from graphport.graph import Array, Facts, Node, Value
+from graphport.graph import Array, Facts, Node, Value, sizes
 from graphport.ops import constant
 from graphport.ops.tflite import BUILTINS, READS, WRITES, builtin, kinds, respelled
 from graphport.passes.tflite.elementwise import CLAMPS
@@ -175,7 +174,7 @@ def as_depthwise(node: Node, parts: Affine) -> Value:
     x, channels = parts.x, parts.x.size(-1)
     scale, offset = (np.broadcast_to(vector, channels) for vector in (parts.scale, parts.offset))
     if x.rank != 4:
-        rows = Facts(x.dtype, (1, 1, math.prod(x.shape[:-1]), channels))  # type: ignore[arg-type]
+        rows = Facts(x.dtype, (1, 1, sizes.product(x.shape[:-1]), channels))
         x = builtin("RESHAPE", x, [1, 1, -1, channels], facts=rows)
     options = {"stride_h": 1, "stride_w": 1, "depth_multiplier": 1, "activation": node.attr("activation")}
     y = builtin(

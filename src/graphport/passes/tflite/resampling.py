@@ -124,7 +124,7 @@ def _variant(node: Node, axes: list[_Axis]) -> str | None:
         fitting = (
             variant
             for variant in (_PLAIN, _CENTERS, _CORNERS)
-            if all((wanted == _builtin_picks(axis, variant)).all() for wanted, axis in picks)
+            if all(np.all(wanted == _builtin_picks(axis, variant)) for wanted, axis in picks)
         )
         return next(fitting, None)
     if transformation != "align_corners" and not all(axis.has_ratio_of_sizes for axis in axes):
