@@ -96,3 +96,27 @@ def test_convolution_after_a_branch_of_unknown_rank():
         }""").checked(
         {"c": np.array(True), "x": np.linspace(-1, 1, 30, dtype=np.float32).reshape(2, 3, 5, 1)}
     )
+
+
+def test_loop_of_no_steps():
+    Lite("""
+        g (float[2] x) => (float[2] y, int64[2] w) <int64 none = {0}> {
+            y, z = Loop (none, "", x) <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] t, float[2] u) {
+                d = Identity(c)
+                t = Sin(s)
+                u = Cos(s)
+            }>
+            shape = Shape(z)
+            top = ReduceSum(z)
+            whole = Cast <to=7> (top)
+            sum = Add(shape, whole)
+            w = Squeeze(sum)
+        }""").checked()
+
+
+def test_float64_that_is_read_inside_a_branch_and_after_it():
+    Lite("""
+        g (bool c, double[3] x) => (double[3] y) {
+            t = If (c) <then_branch = a () => (a1) { a1 = Sin(x) }, else_branch = b () => (b1) { b1 = Neg(x) }>
+            y = Mul(t, x)
+        }""").checked()

@@ -178,6 +178,7 @@ OPERATORS = [
         for mode in ("constant", "reflect", "edge", "wrap")
     ),
     (CUBE, "v = Squeeze(#[2.5]); y = Pad(x, #[-1,2,1,-2], v, #[1,2])"),
+    (CUBE, 'y = Pad <mode="wrap"> (x, #[0,0,-1,0,0,2])'),
     (f"{CUBE}, int64[6] i", "p = Sub(i, #[1]); y = Pad(x, p)"),
     (PAIR, "s = Shape(x); y = Expand(z, s); y1 = Expand(z, #[2,1,4]); y2 = ConstantOfShape(s)"),
     (

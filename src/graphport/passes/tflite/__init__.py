@@ -1,8 +1,10 @@
 """Lowers an optimized model to TFLite's builtins. `phases` says what each phase takes and leaves."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from graphport.graph import NotKnown
 from graphport.passes.cleanup.duplicates import share_common_subexpressions, share_equal_constants
 from graphport.passes.simplify import simplify
 from graphport.passes.tflite import (  # noqa: F401
@@ -104,5 +106,6 @@ def _apply(editor: Editor, *functions: Callable[..., Any]) -> None:
     steps = [step for function in functions if (step := STEPS[function.__name__]).is_enabled(editor.options)]
     for step in (step for step in steps if not step.roots):
         editor.step = step
-        step.function(editor)
+        with contextlib.suppress(NotKnown):  # as behind an unknown operator, which the final check names
+            step.function(editor)
     _run_rules(editor, [step for step in steps if step.roots])

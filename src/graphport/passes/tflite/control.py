@@ -57,7 +57,8 @@ class _Stack:
 
     def __init__(self, whole: Value) -> None:
         self.whole = whole
-        if whole.is_static:
+        self.is_filled = whole.is_static and 0 not in whole.shape
+        if self.is_filled:
             zeros = op("ConstantOfShape", list(whole.static_shape), value=np.zeros(1, whole.dtype))
             self.states = [_State(zeros, whole.facts)]
             return
@@ -68,7 +69,7 @@ class _Stack:
             self.states.append(_State(shape, shape.facts))
 
     def pushed(self, values: Sequence[Value], step: Value, item: Value) -> list[Value]:
-        if self.whole.is_static:
+        if self.is_filled:
             place = op("Mul", step, np.array([1] + [0] * item.rank, np.int32))
             row = op("Reshape", item, [1, *self.whole.static_shape[1:]])
             return [builtin("DYNAMIC_UPDATE_SLICE", values[0], row, place, facts=self.states[0].facts)]
@@ -76,7 +77,7 @@ class _Stack:
         return [elements, int32(op("Shape", item))][: len(values)]
 
     def finished(self, values: Sequence[Value], steps: Value) -> Value:
-        if self.whole.is_static:
+        if self.is_filled:
             return values[0]
         if len(values) == 1:
             return op("Reshape", values[0], [-1, *map(self.whole.size, range(1, self.whole.rank))])

@@ -44,9 +44,9 @@ def compute_in_float32(editor: Editor) -> None:
         return value is not None and value.facts.dtype is not None and value.dtype.name in _OTHER_FLOATS
 
     def widened(x: Value) -> Value:
-        if x not in twins:
-            twins[x] = constant(x.array, _FLOAT32) if x.constant is not None else cast(x, _FLOAT32)
-        return twins[x]
+        if x.constant is not None and x not in twins:
+            twins[x] = constant(x.array, _FLOAT32)
+        return twins.get(x) or cast(x, _FLOAT32)  # a new Cast is not shared: it may stand in a branch
 
     for node in editor.nodes():
         if node.subgraphs or not any(map(is_other, node.inputs)) or node.output.facts.dtype is None:
@@ -124,8 +124,8 @@ def use_types_with_kernels(editor: Editor) -> None:
         if node.domain != DOMAIN or node.subgraphs or node.attr(READS) or node.attr(WRITES):
             continue
         known = BUILTINS[node.op_type]
-        own = node.input(known.data).dtype
-        if own.name in known.types:
+        own = node.input(known.data).facts.dtype
+        if own is None or own.name in known.types:
             continue
         name = next((name for name in _STAND_INS.get(own.name, ()) if name in known.types), None)
         if name is None:

@@ -13,7 +13,7 @@ from graphport.ops.parameters import axis_of, reduced_axes
 from graphport.ops.tflite import builtin
 from graphport.passes.tflite.extents import flipped, int32, length
 from graphport.passes.tflite.phases import primitive, selection
-from graphport.rewrite import NO_MATCH, Outcome
+from graphport.rewrite import NO_MATCH, Decline, Outcome
 
 _SAME_NAME = traits.kinds("""
     Abs Add Cast Ceil Cos Div Equal Exp Floor Greater Less Log Mul Neg Relu Round Sign Sin Sqrt Sub Tanh""")
@@ -239,6 +239,10 @@ def lower_compound_reduction(node: Node) -> Outcome:
 def select_reduction(node: Node) -> Outcome:
     """SUM, MEAN, REDUCE_MAX, REDUCE_MIN or REDUCE_PROD"""
     x, given = node.input(0), node.optional(1)
+    if given and given.facts.shape == (0,):
+        return op(node.kind, x, **node.attributes)
+    if given and not given.is_static:
+        return Decline("the number of its axes is not known")
     axes = int32(given) if given and given.constant is None else reduced_axes(node)
     return builtin(REDUCTIONS[node.kind], x, axes, keep_dims=bool(node.attr("keepdims"))) if axes else x
 

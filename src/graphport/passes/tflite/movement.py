@@ -180,13 +180,9 @@ def plain_pad(node: Node) -> Outcome:
     axes = axes_in(given.ints, x.rank) if given else range(x.rank)
     if not is_nonnegative(pads):
         growth = nonnegative(op("Max", pads, 0))
-        grown = op("Pad", x, growth, *node.inputs[2:], mode=mode)
-        if pads.constant is not None:
-            cut = np.zeros((2, x.rank), np.int64)
-            cut[:, axes] = np.maximum(0, -pads.array.astype(np.int64)).reshape(2, -1)
-            return cropped(grown, cut.T.tolist())
-        starts, cuts_off = multi("Split", 2, op("Max", op("Neg", pads), 0), num_outputs=2)
-        return op("Slice", grown, starts, op("Sub", op("Gather", op("Shape", grown), axes), cuts_off), axes)
+        if mode == "constant":  # it may crop more than there was
+            return _cut(op("Pad", x, growth, *node.inputs[2:]), pads, axes)
+        return op("Pad", _cut(x, pads, axes), growth, *node.inputs[2:], mode=mode)
     if mode in ("constant", "reflect"):
         return NO_MATCH
     for place, axis in enumerate(axes):
@@ -203,6 +199,16 @@ def plain_pad(node: Node) -> Outcome:
             )
             x = op("Gather", x, nonnegative(inside), axis=axis)
     return x
+
+
+def _cut(x: Value, pads: Value, axes: Sequence[int]) -> Value:
+    """`x` without what the negative ones among `pads` take away."""
+    if pads.constant is not None:
+        margins = np.zeros((2, x.rank), np.int64)
+        margins[:, axes] = np.maximum(0, -pads.array.astype(np.int64)).reshape(2, -1)
+        return cropped(x, margins.T.tolist())
+    starts, after = multi("Split", 2, op("Max", op("Neg", pads), 0), num_outputs=2)
+    return op("Slice", x, starts, op("Sub", op("Gather", op("Shape", x), axes), after), axes)
 
 
 @selection("Pad")
