@@ -48,7 +48,7 @@ class _Transformation:
 
     def apply(self, model: Any) -> tuple[Any, bool]:
         """Rewrite a `ModelWrapper` to a fixed point. The flag says that there is no need to call again."""
-        proto = to_proto(self._rewrite(from_proto(model.model, Options()), model))
+        proto = to_proto(self._rewrite(from_proto(model.model, Options(freeze_initializers=True)), model))
         shaped = {info.name for info in proto.graph.value_info}
         proto.graph.value_info.extend(  # QONNX looks up the shape of a constant there
             onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)

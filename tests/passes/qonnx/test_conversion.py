@@ -155,6 +155,17 @@ def test_channels_last_at_the_ends_too_leaves_no_transpose():
     assert result.report.verification.status == "verified"
 
 
+def test_an_input_in_another_layout_keeps_its_promise():
+    def build(x):
+        x.notes = {"finn_datatype": "UINT4", "tensor_layout": "['N', 'C', 'H', 'W']"}
+        return activation(conv(x))
+
+    after, _ = converted(network(build), streamline=True, qonnx_channels_last=True, io_layout="channels-last")
+    wrapper = ModelWrapper(after)
+    assert (wrapper.get_tensor_datatype("x"), wrapper.get_tensor_layout("x")) == ("UINT4", list("NHWC"))
+    assert wrapper.get_tensor_layout("y0") == list("NHWC")
+
+
 def test_a_tflite_file_holds_the_expansion(tmp_path):
     pytest.importorskip("ai_edge_litert")
     for flag in (False, True):

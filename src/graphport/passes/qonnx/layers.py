@@ -207,7 +207,7 @@ def absorb_sign_into_weights(node: Node) -> Outcome:
         between.append(step)
         source, sign = step.input(0), rearranged(_undoing(step), sign)[0]
     layer = maker(source, *LAYERS)
-    flipped = layer and _reweighted(layer, sign)
+    flipped = _reweighted(layer, sign) if layer else None
     if layer is None or flipped is None or flipped.node is None:
         return NO_MATCH
     weights = layer.input(1)

@@ -46,8 +46,10 @@ def rearranged(node: Node, array: Array) -> list[Array]:
 
 def _with_batch_of_one(value: Value, x: Value) -> tuple[int, ...]:
     """A symbolic size is harmless if it leads both tensors."""
-    if x.is_static or value.shape[:1] != x.shape[:1] or isinstance(x.shape[0], int):
+    if x.is_static:
         return value.static_shape
+    if value.shape[:1] != x.shape[:1]:
+        raise NotKnown("shape", x)
     return (1, *map(value.size, range(1, value.rank)))
 
 
