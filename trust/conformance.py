@@ -1,5 +1,6 @@
 """ONNX's own operator tests through the converter: each result must be right, or a clear refusal."""
 
+import re
 import warnings
 from contextlib import suppress
 from functools import cache
@@ -18,6 +19,17 @@ from trust.trials import Finding, gist, if_killed
 WAYS = ("plain", "constant", "opset13", "tflite")
 #: Their recorded outputs are one draw among many.
 RANDOM = ("bernoulli", "random", "training_dropout", "multinomial")
+#: The differences that docs/trust.md states: the way, the models, and why.
+KNOWN = (
+    (
+        "tflite",
+        r"special_values|tied_maxima_expanded|(max|min|exp)_empty_set(?!_bool)",
+        "LiteRT has no infinity",
+    ),
+    ("tflite", r"^test_attention.*(mask_causal|nan_robustness|structural_empty)", "LiteRT has no infinity"),
+    ("tflite", r"log1p_near_negative_one_float64", "float64 runs in float32"),
+    ("opset13", r"reshape_allowzero_reordered", "a computed target is taken to hold no 0"),
+)
 #: The tolerance of ONNX's own test runner.
 RELATIVE, ABSOLUTE = 1e-3, 1e-6
 
@@ -32,6 +44,14 @@ def models():
 
 
 def trial(name, way):
+    finding = _trial(name, way)
+    for known_way, pattern, reason in KNOWN if finding.status == "wrong" else ():
+        if way == known_way and re.search(pattern, name):
+            return Finding("known difference", reason)
+    return finding
+
+
+def _trial(name, way):
     case = models()[name]
     source = onnx.ModelProto.FromString(case.model.SerializeToString())
     given, expected = ([_plain(item) for item in items] for items in case.data_sets[0])

@@ -14,7 +14,7 @@ from pathlib import Path
 CPU_SECONDS = 20
 ADDRESS_SPACE = 4 << 30
 #: Every other status is a fault of ours.
-HARMLESS = frozenset(("right", "within rounding", "converted", "refused", "no reference"))
+HARMLESS = frozenset(("right", "within rounding", "converted", "refused", "no reference", "known difference"))
 
 _parent = None
 

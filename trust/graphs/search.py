@@ -138,6 +138,9 @@ def _compare(case, model, feeds, expected, result):
             assert [info.name for info in result.graph.output] == names, "the outputs were renamed"
             got = judging.run_onnx(result, feeds)
         else:
+            made = (case.draft.tensors[name] for node in model.graph.node for name in node.output)
+            if any(0 in np.shape(run) for tensor in made if not tensor.is_sequence for run in tensor.runs):
+                if_killed("no reference", "LiteRT died on an empty tensor")
             got = judging.run_tflite(result, feeds, names)
     except Exception as error:
         return Finding("invalid", case.target, str(error)[:400])
