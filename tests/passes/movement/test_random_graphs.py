@@ -47,6 +47,12 @@ class RandomGraph:
         return self.pick(axes) if axes else None
 
     def reshaped(self, x, shape):
+        alike = [name for name, other in self.shapes.items() if other == tuple(shape)]
+        if alike and self.random.random() < 0.3:
+            self.nodes.append(
+                helper.make_node("Shape", [self.pick(alike)], [target := f"s{len(self.nodes)}"])
+            )
+            return self.add("Reshape", [x, target], shape, allowzero=1)
         return self.add(
             "Reshape", [x, self.constant([size if size % BATCH else -1 for size in shape])], shape
         )
