@@ -192,6 +192,14 @@ def test_a_reshape_to_a_computed_shape_keeps_no_old_node_alive():
     }""") == {"Relu": 1, "Unsqueeze": 1}
 
 
+def test_two_transposes_that_differ_in_axes_of_size_one_come_to_rest():
+    after = optimized("""g (float[a,b,c,1] x) => (float[c,b,1,a] y, float[c,b,a,1] z) {
+        y = Transpose <perm = [2,1,3,0]> (x)
+        z = Transpose <perm = [2,1,0,3]> (x)
+    }""")
+    assert sum(op_counts(after).values()) == 2
+
+
 def test_a_fork_pays_once_for_all_its_readers():
     assert (
         solved("""g (float[2,3] x) => (float[3,2] a, float[3,2] b, float[3,2] c) {

@@ -16,7 +16,7 @@ from graphport.ops.layout import Plan
 from graphport.ops.layout.followers import Pick
 from graphport.ops.layout.layouts import Layout, significant
 from graphport.passes.layout.candidates import spread_layouts
-from graphport.passes.layout.conversions import Price, bytes_of, route, written_price
+from graphport.passes.layout.conversions import Price, bytes_of, price_of, route
 from graphport.passes.layout.network import End, Network, Site, Tensor
 from graphport.passes.layout.shuffles import find_loose_axes
 
@@ -74,7 +74,7 @@ def parts(network: Network) -> Iterator[Part]:
 
 
 def _improve(network: Network, part: Part) -> list[Tensor]:
-    written = {tensor: _written_price(network, tensor) for tensor in part.tensors}
+    written = {tensor: price_of(tensor.conversions, _size(network, tensor)) for tensor in part.tensors}
     before = Price.total(written.values())
     for weights in _aims(network, part):
         if part.sites:
@@ -146,7 +146,7 @@ def _pricing(shape: Shape, size: int, weights: Weights, *, shared: bool) -> Call
 
     @lru_cache(maxsize=4096)
     def price(given: Layout, wanted: Layout) -> int:
-        total = Price.total(step.price(size) for step in route(shape, given, [wanted]))
+        total = price_of(route(shape, given, [wanted]), size)
         if shared and significant(given) != significant(wanted):
             total = total._replace(transposes=total.transposes - 1, bytes_moved=0)
         return weights.of(total)
@@ -158,15 +158,9 @@ def _size(network: Network, tensor: Tensor) -> int:
     return bytes_of(tensor.root) * network.runs[tensor.graph]
 
 
-def _written_price(network: Network, tensor: Tensor) -> Price:
-    size = _size(network, tensor)
-    return Price.total(written_price(node, size) for node in tensor.conversions)
-
-
 def _chosen_price(network: Network, tensor: Tensor) -> Price:
     given, *wanted = (end.layout(end.site.plan) for end in tensor.ends)
-    size = _size(network, tensor)
-    return Price.total(step.price(size) for step in route(tensor.shape, given, wanted))
+    return price_of(route(tensor.shape, given, wanted), _size(network, tensor))
 
 
 def _plan_price(site: Site, plan: Plan) -> Price:

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from graphport.graph import Node, Shape, Size, Value
 from graphport.ops.build import op, reshape_target
-from graphport.ops.layout.layouts import UNIT, Layout, plain, shape_in, significant
-from graphport.ops.parameters import permutation
+from graphport.ops.layout.layouts import UNIT, Layout, shape_in, significant
 
 #: What an unknown size is taken to be, to compare the bytes of tensors.
 ASSUMED_SIZE = 256
@@ -35,14 +34,16 @@ class Price(NamedTuple):
         return self.bytes_moved <= other.bytes_moved and self[:3] < other[:3]
 
 
+def price_of(conversions: Iterable[Step | Node], size: int) -> Price:
+    """A Transpose copies the tensor, even if it moves only axes of size 1."""
+    kinds = [conversion.kind for conversion in conversions]
+    return Price(kinds.count("Transpose"), len(kinds), size * kinds.count("Transpose"))
+
+
 class Step(NamedTuple):
     kind: str
     source: Layout
     result: Layout
-
-    def price(self, size: int) -> Price:
-        moves = significant(self.source) != significant(self.result)
-        return Price(self.kind == "Transpose", 1, size * moves)
 
     def build(self, value: Value, shape: Shape) -> Value:
         if self.kind == "Transpose":
@@ -64,7 +65,7 @@ def route(shape: Shape, given: Layout, wanted: Iterable[Layout]) -> list[Step]:
         if layout in have:
             continue
         ways = (_steps(shape, source, layout) for source in have)
-        cheapest = min(ways, key=lambda way: Price.total(step.price(1) for step in way))
+        cheapest = min(ways, key=lambda way: price_of(way, 1))
         steps += cheapest
         have.update(dict.fromkeys(step.result for step in cheapest))
     return steps
@@ -108,14 +109,6 @@ def _with_rank(layout: Layout, rank: int) -> Layout:
     """The layout without its last few axes of size 1."""
     dropped = [place for place, axis in enumerate(layout) if axis == UNIT][rank - len(layout) :]
     return tuple(axis for place, axis in enumerate(layout) if place not in dropped)
-
-
-def written_price(node: Node, size: int) -> Price:
-    """The price of a conversion that is in the graph."""
-    if node.kind != "Transpose":
-        return Price(nodes=1)
-    source = plain(node.input(0).shape)
-    return Step("Transpose", source, permutation(node).apply(source)).price(size)
 
 
 def bytes_of(value: Value) -> int:
