@@ -19,7 +19,7 @@ from trust.trials import Finding, gist, if_killed
 WAYS = ("plain", "constant", "opset13", "tflite")
 #: Their recorded outputs are one draw among many.
 RANDOM = ("bernoulli", "random", "training_dropout", "multinomial")
-#: The differences that docs/trust.md states: the way, the models, and why.
+#: The differences that docs/trust.md states: the ways, the models, and why.
 KNOWN = (
     (
         "tflite",
@@ -28,6 +28,11 @@ KNOWN = (
     ),
     ("tflite", r"^test_attention.*(mask_causal|nan_robustness|structural_empty)", "LiteRT has no infinity"),
     ("tflite", r"log1p_near_negative_one_float64", "float64 runs in float32"),
+    (
+        "plain constant opset13",
+        r"^test_flexattention",
+        "the reference implementation's subgraphs cannot capture",
+    ),
     ("opset13", r"reshape_allowzero_reordered", "a computed target is taken to hold no 0"),
 )
 #: The tolerance of ONNX's own test runner.
@@ -45,8 +50,8 @@ def models():
 
 def trial(name, way):
     finding = _trial(name, way)
-    for known_way, pattern, reason in KNOWN if finding.status == "wrong" else ():
-        if way == known_way and re.search(pattern, name):
+    for ways, pattern, reason in KNOWN if finding.status == "wrong" else ():
+        if way in ways.split() and re.search(pattern, name):
             return Finding("known difference", reason)
     return finding
 

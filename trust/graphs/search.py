@@ -113,10 +113,10 @@ def judge(case, limit=None):
 
 def _false_fact(source, draft):
     """Whatever inference states about a tensor must hold in both runs."""
-    for node in source.nodes():
+    for node in (node for node in source.nodes() if node.graph is source.graph):
         if reason := flaw(node):
             return Finding("false fact", f"{node.op_type} cannot run", reason)
-        for value in node.outputs if node.graph is source.graph else ():
+        for value in node.outputs:
             tensor, facts = draft.tensors.get(value.name), value.facts
             for run in () if tensor is None or tensor.is_sequence else tensor.runs:
                 shape = run.shape if facts.shape is None else facts.shape
@@ -143,6 +143,8 @@ def _compare(case, model, feeds, expected, result):
                 if_killed("no reference", "LiteRT died on an empty tensor")
             got = judging.run_tflite(result, feeds, names)
     except Exception as error:
+        if case.options.opset and "NOT_IMPLEMENTED" in str(error):
+            return Finding("no reference", "the runtime has no kernel for that type at that opset")
         return Finding("invalid", case.target, str(error)[:400])
     pairs = [list(zip(*run, strict=True)) for run in zip(expected, got, strict=True)]
     if case.target == "onnx" and any(a.dtype != b.dtype for run in pairs for a, b in run):
@@ -156,7 +158,11 @@ def _compare(case, model, feeds, expected, result):
         f"{array.shape} {array.ravel()[:6]}" for array in reversed(pairs[run][at])
     )
     if (errors <= allowed + judging.sensitivity(model, feeds, expected, steps=case.target == "tflite")).all():
-        return Finding("wrong", "last bits", details) if case.options.exact else Finding("within rounding")
+        # ONNX Runtime computes float16 in float32, and which roundings it leaves out depends on the graph.
+        is_exact = case.options.exact and not any(
+            not tensor.is_sequence and tensor.dtype == np.float16 for tensor in case.draft.tensors.values()
+        )
+        return Finding("wrong", "last bits", details) if is_exact else Finding("within rounding")
     return Finding("wrong", case.target, details)
 
 

@@ -96,7 +96,10 @@ def resize(node: Node) -> Facts:
     if wanted is not None and node.attr("keep_aspect_ratio_policy") == "stretch":
         new = [as_extent(size) for size in elements_or_unknown(wanted)]
     elif wanted is None and scales and node.attr("coordinate_transformation_mode") != "tf_crop_and_resize":
-        new = [_scaled(shape[axis], scale) for axis, scale in zip(axes, scales.array.tolist(), strict=True)]
+        new = [
+            _scaled(shape[axis], scale)
+            for axis, scale in zip(axes, scales.array.ravel().tolist(), strict=True)
+        ]
     else:
         new = [sizes.unknown() for _ in axes]
     for axis, size in zip(axes, new, strict=True):
@@ -107,7 +110,9 @@ def resize(node: Node) -> Facts:
 @infers("legacy.Resize")
 def legacy_resize(node: Node) -> Facts:
     x = node.input(0)
-    return like(x, (_scaled(*pair) for pair in zip(x.shape, node.input(1).array.tolist(), strict=True)))
+    return like(
+        x, (_scaled(*pair) for pair in zip(x.shape, node.input(1).array.ravel().tolist(), strict=True))
+    )
 
 
 def _scaled(size: Size, scale: float) -> Size:
