@@ -13,6 +13,7 @@ import collections
 import contextlib
 import importlib.util
 import json
+import multiprocessing
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -26,10 +27,12 @@ from graphport.ops import constant
 from graphport.rewrite import Editor
 
 REFEREE = Path(__file__).resolve().parents[2] / "shared" / "tools" / "referee.py"
+REFEREE_SECONDS = 40
 
 PAIRS = """Add:Sub Mul:Div Max:Min Sigmoid:Tanh ReduceMean:ReduceSum Floor:Ceil ADD:SUB MUL:DIV MAXIMUM:MINIMUM
     LOGISTIC:TANH MEAN:SUM RELU:RELU6 MAX_POOL_2D:AVERAGE_POOL_2D"""
 LOOKALIKES = dict(pair.split(":") for pair in PAIRS.split())
+MOST_PLANTS = 3  # in one conversion; a spoiled rule may otherwise match its own result forever
 HAVE_A_BIAS = {"Conv", "ConvTranspose", "Gemm", "LayerNormalization", "FULLY_CONNECTED"}
 
 
@@ -111,7 +114,7 @@ def spoiled(choose):
         added = upstream(replacements.values(), lambda node: not editor.is_live(node))
         for fault, plant in FAULTS.items():
             wanted = (rule, fault) == planted[0][:2] if planted else choose(rule, fault)
-            if wanted and any(map(plant, added)):
+            if wanted and len(planted) < MOST_PLANTS and any(map(plant, added)):
                 planted.append((rule, fault, editor.step.phase.required))
                 break
         commit(editor, replacements, effect)
@@ -157,17 +160,27 @@ def count_alarms(cases):
     return not tally["mismatch"]
 
 
-def count_faults(cases):
+def refereed(folder, out):
     specification = importlib.util.spec_from_file_location("referee", REFEREE)
     referee = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(referee)
+    return referee.judge(folder, out)[0]
+
+
+def count_faults(cases):
+    pool = multiprocessing.Pool(1)  # a fault may crash a runtime, or make a loop endless
     tried, rules, tally = set(), set(), collections.Counter()
     for folder, source, out, keywords in cases:
         while True:
             with spoiled(lambda *pair: pair not in tried) as planted:
                 try:
                     graphport.convert(source, out, verify=False, **keywords)
-                    verdict = referee.judge(folder, out)[0] if planted else ""
+                    verdict = (
+                        pool.apply_async(refereed, [folder, out]).get(REFEREE_SECONDS) if planted else ""
+                    )
+                except multiprocessing.TimeoutError:
+                    pool.terminate()
+                    pool, verdict = multiprocessing.Pool(1), "invalid"
                 except Exception:  # a later rule or the writer stumbles over it
                     verdict = "invalid"
             if not planted:

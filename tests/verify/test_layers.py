@@ -49,3 +49,17 @@ def test_a_threshold_that_is_off_by_a_tenth_of_a_step_in_one_channel_is_found(wr
     outcome = verify(source(write), streamlined(write, shift=0.1))
     assert outcome.status == "mismatch"
     assert (outcome.parting.tensor, outcome.parting.counterpart) == ("Q3", "q3")
+
+
+def test_a_sum_that_cancels_may_fall_on_either_side_of_a_threshold(check):
+    signs = np.sign(MATRICES[0])
+    weights = {"signs": signs, "scaled": signs * np.float32(0.113)}
+    weights |= {name: np.array(n, np.float32) for name, n in {"zero": 0, "one": 1, "minus": -1}.items()}
+    source, result, wrong = (
+        f"p = Greater(x, zero) b = Where(p, one, minus) m = MatMul(b, {w}) q = {test}(m, zero) y = Cast<to=1>(q)"
+        for w, test in [("scaled", "GreaterOrEqual"), ("signs", "GreaterOrEqual"), ("signs", "Greater")]
+    )
+    signature = SIGNATURE.removeprefix("g ")
+    outcome = check(signature, source, result, weights)
+    assert (outcome.status, outcome.errors[0].absolute) == ("verified", 1)
+    assert check(signature, result, wrong, weights).status == "mismatch"  # whole numbers do not round

@@ -27,6 +27,7 @@ from graphport.verify.verdict import Parting
 
 MOST_ROUNDS = 8
 RARE = 1e-4  # so small a share of flips needs no explanation
+EXPLAINED = 0.75  # of more flips, the share that noise must reproduce
 LARGEST_CODE = 1 << 24
 OFF_GRID = 0.01  # of a step
 MEDIAN_SAMPLE = 4096
@@ -51,6 +52,7 @@ class Aligned:
 @dataclass(frozen=True)
 class _Pair:
     counterpart: str
+    order: tuple[int, ...]
     differences: Array  # in steps
     corrected: Array  # the result's tensor without them
     spread: float  # of the counterpart's codes around their median
@@ -117,20 +119,24 @@ class _FlipJudge:
             return bool(steps.max() <= 1)
         if not isinstance(self._reference.file, OnnxFile):
             return bool(flips == 1)
-        return self._has_fragile(pair.counterpart, int(flips))
+        return self._are_fragile(pair.counterpart, np.flatnonzero(steps.squeeze().transpose(pair.order)))
 
-    def _has_fragile(self, name: str, count: int) -> bool:
-        """Whether noise flips that many elements of a tensor of the reference."""
-        if self._fragile[name].sum() < count and not self._exhausted:
+    def _are_fragile(self, name: str, places: Array) -> bool:
+        """Whether noise flips these elements of a tensor of the reference too."""
+
+        def explained() -> bool:
+            return bool(self._fragile[name].ravel()[places].mean() >= EXPLAINED)
+
+        if not explained() and not self._exhausted:
             with contextlib.closing(trials(self._reference, self._run, self._known)) as shaken:
                 for outputs in shaken:
                     for other, array in self._known.items():
                         if (moved := outputs[shown_as(other)]).shape == array.shape:
                             self._fragile[other] |= moved != array
-                    if self._fragile[name].sum() >= count:
+                    if explained():
                         return True
             self._exhausted = True
-        return bool(self._fragile[name].sum() >= count)
+        return explained()
 
 
 def _as_codes(array: Array) -> tuple[Array, float] | None:
@@ -173,12 +179,16 @@ def _pair(matcher: Matcher, name: str, array: Array) -> _Pair | None:
     differences = centred((codes - match.values).reshape(1, -1)).reshape(array.shape)
     corrected = array
     if differences.any():
-        corrected = array - differences.astype(np.float32 if array.dtype.kind == "f" else np.int64) * step
+        corrected = array - differences * np.float64(step)
         if array.dtype.kind in "iu":
             corrected = np.clip(corrected, np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
     row = match.values.reshape(1, -1)
     return _Pair(
-        match.name, differences, np.asarray(corrected, array.dtype), np.abs(row - _median(row)).mean()
+        match.name,
+        match.order,
+        differences,
+        np.asarray(corrected, array.dtype),
+        np.abs(row - _median(row)).mean(),
     )
 
 

@@ -20,6 +20,7 @@ class Match:
 
     name: str
     values: Array  # arranged like the tensor
+    order: tuple[int, ...] = ()  # of the tensor's axes that are longer than 1, in the counterpart
 
 
 class Matcher:
@@ -54,7 +55,7 @@ class Matcher:
             return values.transpose(tuple(np.argsort(order))).reshape(array.shape)
 
         ties.sort(key=lambda tie: tie[1] != name)
-        matches = [Match(other, arranged(order, other)) for order, other in ties[:MOST_TIES]]
+        matches = [Match(other, arranged(order, other), order) for order, other in ties[:MOST_TIES]]
         if len(matches) == 1 or array.size <= SAMPLE:
             return matches[0]
         with np.errstate(all="ignore"):  # the sample of a sparse tensor fits many

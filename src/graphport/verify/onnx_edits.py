@@ -30,6 +30,7 @@ ROUNDING = APPROXIMATED | frozenset(
     ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd ReduceSum ReduceSumSquare
     Resize RMSNormalization RoiAlign Sinh Softmax Softsign Sqrt STFT Sub Sum Tan Upsample""".split()
 )
+SUMMING = frozenset("AveragePool Conv ConvTranspose Einsum Gemm GlobalAveragePool MatMul".split())
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -63,7 +64,8 @@ def element_types(model: ModelProto) -> dict[str, int]:
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         model = onnx.shape_inference.infer_shapes(model)
     values = [value for g in all_graphs(model.graph) for value in (*g.input, *g.value_info, *g.output)]
-    return {v.name: v.type.tensor_type.elem_type for v in values if v.type.tensor_type.elem_type}
+    stored = {tensor.name: tensor.data_type for g in all_graphs(model.graph) for tensor in g.initializer}
+    return stored | {v.name: v.type.tensor_type.elem_type for v in values if v.type.tensor_type.elem_type}
 
 
 def flattened(model: ModelProto) -> ModelProto:
@@ -135,18 +137,26 @@ def _read_stream(chain: _Chain, node: NodeProto, number: int, kind: int) -> None
     chain.finish(node.output[0])
 
 
-def shake(model: ModelProto, types: Mapping[str, int]) -> None:
-    """Add fresh noise in every run to each result of float arithmetic that has an entry in `types`."""
+def shake(model: ModelProto, results: Mapping[str, int], terms: Mapping[str, int]) -> None:
+    """Add fresh noise in every run to the `results` of float arithmetic, and to the `terms` that sums read.
+
+    Both give the element type by name. Noise on its terms lets a sum that cancels fall on either side of zero.
+    """
     seeds = itertools.count(1)
     for graph in all_graphs(model.graph):
         nodes: list[NodeProto] = []
         for node in graph.node:
+            for place, name in enumerate(node.input if node.op_type in SUMMING else ()):
+                if terms.get(name) in FLOATS:
+                    chain = _Chain(nodes, f"{node.output[0]}/term{place}")
+                    _add_noise(chain, name, terms[name], next(seeds), absolute=False)
+                    node.input[place] = nodes[-1].output[0]
             nodes.append(node)
             for place, name in enumerate(node.output if node.op_type in ROUNDING else ()):
-                if types.get(name) in FLOATS:
+                if results.get(name) in FLOATS:
                     chain = _Chain(nodes, f"{name}/shaken")
                     node.output[place] = quiet = chain.name()
-                    _add_noise(chain, quiet, types[name], next(seeds), node.op_type in APPROXIMATED)
+                    _add_noise(chain, quiet, results[name], next(seeds), node.op_type in APPROXIMATED)
                     chain.finish(name)
         set_nodes(graph, nodes)
 

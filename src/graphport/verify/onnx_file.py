@@ -110,7 +110,9 @@ class OnnxFile:
         if shaken:
             steps = self.steps()
             fixed = {name for step in steps for name in step.outputs} - varying(steps, self.inputs)
-            onnx_edits.shake(model, {name: kind for name, kind in self.types.items() if name not in fixed})
+            results = {name: kind for name, kind in self.types.items() if name not in fixed}
+            # Noise on weights is dear, and matters only where a threshold follows.
+            onnx_edits.shake(model, results, self.types if self.codes() else {})
         _probe(
             model.graph, shown, {name: helper.np_dtype_to_tensor_dtype(a.dtype) for name, a in fed.items()}
         )
