@@ -43,7 +43,8 @@ class Aligned:
     """A run of the result in which flips did not spread."""
 
     outputs: Tensors
-    held: Tensors = field(default_factory=dict)  # the reference's tensors that were fed
+    # The reference's tensors that have a counterpart. Their flips are judged, so they excuse nothing further.
+    held: Tensors = field(default_factory=dict)
     flips: int = 0
     integer_kernels: bool = False
     parting: Parting | None = None  # the first tensor that differs from its counterpart by more than flips
@@ -85,7 +86,7 @@ def aligned(reference: Reference, candidate: Candidate, run: Run) -> Aligned | N
             apart = (_parting(candidate, name, pair) for name, pair in similar.items() if name not in close)
             return Aligned(
                 outputs,
-                {pair.counterpart: known[pair.counterpart] for pair in close.values()},
+                {pair.counterpart: known[pair.counterpart] for pair in (similar | close).values()},
                 sum(int(np.count_nonzero(pair.differences)) for pair in close.values()),
                 any(map(judge.in_integer_kernel, close.values())),
                 next(apart, None),
