@@ -203,6 +203,11 @@ def test_operators_without_a_builtin_are_listed_at_once():
     ]
 
 
+def test_unsigned_division_is_refused_rather_than_narrowed():
+    with pytest.raises(UnsupportedError, match="no kernel for uint32"):
+        Lite("g (uint32[2] a, uint32[2] b) => (uint32[2] y) { y = Div(a, b) }")
+
+
 def test_table_of_operators_is_current():
     rows = ["| Operators | Written as |", "| --- | --- |"]
     for step in steps_of(LAYERS, CONTROL, PRIMITIVES, SELECTION):

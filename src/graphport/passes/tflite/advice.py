@@ -53,6 +53,8 @@ def _obstacle(node: Node, journal: Journal) -> str | None:
     dtype = node.input(known.data).dtype
     if dtype.name not in known.types and not node.attr(WRITES) and not node.subgraphs:
         return f"it has no kernel for {dtype}"
+    if node.op_type == "CAST" and node.output.dtype.name not in known.types:
+        return f"it has no kernel for {node.output.dtype}"
     if node.output.facts.shape is not None and node.output.rank > known.max_rank:
         return f"it runs up to rank {known.max_rank}, and has rank {node.output.rank} here"
     return None

@@ -23,7 +23,7 @@ SMALL_CONSTANT = 2**16
 _STAND_INS = {
     **dict.fromkeys(_OTHER_FLOATS, ("float32",)),
     **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), ("int32", "float32")),
-    **dict.fromkeys(("uint32", "uint64"), ("int64", "int32", "float32")),
+    "uint32": ("int64",),
     "int64": ("int32", "float32"),
     "int32": ("float32",),
 }

@@ -16,10 +16,8 @@ from graphport.ops.parameters import axis_of, cuts, permutation
 from graphport.passes.tflite.phases import FORMS
 from graphport.rewrite import Editor, graph_pass
 
-#: XNNPACK joins no more tensors than this at once.
-MAX_JOINED = 5
 #: A convolution that would need more runs than this is better served by the shuffle.
-MAX_RUNS = 2 * MAX_JOINED - 1
+MAX_RUNS = 10
 
 
 class _Shuffle(NamedTuple):
@@ -96,8 +94,6 @@ class _Channels:
             runs.append(image if is_whole else op("Slice", image, channels[:1], [channels[-1] + 1], [1]))
         if len(runs) > MAX_RUNS:
             return None
-        if (extra := len(runs) - MAX_JOINED) > 0:  # the oldest runs are the shortest
-            runs[: extra + 1] = [op("Concat", *runs[: extra + 1], axis=1)]
         return op("Concat", *runs, axis=1) if len(runs) > 1 else runs[0], order
 
 
