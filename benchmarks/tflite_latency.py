@@ -5,10 +5,12 @@
 ZOO holds the full-size models, as ../shared/tools/make_zoo.py builds them. Converted files are kept in
 WORK/NAME and used again. Times are the thread's CPU time on one thread: the lower quartile
 of runs that alternate between the files. Our file is loaded twice, and the two copies' ratio is the noise.
+Without names, the table also replaces the one in docs/tflite.md.
 """
 
 import argparse
 import multiprocessing
+import re
 import shutil
 import statistics
 import sys
@@ -18,11 +20,12 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import numpy as np
-from measuring import cost
+from measuring import ROOT, cost
 
 from graphport.formats import tflite
 
-MIN_ROUNDS, MIN_SECONDS = 8, 1.0
+MIN_ROUNDS, MIN_SECONDS = 20, 1.0
+PAGE = ROOT / "docs" / "tflite.md"
 
 
 def converted(case, work, onnx2tf):
@@ -89,12 +92,18 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--onnx2tf", default="onnx2tf")
     args = parser.parse_args()
-    print("| Model | Transposes | onnx2tf's | ms | onnx2tf's | Times as fast | Noise |\n|" + " --- |" * 7)
+    lines = []
+
+    def show(line):
+        lines.append(line)
+        print(line, flush=True)
+
+    show("| Model | Transposes | onnx2tf's | ms | onnx2tf's | Times as fast | Noise |\n|" + " --- |" * 7)
     rows = []
     for name in args.names or sorted(case.name for case in args.zoo.iterdir()):
         ours, theirs = converted(args.zoo / name, args.work / name, args.onnx2tf)
         if not ours.exists():
-            print(f"| {name} | fails | | | | | |", flush=True)
+            show(f"| {name} | fails | | | | | |")
             continue
         try:  # a broken file can end the process that runs it
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -102,7 +111,7 @@ def main():
                     milliseconds, [ours, theirs, ours], feeds_of(args.zoo / name)
                 ).result()
         except (BrokenProcessPool, RuntimeError, ValueError):
-            print(f"| {name} | {transposes(ours)} | no file that runs | | | | |", flush=True)
+            show(f"| {name} | {transposes(ours)} | no file that runs | | | | |")
             continue
         rows.append((transposes(ours), transposes(theirs), peer / own))
         cells = [
@@ -113,11 +122,16 @@ def main():
             f"{peer / own:.2f}",
             f"{abs(again / own - 1):.1%}",
         ]
-        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+        show("| " + " | ".join(map(str, cells)) + " |")
     own, peer, ratios = zip(*rows, strict=True)
-    print(
+    show(
         f"| All {len(rows)} that both run | {sum(own)} | {sum(peer)} | | | {statistics.geometric_mean(ratios):.2f} | |"
     )
+    if not args.names:
+        block = "\n".join(["<!-- latency -->", *lines, "<!-- /latency -->"])
+        PAGE.write_text(
+            re.sub("(?s)<!-- latency -->.*<!-- /latency -->", block, PAGE.read_text("utf-8")), "utf-8"
+        )
 
 
 if __name__ == "__main__":

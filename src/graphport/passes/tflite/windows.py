@@ -62,6 +62,8 @@ def builtin_padding(x: Value, slide: Window, *, ceil: bool = False) -> str | Non
             count = (size + before + after - span) // stride + 1
             valid &= before == 0 and count == (size - span) // stride + 1
             same &= count == -(-size // stride) and before == max(0, (count - 1) * stride + span - size) // 2
+    if same and set(slide.spans) == {1}:  # as VALID, XNNPACK runs ResNet-50's 1x1 convolutions more slowly
+        return "SAME"
     return "VALID" if valid else "SAME" if same else None
 
 
