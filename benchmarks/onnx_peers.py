@@ -28,7 +28,14 @@ def command(tool, programs, source, result):
         return programs[tool] / "python", "-c", SCRIPTS[tool], source, result
     if tool in PEERS:
         return programs[tool] / tool, source, result
-    return programs[OURS] / "graphport", "convert", source, "-o", result, *["--no-verify"] * (tool == OURS)
+    return (
+        programs[OURS] / "graphport",
+        "convert",
+        source,
+        "-o",
+        result,
+        "--no-verify" if tool == OURS else "--require-verified",
+    )
 
 
 def measure(case, work, programs, repeats):
