@@ -33,6 +33,7 @@ KNOWN = (
         r"^test_flexattention",
         "the reference implementation's subgraphs cannot capture",
     ),
+    ("constant", r"logsoftmax_small.*float16.*expanded", "folding rounds to float16 after every operator"),
     ("opset13", r"reshape_allowzero_reordered", "a computed target is taken to hold no 0"),
 )
 #: The tolerance of ONNX's own test runner.

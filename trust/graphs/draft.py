@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from trust.graphs.disputes import is_disputed
 from trust.judging import session_of
 
 MAX_ELEMENTS, MAX_RANK, MAX_MAGNITUDE = 1500, 6, 1e4
 REDUCTIONS = [f"Reduce{how}" for how in "Mean Max Min Prod L1 L2 SumSquare LogSumExp Sum".split()]
-WHOLE_TYPES = (2, 3, 4, 5, 6, 7, 12, 13)
 
 #: From which opset on these attributes are inputs, in this order.
 BECAME_INPUTS = {
@@ -157,27 +157,9 @@ class Draft(random.Random):
             raise Rejected
         like = next((value for value in inputs if isinstance(value, Tensor)), None)
         names = ["" if value is None else self._operand(value, like).name for value in inputs]
-        if self._is_only_tolerated(kind, names, attributes):
+        if names and is_disputed(kind, [self.tensors.get(name) for name in names], attributes, self.opset):
             raise Rejected
         return self.run(helper.make_node(kind, names, [""] * count, **attributes))
-
-    def _is_only_tolerated(self, kind, names, attributes):
-        """ONNX Runtime takes these, but the standard does not, or gives them another meaning or none."""
-        x = self.tensors.get(names[0]) if names else None
-        if kind == "Cast" and x and x.dtype.kind == "f" and attributes["to"] in WHOLE_TYPES:
-            limits = np.iinfo(helper.tensor_dtype_to_np_dtype(attributes["to"]))
-            return not all(limits.min <= int(n) <= limits.max for run in x.runs for n in run.flat)
-        if (
-            kind == "Resize"
-            and x
-            and names[-1]
-            and (scales := self.tensors[names[-1]].runs[0]).dtype.kind == "f"
-        ):
-            shapes = (np.array(run.shape[-scales.size :]) for run in x.runs if run.ndim >= scales.size > 0)
-            return (scales != 1).any() and any((np.floor(s * scales.ravel()) == s).all() for s in shapes)
-        if kind in ("QuantizeLinear", "DequantizeLinear"):
-            return self.opset < 13 and self.tensors[names[1]].rank > 0
-        return kind.startswith("ReduceLog") and self.tensors[names[0]].dtype.kind != "f"
 
     def _operand(self, value, like):
         if isinstance(value, Tensor):

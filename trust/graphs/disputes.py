@@ -1,0 +1,37 @@
+"""Nodes that ONNX Runtime runs, but that the standard forbids, leaves undefined or gives another meaning."""
+
+import numpy as np
+from onnx import helper
+
+#: Whether a number this small is zero depends on rounding.
+TINY = 1e-4
+
+
+def is_disputed(kind, inputs, attributes, opset):
+    x = inputs[0]
+    if x is None or x.is_sequence:
+        return False
+    if kind == "Cast" and x.dtype.kind == "f":
+        return any(_is_unclear(run, helper.tensor_dtype_to_np_dtype(attributes["to"])) for run in x.runs)
+    if kind == "Resize" and inputs[-1] and inputs[-1].dtype.kind == "f":
+        return any(_is_skipped(run.shape, inputs[-1].runs[0].ravel()) for run in x.runs)
+    if kind.endswith("Pool"):
+        rooms = (zip(attributes.get("kernel_shape") or (), run.shape[2:], strict=False) for run in x.runs)
+        return any(size > room for pairs in rooms for size, room in pairs)
+    if kind in ("QuantizeLinear", "DequantizeLinear"):
+        return opset < 13 and inputs[1].rank > 0
+    return kind.startswith("ReduceLog") and x.dtype.kind != "f"
+
+
+def _is_unclear(floats, dtype):
+    if dtype.kind == "b":
+        return ((floats != 0) & (np.abs(floats) < TINY)).any()
+    return dtype.kind in "iu" and not all(
+        np.iinfo(dtype).min <= int(n) <= np.iinfo(dtype).max for n in floats.flat
+    )
+
+
+def _is_skipped(shape, scales):
+    """ONNX Runtime copies a tensor whose shape stays, whatever the scales."""
+    sizes = np.array(shape[-scales.size :])
+    return sizes.shape == scales.shape and (scales != 1).any() and (np.floor(sizes * scales) == sizes).all()
