@@ -26,7 +26,11 @@ KNOWN = (
         r"special_values|tied_maxima_expanded|(max|min|exp)_empty_set(?!_bool)",
         "LiteRT has no infinity",
     ),
-    ("tflite", r"^test_attention.*(mask_causal|nan_robustness|structural_empty)", "LiteRT has no infinity"),
+    (
+        "tflite",
+        r"^test_attention.*(mask_causal|nan_robustness|structural_empty|gqa_rank4_mask)",
+        "LiteRT has no infinity",
+    ),
     ("tflite", r"log1p_near_negative_one_float64", "float64 runs in float32"),
     (
         "plain constant opset13",

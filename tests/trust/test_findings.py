@@ -117,6 +117,10 @@ def test_a_file_for_each_tensor_does_not_use_up_the_descriptors(tmp_path):
     ("nodes", "cause"),
     [
         ("a, b = Split<axis = 1>(x)  y = Concat<axis = 255>(a, b)", "Concat .*axis 255"),
+        (
+            "s = ReduceMax<axes = [0], keepdims = 0>(x) l = SequenceConstruct(x, s) y = ConcatFromSequence<axis = 1>(l)",
+            "rank",
+        ),
         ("y = Cast<to = 99>(x)", "element type 99"),
         ("y = Loop(, , x) <body = b (int64 i, bool c) => (bool c, float[2,4] x) {}>", "number of inputs"),
     ],

@@ -11,7 +11,7 @@ def is_disputed(kind, inputs, attributes, opset):
     x = inputs[0]
     if x is None or x.is_sequence:
         return False
-    if kind == "Cast" and x.dtype.kind == "f":
+    if kind == "Cast" and x.dtype.kind == "f" and attributes["to"] in helper.get_all_tensor_dtypes():
         return any(_is_unclear(run, helper.tensor_dtype_to_np_dtype(attributes["to"])) for run in x.runs)
     if kind == "Resize" and inputs[-1] and inputs[-1].dtype.kind == "f":
         return any(_is_skipped(run.shape, inputs[-1].runs[0].ravel()) for run in x.runs)

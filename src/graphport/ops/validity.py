@@ -13,7 +13,7 @@ import onnx
 from graphport.errors import GraphportError, InputError
 from graphport.graph import Facts, Model, Node, NotKnown, Size, sizes
 from graphport.ops import traits
-from graphport.ops.parameters import window
+from graphport.ops.parameters import axis_in, window
 from graphport.ops.shapes.registry import HANDLERS
 from graphport.ops.shapes.standard import strict_inference
 from graphport.ops.spelling import obstacle
@@ -95,6 +95,17 @@ def _check_operands(node: Node) -> None:
             raise ValueError("its bias has more than two axes")
         for size, length in zip(reversed(node.output.shape), reversed(bias.shape), strict=False):
             _agree(size, size if length == 1 else length, "columns or rows")
+    if node.kind == "ConcatFromSequence":
+        ranks, items = set(), node.input(0)
+        while maker := items.made_by("SequenceInsert"):
+            items = maker.input(0)
+            ranks.add(maker.input(1).rank)
+        if maker := items.made_by("SequenceConstruct"):
+            ranks.update(item.rank for item in maker.given)
+        if len(ranks) > 1:
+            raise ValueError("its items differ in rank")
+        for rank in ranks:
+            axis_in(node.attr("axis"), rank + node.attr("new_axis"))
     if node.kind in traits.REDUCTIONS and (axes := node.optional(1)) and axes.rank != 1:
         raise ValueError("its axes are not a vector")
 
