@@ -107,15 +107,16 @@ FAULTS = {
 @contextlib.contextmanager
 def spoiled(choose):
     """Give the first edit for which `choose(rule, fault)` agrees that fault. Yields the list of what was planted."""
-    commit, planted = Editor._commit, []
+    commit, planted, counts = Editor._commit, [], collections.Counter()
 
     def spoiling(editor, replacements, effect):
         rule = editor.step.name
         added = upstream(replacements.values(), lambda node: not editor.is_live(node))
         for fault, plant in FAULTS.items():
             wanted = (rule, fault) == planted[0][:2] if planted else choose(rule, fault)
-            if wanted and len(planted) < MOST_PLANTS and any(map(plant, added)):
+            if wanted and counts[editor.journal.limit] < MOST_PLANTS and any(map(plant, added)):
                 planted.append((rule, fault, editor.step.phase.required))
+                counts[editor.journal.limit] += 1
                 break
         commit(editor, replacements, effect)
 

@@ -29,6 +29,9 @@ DATA_PATIENCE = 6  # times as long on the user's data, which is less likely to m
 # Up to these sizes a model gets every kind of input.
 CHEAP_BYTES = 1 << 22
 CHEAP_ELEMENTS = 1 << 15
+THRESHOLD_RUNS = (
+    24  # more for QONNX: a threshold that is a little off shows only when a value falls beside it
+)
 
 MOST_ELEMENTS = 1 << 28  # in the generated inputs of one run
 
@@ -134,7 +137,11 @@ class Reference:
             raise Unverifiable(f"its inputs have {elements:,} elements, too many to make up; pass --data")
         cheap = self.file.size <= CHEAP_BYTES and elements <= CHEAP_ELEMENTS
         wanted = len(always) + (len(further) if cheap else self.file.branches) if required or defaults else 1
-        return functools.partial(self._search.generated, maker, always + further, wanted)
+        recipes = always + further
+        if cheap and self.subject.codes:
+            recipes += [replace(always[0], number=len(recipes) + n) for n in range(THRESHOLD_RUNS)]
+            wanted += THRESHOLD_RUNS
+        return functools.partial(self._search.generated, maker, recipes, wanted)
 
     def _collect(self, make_runs: Callable[[], list[Run]], generated: bool) -> None:
         try:
