@@ -1,6 +1,7 @@
 """The `graphport` command. A command imports what it needs when it runs, so that `--help` is quick."""
 
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -49,6 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def program() -> None:
     """The whole process is ours here, so this also sets what a library must leave alone."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` clears drafts away too
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     gc.set_threshold(OBJECTS_PER_COLLECTION)
     status = main()
     gc.freeze()  # spares the exit one last walk
