@@ -98,6 +98,10 @@ def test_a_node_that_is_too_new_for_its_model_asks_for_an_opset(tmp_path):
     assert_same(parse(text, 11), converted(parse(text, 11), opset=13))
 
 
+def test_the_rows_of_non_zero_are_not_assumed_for_a_scalar():
+    optimized("g (bool x) => (int64[2] y) { n = NonZero(x)  y = Shape(n) }")
+
+
 def test_a_file_for_each_tensor_does_not_use_up_the_descriptors(tmp_path):
     count = 300
     weights = "".join(f", float[2] W{n}" for n in range(count))
@@ -118,7 +122,7 @@ def test_a_file_for_each_tensor_does_not_use_up_the_descriptors(tmp_path):
     [
         ("a, b = Split<axis = 1>(x)  y = Concat<axis = 255>(a, b)", "Concat .*axis 255"),
         (
-            "s = ReduceMax<axes = [0], keepdims = 0>(x) l = SequenceConstruct(x, s) y = ConcatFromSequence<axis = 1>(l)",
+            "s = ReduceMax<axes = [0], keepdims = 0>(x) l = SequenceConstruct(x, s) y = ConcatFromSequence<axis=1>(l)",
             "rank",
         ),
         ("y = Cast<to = 99>(x)", "element type 99"),

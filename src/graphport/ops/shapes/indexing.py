@@ -80,6 +80,14 @@ def gather(node: Node) -> Facts:
     return like(x, (*x.shape[:axis], *node.input(1).shape, *x.shape[axis + 1 :]))
 
 
+@infers("NonZero")
+def non_zero(node: Node) -> Facts:
+    """For a scalar the standard gives no row, and ONNX Runtime one."""
+    return Facts(
+        np.dtype(np.int64), (len(node.input(0).facts.shape or ()) or sizes.unknown(), sizes.unknown())
+    )
+
+
 @infers("Pad")
 def pad(node: Node) -> Facts:
     x = node.input(0)
