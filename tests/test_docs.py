@@ -27,7 +27,8 @@ def blocks(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_every_block_runs(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    if (samples := ROOT / "tests" / "docs" / f"{page.stem}.py").exists():  # makes the files that the page names
+    samples = ROOT / "tests" / "docs" / f"{page.stem}.py"  # makes the files that the page names
+    if samples.exists():
         runpy.run_path(str(samples))["prepare"](tmp_path)
     environment = {
         **os.environ,
