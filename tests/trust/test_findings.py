@@ -162,3 +162,26 @@ def test_a_pool_whose_last_window_is_left_out_passes_the_checker():
     text = """g (float[1,1,2] x) => (float[1,1,1] y) {
         y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x) }"""
     onnx.checker.check_model(optimized(text, 22, to_opset=13), full_check=True)
+
+
+@pytest.mark.parametrize("length", ["n", "2"])
+def test_a_backward_slice_that_starts_before_its_axis_takes_the_first_element(length, tmp_path):
+    assert_same_in_tflite(
+        f"""g (float[{length},3] x) => (float[m,3] y)
+            <int64[1] early = {{-5}}, int64[1] end = {{-2147483647}}, int64[1] axis = {{0}}, int64[1] back = {{-1}}> {{
+            y = Slice(x, early, end, axis, back)
+        }}""",
+        tmp_path,
+    )
+
+
+def test_quantized_weights_may_be_sliced_to_nothing(tmp_path):
+    assert_same_in_tflite(
+        """g (float[2,3] x) => (float[2,3] y) <int8[1,3] w = {1, 2, 3}, float step = {0.5}, int64[1] one = {1}> {
+            real = DequantizeLinear(w, step)
+            none = Slice(real, one, one)
+            turned = Neg(none)
+            y = Concat<axis = 0>(x, turned)
+        }""",
+        tmp_path,
+    )

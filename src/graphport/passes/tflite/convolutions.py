@@ -77,7 +77,7 @@ def tile_large_depthwise_kernel(node: Node) -> Outcome:
     )
     x, terms = padded(x, margins_of(x, slide)), list[Value]()
     for corner in itertools.product(*(range(0, k, n) for k, n in zip(slide.kernel, tile, strict=True))):
-        part = w[(..., *(slice(start, start + n) for start, n in zip(corner, tile, strict=True)))]
+        part = w[(slice(None),) * 2 + tuple(slice(at, at + n) for at, n in zip(corner, tile, strict=True))]
         skipped = np.stack([corner, np.subtract(slide.kernel, corner) - part.shape[2:]], axis=1)
         seen = cropped(x, (skipped * np.array(slide.dilations)[:, None]).tolist())
         bias = None if terms else node.optional(2)

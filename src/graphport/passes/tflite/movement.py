@@ -147,10 +147,20 @@ def select_slice(node: Node) -> Outcome:
     if ends.constant is not None and steps.constant is not None:
         bounds = zip(axes, ends.ints, steps.ints, strict=True)
         endless = sum(1 << axis for axis, end, step in bounds if (end if step > 0 else -end) >= ENDLESS)
+    if steps.constant is None or (
+        (steps.array < 0).any() and (starts.constant is None or (starts.array[steps.array < 0] < -1).any())
+    ):
+        starts = _within_the_axes(_saturated(starts), x, axes)
     vectors = [
         _for_all_axes(_saturated(v), axes, x.rank, rest) for v, rest in ((starts, 0), (ends, 0), (steps, 1))
     ]
     return builtin("STRIDED_SLICE", x, *vectors, begin_mask=whole, end_mask=whole | endless)
+
+
+def _within_the_axes(starts: Value, x: Value, axes: Sequence[int]) -> Value:
+    """A backward slice that starts before its axis takes the first element in ONNX, and none in TFLite."""
+    lengths = op("Gather", int32(op("Shape", x)), np.array(axes, np.int32))
+    return op("Max", starts, op("Neg", op("Max", lengths, 1)))
 
 
 def _saturated(bounds: Value) -> Value:

@@ -104,7 +104,7 @@ def move_quantized_weights(node: Node) -> Outcome:
     moved, marks = (kernels.run_kernel(node, shapes, [array]) or [] for array in (weights, labels))
     results = []
     for part, mark in zip(moved, marks, strict=True):
-        axes = [axis for axis in range(mark.ndim) if (mark != mark.take([0], axis)).any()]
+        axes = [axis for axis in range(mark.ndim) if mark.size and (mark != mark.take([0], axis)).any()]
         if len(axes) > 1 or not mark.size:
             return rebuild(node, dequantized(source.output), *node.inputs[1:])
         kept = mark[tuple(slice(None) if axis in axes else 0 for axis in range(mark.ndim))]
