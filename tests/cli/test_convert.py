@@ -128,8 +128,8 @@ def test_data_is_what_gets_verified(command):
 
 
 def test_forks_are_listed_with_v_and_json_and_q_is_silent(command):
-    forked = NET.replace("Tanh(r)", "Max(r, c)")
-    assert "Conv 'c' is also read by Max 'y'" in command(f"{CONVERT} -v", forked).out
+    forked = NET.replace("Tanh(r)", "Sub(r, c)")
+    assert "Conv 'c' is also read by Sub 'y'" in command(f"{CONVERT} -v", forked).out
     assert [entry["rule"] for entry in json.loads(command(f"{CONVERT} --json").out)["declined"]] == [
         "fold_affine_backward"
     ]

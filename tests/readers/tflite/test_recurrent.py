@@ -109,9 +109,11 @@ def test_bidirectional_lstm(merged, coupled, tmp_path):
     file = File()
     graph = file.main
     (forward, first, _), (backward, second, _) = cell(graph, coupled=coupled), cell(graph, coupled=coupled)
-    inputs = [graph.input(floats(BATCH, STEPS, FEATURES)), *forward, *backward, *first, *second, *[-1] * 9]
+    # Batch-major with merged outputs, LiteRT looks for each item's state past the end of its tensor.
+    x = floats(STEPS, BATCH, FEATURES) if merged else floats(BATCH, STEPS, FEATURES)
+    inputs = [graph.input(x), *forward, *backward, *first, *second, *[-1] * 9]
     outputs = [graph.tensor() for _ in range(1 if merged else 2)]
-    options = s.BidirectionalSequenceLSTMOptionsT(TANH, mergeOutputs=merged, timeMajor=False)
+    options = s.BidirectionalSequenceLSTMOptionsT(TANH, mergeOutputs=merged, timeMajor=merged)
     graph.add("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, outputs, options)
     graph.output(*outputs)
     assert_agrees(file, tmp_path, error=1e-4)
