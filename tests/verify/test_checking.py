@@ -9,6 +9,7 @@ from graphport.cli import main
 from graphport.errors import VerificationError
 from graphport.ops import op
 from graphport.rewrite import NO_MATCH, rule, steps
+from support import parse
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = {"w": RANDOM.standard_normal((3, 3, 1, 1), np.float32), "b": np.float32([0.1, 0.2, 0.3])}
@@ -125,3 +126,12 @@ def test_what_cannot_be_verified_is_written_with_a_warning(write, tmp_path, caps
     assert "Warning: Could not verify, because" in capsys.readouterr().err
     np.savez(data, x=np.arange(1001.0), s=[7, 143])
     assert main([*words, "--require-verified", "--data", str(data)]) == 0
+
+
+def test_no_alarm_at_a_size_that_leaves_a_pool_less_than_a_window(tmp_path):
+    text = """g (float[1,1,h,w] x) => (float[1,1,v] y) <int64[1] axis = {2}> {
+        a = MaxPool<kernel_shape = [16, 1], strides = [16, 1]>(x)
+        b = AveragePool<kernel_shape = [2, 1], strides = [2, 1]>(a)
+        y = Squeeze(b, axis)
+    }"""
+    assert graphport.convert(parse(text), tmp_path / "out.tflite").report.verification.status == "verified"

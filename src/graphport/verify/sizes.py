@@ -63,10 +63,13 @@ def _lengths(stride: int, second: bool) -> Iterator[tuple[int, ...]]:
         yield 3 * unit, 2 * unit, 5 * unit
     else:
         yield 2 * unit, 3 * unit, 4 * unit
-    for length in USUAL_LENGTHS:
+    # An axis shorter than the stride can leave a pool less than one window. ONNX Runtime makes something up
+    # for that and LiteRT fails, so the nearest lengths come first and the shortest last.
+    usual = sorted(USUAL_LENGTHS, key=lambda length: max(length / stride, stride / length))
+    for length in usual:
         yield (length, 2 * length) if second else (length,)
     if second:
-        yield from ((length,) for length in USUAL_LENGTHS)
+        yield from ((length,) for length in usual)
     yield (2 * stride, stride) if second else (stride,)
 
 
