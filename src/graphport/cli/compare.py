@@ -1,14 +1,13 @@
 """`graphport compare`"""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 from graphport.cli import flags
-from graphport.cli.terminal import say
+from graphport.cli.terminal import say, say_json
 
 EXIT_NOT_EQUAL = 3
 
@@ -30,7 +29,7 @@ def compare(first: Path, second: Path, *, data: Path | None, as_json: bool, **ke
 
     outcome = compare_models(load(first, **keywords) if any(keywords.values()) else first, second, data)
     if as_json:
-        click.echo(json.dumps(dataclasses.asdict(outcome), indent=1))
+        say_json(dataclasses.asdict(outcome))
     else:
         say(outcome.summary())
         for error in outcome.errors:
