@@ -29,8 +29,7 @@ def fold_affine_forward(node: Node) -> Outcome:
     """Conv(x * s + t, W, b) = Conv(x, W s, b + W t), where padding allows; likewise ConvTranspose, Gemm and
     MatMul, also across reshapes, pools and Relu"""
     source, run = passable_run(node.input(0))
-    # Runtimes fuse a Gelu with the bias of a MatMul, which is worth keeping. Between convolutions it gains little.
-    before = affine_of(source) if node.kind == "Conv" else movable_affine(source)
+    before = movable_affine(source)
     affine = passed(before, run, forward=True)
     if before is None or affine is None:
         return NO_MATCH

@@ -12,7 +12,7 @@ from graphport.ops import op
 from graphport.ops.matching import both_orders
 from graphport.passes.cleanup.logic import bounds_of
 from graphport.passes.fusion.polynomials import KINDS, are_close, is_polynomial, linear_sources, polynomial
-from graphport.rewrite import NO_MATCH, Context, Outcome, rule
+from graphport.rewrite import NO_MATCH, Context, Decline, Outcome, rule
 
 GELU_TANH = (0, math.sqrt(2 / math.pi), 0, 0.044715 * math.sqrt(2 / math.pi))
 
@@ -44,7 +44,8 @@ def fuse_gelu(node: Node, context: Context) -> Outcome:
             return None
         return op("Gelu", x, approximate=None if is_erf else "tanh"), 2 * a
 
-    return _gated(node, ("Erf", "Tanh"), fuse) if context.opset >= 20 else NO_MATCH
+    fused = _gated(node, ("Erf", "Tanh"), fuse)
+    return fused if context.opset >= 20 or fused is NO_MATCH else Decline("Gelu needs --opset 20")
 
 
 @rule("Mul", exact=False, ties=True)
