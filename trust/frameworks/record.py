@@ -1,6 +1,6 @@
-"""`python -m trust.frameworks.record FOLDER COUNT`: random graphs, each with TensorFlow's own answers.
+"""`python -m trust.frameworks.record FOLDER COUNT [FIRST_SEED]`: random graphs with TensorFlow's own answers.
 
-Every `TFLITE_EVERY`th one is also given to TensorFlow's converter, which takes far longer.
+One in `TFLITE_EVERY` is also given to TensorFlow's converter, which takes far longer.
 """
 
 import random
@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from trust.frameworks.moves import BINARY, MOVES, weights
 
-TFLITE_EVERY = 5
+TFLITE_EVERY = 2
 #: The inputs are shaken by this much, which tells how far rounding can move each output.
 SHAKE = 1e-6
 
@@ -77,7 +77,8 @@ def record(seed, stem):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for seed in range(int(sys.argv[2])):
+    first = int(sys.argv[3]) if len(sys.argv) > 3 else 0
+    for seed in range(first, first + int(sys.argv[2])):
         if not (stem := folder / f"{seed:05}").with_suffix(".npz").exists():
             try:
                 record(seed, stem)
