@@ -1,17 +1,22 @@
-"""What the benchmarks share: the cost of a command, and tables in the docs."""
+"""What the benchmarks share: the cost of a command, the referee's word on a result, and tables in the docs."""
 
 import contextlib
+import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "benchmarks.md"
+REFEREE = ROOT.parent / "shared" / "tools" / "referee.py"
 POLL_SECONDS = 0.02
 
 
@@ -25,11 +30,13 @@ class Cost(NamedTuple):
     private_megabytes: float
 
 
-def cost(*command, cwd=None):
-    """Run a command to its end. Linux only."""
+def cost(program, *arguments, cwd=None):
+    """Run a program to its end, with those beside it first on its path. Linux only."""
+    command = [str(word) for word in (program, *arguments)]
+    variables = {**os.environ, "PATH": f"{Path(program).parent}{os.pathsep}{os.environ['PATH']}"}
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
-        process = subprocess.Popen([str(word) for word in command], cwd=cwd, stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=cwd, env=variables, stdout=log, stderr=log)
         samples, done = [(0, 0)], threading.Event()
         threading.Thread(target=_sample, args=(process.pid, samples, done)).start()
         _, status, usage = os.wait4(process.pid, 0)
@@ -53,10 +60,43 @@ def _sample(root, samples, done):
         )
 
 
-def publish(name, rows, note=""):
+def quickest(costs):
+    return min(costs, key=lambda one: one.seconds)._asdict()
+
+
+def feeds_of(case):
+    """The inputs of a case's first run, by name."""
+    with np.load(case / "io0.npz") as arrays:
+        return {key.removeprefix("in:"): arrays[key] for key in arrays if key.startswith("in:")}
+
+
+def judged(result, case):
+    """Whether a file gives the case's answers, and its nodes. A broken file can end the process that runs it."""
+    run = subprocess.run([sys.executable, REFEREE, "--judge", result, case], capture_output=True, text=True)
+    outcome, _, counts = (
+        json.loads(run.stdout.splitlines()[-1]) if run.returncode == 0 else ("invalid", "", {})
+    )
+    return {
+        "outcome": outcome,
+        "right": outcome == "pass",
+        "nodes": sum(counts.values()),
+        "transposes": counts.get("Transpose", 0) + counts.get("TRANSPOSE", 0),
+    }
+
+
+def graph_cell(found):
+    fault = {"pass": "", "invalid": " **does not run**"}.get(found["outcome"], " **wrong**")
+    return f"{found['nodes']} / {found['transposes']}{fault}" if found["nodes"] else "**fails**"
+
+
+def cost_cell(found):
+    return f"{found['seconds']:.2f} / {found['megabytes']:.0f}"
+
+
+def publish(name, rows):
     """Print a table, and put it between `<!-- name -->` and `<!-- /name -->` in docs/benchmarks.md."""
     rows = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    text = "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows) + f"\n\n{note}" * bool(note)
+    text = "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
     print(text, end="\n\n", flush=True)
     block = re.compile(f"<!-- {name} -->.*?<!-- /{name} -->", re.DOTALL)
     PAGE.write_text(

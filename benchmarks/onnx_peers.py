@@ -1,19 +1,14 @@
 """graphport beside the ONNX optimizers on the full-size models. `run.py` calls it."""
 
-import json
 import statistics
-import subprocess
-import sys
 import time
 
-import numpy as np
 import onnxruntime
-from measuring import PAGE, ROOT, cost, publish, verdict
+from measuring import PAGE, cost, cost_cell, feeds_of, graph_cell, judged, publish, quickest, verdict
 
-REFEREE = ROOT.parent / "shared" / "tools" / "referee.py"
 OURS, VERIFIED = "graphport", "graphport, verified"
 PEERS = ("onnxsim", "onnxslim", "onnxscript", "onnxruntime")
-MIN_ROUNDS, SECONDS_PER_MODEL = 9, 1.5
+MIN_ROUNDS, SECONDS_PER_MODEL = 15, 3
 
 SCRIPTS = {
     "onnxscript": "import sys, onnx_ir, onnxscript.optimizer as o; "
@@ -47,19 +42,9 @@ def measure(case, work, programs, repeats):
             file.parent.mkdir(parents=True, exist_ok=True)
             file.unlink(missing_ok=True)
             costs[tool].append(cost(*command(tool, programs, case / "model.onnx", file)))
-    row = {tool: min(found, key=lambda one: one.seconds)._asdict() for tool, found in costs.items()}
+    row = {tool: quickest(found) for tool, found in costs.items()}
     for tool in (OURS, *PEERS):
-        judged = subprocess.run(
-            [sys.executable, REFEREE, "--judge", files[tool], case], capture_output=True, text=True
-        )
-        outcome, _, counts = (
-            json.loads(judged.stdout.splitlines()[-1]) if judged.returncode == 0 else ("invalid", "", {})
-        )
-        row[tool] |= {
-            "right": outcome == "pass",
-            "nodes": sum(counts.values()),
-            "transposes": counts.get("Transpose", 0),
-        }
+        row[tool] |= judged(files[tool], case)
     right = [peer for peer in PEERS if row[peer]["right"]]
     first_run = latencies(case, [files[peer] for peer in right])
     fastest = right[first_run.index(min(first_run))]
@@ -76,8 +61,7 @@ def latencies(case, files):
 
     Idle threads do not spin, or each session would take the cores from the next.
     """
-    with np.load(case / "io0.npz") as arrays:
-        feed = {key[3:]: arrays[key] for key in arrays if key.startswith("in:")}
+    feed = feeds_of(case)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -96,12 +80,6 @@ def best(row, key, peers=PEERS):
 
 
 def report(rows):
-    def graph(found):
-        return f"{found['nodes']} / {found['transposes']}" + " **wrong**" * (not found["right"])
-
-    def spent(found):
-        return f"{found['seconds']:.2f} / {found['megabytes']:.0f}"
-
     tools = (OURS, *PEERS)
     publish(
         "graphs",
@@ -110,7 +88,7 @@ def report(rows):
             *(
                 (
                     name,
-                    *(graph(row[tool]) for tool in tools),
+                    *(graph_cell(row[tool]) for tool in tools),
                     f"{row['latency']:.2f} ± {row['noise']:.2f}",
                     row["fastest"],
                 )
@@ -121,7 +99,10 @@ def report(rows):
     tools = (OURS, VERIFIED, *PEERS)
     publish(
         "costs",
-        [("Model", *tools), *((name, *(spent(row[tool]) for tool in tools)) for name, row in rows.items())],
+        [
+            ("Model", *tools),
+            *((name, *(cost_cell(row[tool]) for tool in tools)) for name, row in rows.items()),
+        ],
     )
 
     ratios = {
@@ -165,7 +146,7 @@ def targets(rows, ratios):
         "Latency, against the fastest peer",
         "1.00",
         f"{means['Latency']:.2f}",
-        verdict(round(means["Latency"], 2) <= 1),
+        verdict(means["Latency"] <= 1),
     )
     yield (
         f"Models slower beyond the noise ({noise:.0%})",

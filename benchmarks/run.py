@@ -1,25 +1,28 @@
 """Measure graphport beside its peers, and write the tables and the plot of docs/benchmarks.md.
 
     pip install ".[bench]"
-    python benchmarks/run.py ZOO WORK [--parts onnx sizes tflite keras]
+    python benchmarks/run.py ZOO WORK [--parts onnx tflite keras sizes growth]
 
 ZOO holds the full-size models, as ../shared/tools/make_zoo.py builds them. Each tool gets an environment of its
-own under WORK, with the versions of the shared libraries that this one has. Run it on an idle Linux machine.
+own under WORK, with the versions of the shared libraries that this one has. Run it on an idle Linux machine
+that also has `python3.12`, which onnx2tf needs.
 """
 
 import argparse
 import json
-import shutil
 import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import growth
+import keras_peer
 import onnx_peers
 import sizes
+import tflite_peer
 from measuring import ROOT, publish
 
-SHARED_LIBRARIES = ("numpy", "onnx", "onnxruntime", "protobuf", "ml_dtypes")
+SHARED_LIBRARIES = ("numpy", "onnx", "onnxruntime", "protobuf", "ml_dtypes", "ai-edge-litert")
 PACKAGES = {
     "onnxsim": ("onnxsim", "onnxruntime"),
     "onnxslim": ("onnxslim", "onnxruntime"),
@@ -30,7 +33,7 @@ PACKAGES = {
 }
 #: These two pin libraries of their own.
 UNCONSTRAINED = {"tf2onnx": sys.executable, "onnx2tf": "python3.12"}
-PARTS = ("onnx", "sizes", "tflite", "keras")
+PARTS = ("onnx", "tflite", "keras", "sizes", "growth")
 
 
 def environment(work, tool):
@@ -38,14 +41,7 @@ def environment(work, tool):
     folder = work / "environments" / tool
     pins = work / "constraints.txt"
     pins.write_text("".join(f"{name}=={version(name)}\n" for name in SHARED_LIBRARIES))
-    install = [
-        folder / "bin" / "python",
-        "-m",
-        "pip",
-        "install",
-        "-q",
-        *["-c", pins] * (tool not in UNCONSTRAINED),
-    ]
+    install = [folder / "bin" / "pip", "install", "-q", *([] if tool in UNCONSTRAINED else ["-c", pins])]
     if not (folder / "installed").exists():
         subprocess.run([UNCONSTRAINED.get(tool, sys.executable), "-m", "venv", folder], check=True)
         subprocess.run([*install, *PACKAGES.get(tool, [f"{ROOT}[tflite]"])], check=True)
@@ -62,6 +58,16 @@ def version_in(programs, tool):
     ).stdout.strip()
 
 
+def on_each_model(zoo, measure, work, programs, repeats):
+    """A benchmark's row for each model. They are also kept as JSON, with more digits than the tables have."""
+    rows = {}
+    for case in sorted(file.parent for file in zoo.glob("*/case.json")):
+        print(case.name, flush=True)
+        rows[case.name] = measure(case, work, programs, repeats)
+    work.with_suffix(".json").write_text(json.dumps(rows, indent=1))
+    return rows
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -71,33 +77,23 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--repeats", type=int, default=2, help="conversions per tool and model")
     arguments = parser.parse_args()
-    zoo, work = arguments.zoo.resolve(), arguments.work.resolve()
+    zoo, work, repeats = arguments.zoo.resolve(), arguments.work.resolve(), arguments.repeats
     work.mkdir(parents=True, exist_ok=True)
-    ours, here = environment(work, "graphport"), Path(__file__).parent
+    programs = {tool: environment(work, tool) for tool in ("graphport", *PACKAGES)}
+    ours = programs["graphport"]
+    versions = {tool: version_in(folder, tool) for tool, folder in programs.items()}
+    versions |= {name: version(name) for name in ("onnx", "ai-edge-litert")}
+    publish("versions", [list(versions), list(versions.values())])
 
-    if "onnx" in arguments.parts:
-        programs = {"graphport": ours} | {peer: environment(work, peer) for peer in onnx_peers.PEERS}
-        rows = {}
-        for case in sorted(file.parent for file in zoo.glob("*/case.json")):
-            print(case.name, flush=True)
-            rows[case.name] = onnx_peers.measure(case, work / "onnx", programs, arguments.repeats)
-        (work / "onnx.json").write_text(json.dumps(rows, indent=1))
-        onnx_peers.report(rows)
-        versions = {tool: version_in(folder, tool) for tool, folder in programs.items()} | {
-            "onnx": version("onnx")
-        }
-        publish("versions", [list(versions), list(versions.values())])
+    for name, part in (("onnx", onnx_peers), ("tflite", tflite_peer)):
+        if name in arguments.parts:
+            part.report(on_each_model(zoo, part.measure, work / name, programs, repeats))
+    if "keras" in arguments.parts:
+        keras_peer.report(ours, programs["tf2onnx"], work / "keras", repeats)
     if "sizes" in arguments.parts:
         sizes.report(ours, work)
-    if "tflite" in arguments.parts:
-        shutil.rmtree(work / "tflite", ignore_errors=True)
-        peer = environment(work, "onnx2tf") / "onnx2tf"
-        subprocess.run(
-            [sys.executable, here / "tflite_latency.py", zoo, work / "tflite", "--onnx2tf", peer], check=True
-        )
-    if "keras" in arguments.parts:
-        peer = environment(work, "tf2onnx") / "python"
-        subprocess.run([sys.executable, here / "keras_models.py", work / "keras", "--peer", peer], check=True)
+    if "growth" in arguments.parts:
+        growth.report(ours, work / "growth")
 
 
 if __name__ == "__main__":

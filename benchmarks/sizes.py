@@ -1,14 +1,12 @@
-"""graphport on very large models and very long graphs. `run.py` calls it."""
+"""graphport's start-up, and its memory on very large models. `run.py` calls it."""
 
 import numpy as np
 import onnx
 from measuring import cost, publish, verdict
 from onnx import helper, numpy_helper
-from scaling import build
 
 WIDTH = 4096
 LAYER_BYTES = WIDTH * WIDTH * 4
-SMALL, LARGE = 10_000, 100_000
 
 
 def heavy_model(path, size, *, external):
@@ -48,26 +46,6 @@ def heavy_model(path, size, *, external):
     return count * LAYER_BYTES / 1e6
 
 
-def long_caffe(path, count):
-    lines = ['input: "x0" input_shape { dim: 1 dim: 4 }']
-    for i in range(count // 2):
-        lines.append(f'layer {{ name: "t{i}" type: "TanH" bottom: "x{i}" top: "t{i}" }}')
-        lines.append(
-            f'layer {{ name: "a{i}" type: "Eltwise" bottom: "x{i}" bottom: "t{i}" top: "x{i + 1}" }}'
-        )
-    path.write_text("\n".join(lines))
-
-
-def long_tensorflow(path, count):
-    typed = 'attr { key: "T" value { type: DT_FLOAT } }'
-    shape = 'attr { key: "shape" value { shape { dim { size: 1 } dim { size: 4 } } } }'
-    lines = [f'node {{ name: "x0" op: "Placeholder" {typed.replace("T", "dtype", 1)} {shape} }}']
-    for i in range(count // 2):
-        lines.append(f'node {{ name: "t{i}" op: "Tanh" input: "x{i}" {typed} }}')
-        lines.append(f'node {{ name: "x{i + 1}" op: "AddV2" input: "x{i}" input: "t{i}" {typed} }}')
-    path.write_text("\n".join(lines))
-
-
 def memory(convert, work):
     source, result = work / "heavy.onnx", work / "lean.onnx"
     size = heavy_model(source, 500_000_000, external=False)
@@ -94,28 +72,6 @@ def memory(convert, work):
         file.unlink()
 
 
-def growth(convert, work):
-    routes = {
-        "ONNX to ONNX": ("long.onnx", "result.onnx"),
-        "ONNX to TFLite": ("long.onnx", "long.tflite"),
-        "TFLite to ONNX": ("long.tflite", "result.onnx"),
-        "Caffe to ONNX": ("long.prototxt", "result.onnx"),
-        "TensorFlow to ONNX": ("long.pbtxt", "result.onnx"),
-    }
-    costs = {name: [] for name in routes}
-    for count in (SMALL, LARGE):
-        onnx.save(build(count, residual=True), work / "long.onnx")
-        long_caffe(work / "long.prototxt", count)
-        long_tensorflow(work / "long.pbtxt", count)
-        for name, (source, result) in routes.items():
-            costs[name].append(cost(*convert, work / source, "-o", work / result, "--no-verify"))
-    for name, (small, large) in costs.items():
-        time, space = large.cpu_seconds / small.cpu_seconds, large.private_megabytes / small.private_megabytes
-        measured = f"{time:.1f} ({large.cpu_seconds:.0f} s), {space:.1f}"
-        met = small.succeeded and large.succeeded and max(time, space) <= 12
-        yield f"{name}: time and memory at {LARGE:,} nodes over {SMALL:,}", "12", measured, verdict(met)
-
-
 def start_up(programs):
     pairs = [(cost(programs / "graphport", "--help"), cost(programs / "python", "-c", "")) for _ in range(20)]
     ratio = min(ours.seconds for ours, _ in pairs) / min(bare.seconds for _, bare in pairs)
@@ -124,5 +80,5 @@ def start_up(programs):
 
 def report(programs, work):
     convert = programs / "graphport", "convert"
-    rows = [*start_up(programs), *memory(convert, work), *growth(convert, work)]
+    rows = [*start_up(programs), *memory(convert, work)]
     publish("sizes", [("Measure", "Target", "Measured", ""), *rows])
