@@ -18,27 +18,21 @@ from trust.trials import Finding, gist, if_killed
 
 WAYS = ("plain", "constant", "opset13", "tflite")
 #: Their recorded outputs are one draw among many.
-RANDOM = ("bernoulli", "random", "training_dropout", "multinomial")
+RANDOM = re.compile(r"^test_(bernoulli|random|training_dropout(?!_zero_ratio)|multinomial)")
 #: The differences that docs/trust.md states: the ways, the models, and why.
 KNOWN = (
     (
         "tflite",
-        r"special_values|tied_maxima_expanded|(max|min|exp)_empty_set(?!_bool)",
-        "LiteRT has no infinity",
-    ),
-    (
-        "tflite",
-        r"^test_attention.*(mask_causal|nan_robustness|structural_empty|gqa_rank4_mask)",
-        "LiteRT has no infinity",
+        r"special_values|tied_maxima_expanded|(max|min|exp)_empty_set(?!_bool)|matmul_bias_.d_mask_causal",
+        "LiteRT gives the largest float for an infinity",
     ),
     ("tflite", r"log1p_near_negative_one_float64", "float64 runs in float32"),
     (
-        "plain constant opset13",
-        r"^test_flexattention",
-        "the reference implementation's subgraphs cannot capture",
+        "tflite",
+        r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+        "as in ONNX Runtime, what a window covers beyond the padding is not counted",
     ),
     ("constant", r"logsoftmax_small.*float16.*expanded", "folding rounds to float16 after every operator"),
-    ("opset13", r"reshape_allowzero_reordered", "a computed target is taken to hold no 0"),
 )
 #: The tolerance of ONNX's own test runner.
 RELATIVE, ABSOLUTE = 1e-3, 1e-6
@@ -78,7 +72,7 @@ def _trial(name, way):
         return Finding("refused", gist(error))
     if target == "onnx" and (flaw := _flaw(result)) and not _flaw(source):
         return Finding("invalid", name, flaw)
-    if any(word in name for word in RANDOM):
+    if RANDOM.search(name):
         return Finding("no reference", "the answer is random")
     if target == "tflite":
         return _judge_tflite(name, source, result, feed, expected)

@@ -66,6 +66,26 @@ def test_what_an_opset_cannot_hold_is_named_with_the_lowest_that_can():
         optimized(text, to_opset=13)
 
 
+@pytest.mark.parametrize(
+    ("shape", "target"), [((0, 3, 4), [3, 4, 0]), ((2, 0, 0), [0, 0, 5]), ((2, 3, 4), [4, -1, 2])]
+)
+def test_a_computed_target_may_hold_a_zero_below_opset_14(shape, target):
+    text = "g (float[a,b,c] x, int64[3] t) => (float[?,?,?] y) { y = Reshape<allowzero = 1>(x, t) }"
+    optimized(text, to_opset=13, feeds={"x": np.ones(shape, np.float32).cumsum(0), "t": np.array(target)})
+
+
+def test_a_zero_that_copies_a_zero_needs_no_guard():
+    text = """g (float[a,b,6] x, float[a,b,2,3] like) => (float[a,b,2,3] y) {
+        sizes = Shape(like)
+        y = Reshape<allowzero = 1>(x, sizes) }"""
+    assert "Tile" not in op_counts(optimized(text, to_opset=13, skip=("constant_reshape_target",)))
+
+
+def test_an_optional_input_needs_opset_15():
+    with pytest.raises(InputError, match=r"(?s)input 'x'.*--opset 15"):
+        optimized("g (optional(float[2]) x) => (optional(float[2]) y) { y = Identity(x) }", to_opset=13)
+
+
 def test_every_spelling_rule_has_an_example():
     shown = {example.rule for example in examples() if example.fires}
     assert {step.name for step in steps_of(FIT_OPSET)} - shown == {

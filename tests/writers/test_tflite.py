@@ -35,6 +35,13 @@ def test_signature_and_tensors_have_the_source_s_names_and_order():
     assert list(lite.main.tensors[lite.main.inputs[0]].shapeSignature) == [-1, 3]
 
 
+def test_a_tensor_without_a_name_takes_its_node_s():
+    lite = Lite("g (float[1,2,3,3] x, float[4,2,2,2] W) => (y) { [stem] y = Conv(x, W) }")
+    assert all(
+        lite.main.tensors[op.outputs[0]].name.startswith((b"stem", b"y")) for op in lite.main.operators
+    )
+
+
 def test_buffers_are_aligned_and_shared():
     lite = Lite(TWO_LAYERS).checked()
     contents = [buffer.data for buffer in lite.root.buffers[1:]]

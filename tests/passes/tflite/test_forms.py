@@ -208,6 +208,27 @@ def test_unsigned_division_is_refused_rather_than_narrowed():
         Lite("g (uint32[2] a, uint32[2] b) => (uint32[2] y) { y = Div(a, b) }")
 
 
+def test_numbers_beyond_32_bits_are_divided_exactly():
+    lite = Lite("""
+        g (int64[n] a, int64[n] b, uint32[n] u) => (int64[n] y, int64[n] z) <int64 big = {4294967297}> {
+            s = Add(a, big)
+            y = Div(s, b)
+            w = Cast <to=7> (u)
+            z = Div(w, b)
+        }""")
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-(2**62), 2**62, 999) >> random.integers(0, 62, 999) for _ in range(2))
+    lite.checked({"a": a, "b": np.where(b == 0, 1, b), "u": a.astype(np.uint32)})
+    assert not any("no int64 kernel" in warning for warning in lite.warnings)
+
+
+def test_an_operator_whose_definition_is_disputed_is_refused():
+    with pytest.raises(
+        UnsupportedError, match="Bernoulli 'y': the standard's text and its function disagree"
+    ):
+        Lite("g (float[2] x) => (float[2] y) { y = Bernoulli(x) }")
+
+
 def test_table_of_operators_is_current():
     rows = ["| Operators | Written as |", "| --- | --- |"]
     for step in steps_of(LAYERS, CONTROL, PRIMITIVES, SELECTION):

@@ -81,6 +81,12 @@ UNKERNEL = f"{IMAGE}, float[4,6,3,3] W, float[6] B"
         (IMAGE, "y, y1 = MaxPool <kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,1]> (x)", None),
         ("float[1,2,5,6?,7] x", "y = MaxPool <kernel_shape=[2,3,2], strides=[2,2,2]> (x)", None),
         ("float[1,2,5,6?,7] x", "y = AveragePool <kernel_shape=[2,3,2], pads=[1,1,0,0,1,1]> (x)", None),
+        (
+            "float[1,1,8,8,8] x",
+            "y = AveragePool <kernel_shape=[3,3,3], dilations=[2,2,2], strides=[2,2,2], ceil_mode=1, "
+            "count_include_pad=1> (x)",
+            None,
+        ),
         (CUBE, "y = AveragePool <kernel_shape=[2], strides=[2]> (x)", None),
         (IMAGE, "y = LpPool <kernel_shape=[2,3], pads=[1,1,0,1], p=3> (x); y1 = GlobalLpPool(x)", None),
         (IMAGE, "y = GlobalAveragePool(x); y1 = GlobalMaxPool(x)", "MEAN REDUCE_MAX"),
@@ -161,6 +167,12 @@ OPERATORS = [
     (CUBE, SIGNED.format(3) + "y = Add(a, b); y1 = Max(a, b); y2 = Concat <axis=0> (a, a); y3 = Less(a, b)"),
     (CUBE, "y = ArgMax <axis=1> (x); r = Floor(x); y1 = ArgMin <keepdims=0, select_last_index=1> (r)"),
     (CUBE, "y, y1 = TopK <axis=1> (x, #[2]); y2, y3 = TopK <largest=0> (x, #[3])"),
+    ("uint8[4,6] x", "y, y1 = TopK <largest=0> (x, #[2])"),
+    (
+        INTEGERS,
+        "n = Sub(i, #[1]); w = Mul(n, #[4294967296001]); y = Abs(w); y1 = Sign(w); y2 = Mod <fmod=1> (w, #[7])",
+    ),
+    (CUBE, "m = Greater(x, #[1.]); y = ReduceMax(m, #[1]); y1 = ReduceMin <keepdims=0> (m, #[0])"),
     (CUBE, "a = Squeeze(#[1]); y = CumSum <reverse=1, exclusive=1> (x, a); y1 = Trilu <upper=0> (x, a)"),
     (
         CUBE,
@@ -258,3 +270,28 @@ def test_random_numbers_have_their_distribution():
     normal, uniform = Lite(model_of("float[9999] x", body)).run({"x": np.zeros(9999, np.float32)}).values()
     assert (normal.mean(), normal.std()) == pytest.approx((3, 2), abs=0.2)
     assert (uniform.min(), uniform.max()) == pytest.approx((-1, 5), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lowest", "highest"), [("bool", 0, 1), ("int8", -128, 127), ("uint8", 0, 255)]
+)
+def test_extremes_of_nothing(dtype, lowest, highest):
+    lite = Lite(
+        model_of(f"{dtype}[2,0?] x", "y = ReduceMax(x, #[1]); y1 = ReduceMin(x, #[1])", symbolic=True)
+    )
+    got = lite.run({"x": np.zeros((2, 0), dtype)})
+    assert (got["y"].tolist(), got["y1"].tolist()) == ([[lowest]] * 2, [[highest]] * 2)
+
+
+def test_choice_among_single_elements_of_unknown_rank_keeps_its_axes():
+    body = "t = ReduceMax(x, axes); m = Greater(t, #[0.]); y = Where(m, t, #[1.])"
+    Lite(model_of("float[2,3] x, int64[2] axes", body)).checked(
+        {"x": np.ones((2, 3), np.float32), "axes": np.arange(2)}
+    )
+
+
+def test_wholly_masked_rows_of_attention_are_zero():
+    text = """g (float[1,2,3,4] x, bool[3,3] mask) => (float[1,2,3,4] y) {
+        y = Attention <is_causal=1> (x, x, x, mask) }"""
+    lite = Lite(text, 24)
+    lite.checked({**feeds_for(lite.source), "mask": ~np.eye(3, dtype=bool)})

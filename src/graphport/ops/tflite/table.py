@@ -118,11 +118,13 @@ BUILTINS: Mapping[str, Builtin] = {
     "WHERE": Builtin(None, BOOL),
     # Reductions
     **dict.fromkeys(("SUM", "MEAN"), Builtin("Reducer", NUMBERS, "any", _INT8)),
-    **dict.fromkeys(("REDUCE_MAX", "REDUCE_MIN"), Builtin("Reducer", NUMBERS, "same", _INT8)),
+    **dict.fromkeys(("REDUCE_MAX", "REDUCE_MIN"), Builtin("Reducer", BYTES, "same", _INT8)),
+    **dict.fromkeys(("REDUCE_ANY", "REDUCE_ALL"), Builtin("Reducer", BOOL)),
     "REDUCE_PROD": Builtin("Reducer", NUMBERS),
     "ARG_MAX": Builtin("ArgMax", ANY - {"int64"}, None, {"int8": 2, "bool": 3}),
     "ARG_MIN": Builtin("ArgMin", ANY - {"int64"}, None, {"int8": 2, "bool": 3}),
     "TOPK_V2": Builtin(None, BYTES, None, _INT8),
+    "NON_MAX_SUPPRESSION_V4": Builtin(),
     "CUMSUM": Builtin("Cumsum", NUMBERS),
     # Movement
     "RESHAPE": Builtin(None, CASTABLE, "same"),

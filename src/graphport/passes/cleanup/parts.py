@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from graphport.graph import Node, NotKnown, Value
+from graphport.graph import Array, Node, NotKnown, Value
 from graphport.ops import constant, multi, op, rebuild
 from graphport.ops.matching import scalar_of
 from graphport.ops.parameters import ENDLESS, Cut, axis_of, cuts, indices_of, padding
@@ -140,10 +140,17 @@ def merge_pads(outer: Node) -> Outcome:
     inner = outer.input(0).made_by("Pad")
     if inner is None or (fill := pad_value(outer)) is None or pad_value(inner) != fill:
         return NO_MATCH
-    if min(*outer.input(1).ints, *inner.input(1).ints) < 0:
+    first, second = constant_padding(inner), constant_padding(outer)
+    if (first < 0).any() or (second < 0).any():
         return NO_MATCH
-    amounts = np.array(padding(inner), np.int64) + np.array(padding(outer), np.int64)
-    return op("Pad", inner.input(0), amounts.T.ravel(), outer.optional(2))
+    return op("Pad", inner.input(0), (first + second).T.ravel(), outer.optional(2))
+
+
+def constant_padding(pad: Node) -> Array:
+    """For each axis, a row of what a Pad adds before and after. Raises `NotKnown` if these are not numbers."""
+    if pad.input(1).constant is None:
+        raise NotKnown("content", pad.input(1))
+    return np.array(padding(pad), np.int64)
 
 
 def pad_value(pad: Node) -> float | None:

@@ -1,11 +1,15 @@
 """Operators that an opset has, but without some attribute, input or element type."""
 
+from itertools import chain, repeat
+
 import numpy as np
 
-from graphport.graph import Node, Permutation, Value
-from graphport.graph.sizes import exact_quotient
+from graphport.graph import Node, Permutation, Size, Value
+from graphport.graph.sizes import exact_quotient, is_nonnegative
 from graphport.ops import cast, constant, op, rebuild, traits, transpose
-from graphport.ops.parameters import axes_in, axis_of, padding
+from graphport.ops.parameters import axes_in, axis_of
+from graphport.ops.shapes.registry import elements_or_unknown
+from graphport.passes.cleanup.parts import constant_padding
 from graphport.passes.opset.phase import where_lacking
 from graphport.rewrite import NO_MATCH, Outcome
 
@@ -22,13 +26,22 @@ def slice_whole_shape(node: Node) -> Outcome:
 
 @where_lacking("Reshape")
 def drop_allowzero(node: Node) -> Outcome:
-    """`allowzero` matters only for an empty result, which is a constant if its shape is known"""
-    result = node.output
+    """Reshape with `allowzero` = Reshape without, of a tensor that is empty along each axis where the result is"""
+    (x, target), result = node.given, node.output
     if not node.attr("allowzero"):
         return NO_MATCH
-    if 0 in (result.facts.shape or ()):
+    if result.is_static and 0 in result.shape:
         return constant(np.zeros(result.static_shape, result.dtype))
-    return rebuild(node, allowzero=None)
+    pairs = zip(elements_or_unknown(target), chain(x.facts.shape or (), repeat(1)), strict=False)
+    if not all(_is_zero_only_with(asked, own) for asked, own in pairs):
+        column = op("Reshape", x, [-1] + [1] * (target.size(0) - 1))
+        x = op("Tile", column, cast(cast(target, bool), np.int64))
+    return op("Reshape", x, target)
+
+
+def _is_zero_only_with(asked: Size, own: Size) -> bool:
+    """Without `allowzero`, a 0 in the target copies the input's `own` size of that axis."""
+    return asked == -1 or is_nonnegative(asked - 1) or exact_quotient(own, asked) is not None
 
 
 @where_lacking("Pad")
@@ -37,7 +50,7 @@ def pad_every_axis(node: Node) -> Outcome:
     x = node.input(0)
     if node.optional(3) is None and node.attr("mode") != "wrap":
         return NO_MATCH
-    amounts = np.array(node.input(1).ints and padding(node), np.int64)
+    amounts = constant_padding(node)
     if node.attr("mode") != "wrap":
         return rebuild(node, x, amounts.T.ravel(), node.optional(2))
     for axis, (before, after) in enumerate(amounts.tolist()):
@@ -146,6 +159,15 @@ def match_exponent_type(node: Node) -> Outcome:
     if base.dtype.kind != "f" or base.dtype == exponent.dtype:
         return NO_MATCH
     return op("Pow", base, cast(exponent, base.dtype))
+
+
+@where_lacking("Range", exact=False)
+def count_in_float32(node: Node) -> Outcome:
+    """A Range of 16-bit floats = the Range in float32, cast"""
+    dtype = node.output.dtype
+    if not traits.is_float(dtype) or dtype.itemsize > 2:
+        return NO_MATCH
+    return cast(op("Range", *(cast(value, np.float32) for value in node.given)), dtype)
 
 
 @where_lacking("ReduceMax", "ReduceMin", late=True)

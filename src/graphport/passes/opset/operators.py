@@ -10,7 +10,7 @@ from graphport.ops import cast, multi, op, rebuild, reshape, traits, transpose
 from graphport.ops.importing import function_body
 from graphport.ops.parameters import axis_of
 from graphport.passes.opset.phase import where_lacking
-from graphport.rewrite import ANY, NO_MATCH, Outcome
+from graphport.rewrite import ANY, NO_MATCH, Decline, Outcome
 
 
 @where_lacking("LayerNormalization", "RMSNormalization", exact=False)
@@ -143,4 +143,6 @@ def spell_out_near_one(node: Node) -> Outcome:
 @where_lacking(ANY, exact=False, late=True)
 def spell_out_by_definition(node: Node) -> Outcome:
     """Any other operator = the function by which the standard defines it"""
+    if node.kind == "Bernoulli":
+        return Decline("the standard's text and its function disagree on what it draws")
     return function_body(node) or NO_MATCH

@@ -18,6 +18,7 @@ from graphport.passes.tflite import (  # noqa: F401
     half,
     indexing,
     int8,
+    margins,
     matrices,
     movement,
     normalizations,
@@ -25,8 +26,10 @@ from graphport.passes.tflite import (  # noqa: F401
     quantizers,
     ranks,
     recurrent,
+    reductions,
     resampling,
     shuffles,
+    sources,
     standard,
 )
 from graphport.passes.tflite.phases import (
@@ -65,7 +68,7 @@ def convert_for_tflite(editor: Editor) -> None:
     _settle(editor, CONSTANTS, LAYERS, PRIMITIVES)
     _apply(editor, ranks.reduce_ranks)
     _settle(editor, CONSTANTS, PRIMITIVES)
-    _apply(editor, element_types.index_in_32_bits)
+    _apply(editor, element_types.index_in_32_bits, element_types.divide_wide_integers)
     _settle(editor, CONSTANTS, LAYERS, CONTROL, PRIMITIVES, SELECTION)
     _apply(editor, element_types.use_types_with_kernels)
     advice.check_lowered(editor.nodes(), editor.journal)

@@ -9,6 +9,7 @@ from graphport.formats.tflite import DTYPES
 from graphport.graph import Model, Node, Value
 from graphport.graph.traversal import sources
 from graphport.ops.tflite import BUILTINS, DOMAIN, WRITES
+from graphport.passes.tflite.ends import named_ends
 from graphport.passes.tflite.extents import INT32_MAX
 from graphport.passes.tflite.ranks import PLAIN_RANK
 from graphport.rewrite import Journal
@@ -73,11 +74,7 @@ def warnings(model: Model, nodes: Sequence[Node]) -> Iterator[str]:
             mend += " --split-transposes does each Transpose in steps of rank 4."
         yield f"Most GPU and NPU delegates stop at rank {PLAIN_RANK}, which {_examples(high)} exceed.{mend}"
 
-    if wide := [repr(value.name) for value in model.graph.inputs if value.dtype == np.int64] + [
-        repr(name)
-        for name, value in zip(model.output_names, model.graph.outputs, strict=True)
-        if value.dtype == np.int64
-    ]:
+    if wide := [repr(name) for name, value in named_ends(model) if value.dtype == np.int64]:
         yield f"GPU and NPU delegates take no int64, the type of {', '.join(wide)}. Narrow it with --io-type int32."
     elif inner := [node for node in nodes if node.output.dtype == np.int64]:
         yield f"GPU and NPU delegates take no int64, in which {_examples(inner)} compute."
@@ -95,7 +92,5 @@ def _template(x: Value) -> str:
 
 
 def _examples(nodes: Sequence[Node]) -> str:
-    names = [
-        f"{node.op_type} {(sources(node) or [''])[0]!r}".removesuffix(" ''") for node in nodes[:MAX_EXAMPLES]
-    ]
+    names = [" ".join([node.op_type, *map(repr, sources(node)[:1])]) for node in nodes[:MAX_EXAMPLES]]
     return ", ".join(names) + (f" and {len(nodes) - MAX_EXAMPLES} more" if len(nodes) > MAX_EXAMPLES else "")

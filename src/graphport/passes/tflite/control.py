@@ -12,14 +12,10 @@ from graphport.graph import Facts, Graph, Node, Permutation, Value, sizes
 from graphport.ops import cast, constant, inline, loop, op, reshape, subgraph, transpose
 from graphport.ops.matching import scalar_of
 from graphport.ops.tflite import builtin, builtins
-from graphport.passes.tflite.extents import INT32_MAX, flipped, int32, length
+from graphport.passes.tflite.extents import INT32_MAX, flipped, int32, scalar, scalar_length
 from graphport.passes.tflite.phases import CONTROL, layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.rewrite import Outcome, rule
-
-
-def _scalar(x: Value) -> Value:
-    return x if x.facts.shape == () else op("Reshape", x, np.zeros(0, np.int64))
 
 
 @rule("If", exact=True, phase=CONTROL)
@@ -92,7 +88,7 @@ def _trips(node: Node) -> Value | None:
     """The most steps that a Loop takes, in 32 bits."""
     if (given := node.optional(0)) is None:
         return None
-    trips = int32(_scalar(given if given.facts.sizes is not None else op("Min", given, INT32_MAX)))
+    trips = int32(scalar(given if given.facts.sizes is not None else op("Min", given, INT32_MAX)))
     return None if scalar_of(trips) == INT32_MAX else trips
 
 
@@ -102,7 +98,7 @@ def lower_loop(node: Node) -> Outcome:
     body: Graph = node.attr("body")
     trips, condition, carried = _trips(node), node.optional(1) or constant(True), len(body.inputs) - 2
     stays_true = body.outputs[0] is body.inputs[1] or _is_true(body.outputs[0])
-    conditions = [] if trips and _is_true(condition) and stays_true else [_scalar(condition)]
+    conditions = [] if trips and _is_true(condition) and stays_true else [scalar(condition)]
     stacks = [_Stack(whole) for whole in node.outputs[carried:]]
     groups = [
         [_State(start, start.facts) for start in (constant(0, np.int32), *conditions)],
@@ -128,7 +124,7 @@ def lower_loop(node: Node) -> Outcome:
             strict=False,
         )
         again, *results = inline(body, [*(reshape(x, like.shape) for x, like in own), *values])
-        nexts = [op("Add", step, 1), *([_scalar(again)] if going else []), *results[:carried]]
+        nexts = [op("Add", step, 1), *([scalar(again)] if going else []), *results[:carried]]
         for stack, pile, item in zip(stacks, piles, results[carried:], strict=True):
             nexts += stack.pushed(pile, step, item)
         return [state.held(value) for state, value in zip(states, nexts, strict=True)]
@@ -158,7 +154,7 @@ def lower_scan(node: Node) -> Outcome:
         items = [op("Gather", x, step, axis=axis) for x, axis in sources]
         return [going, *inline(node.attr("body"), [*states, *items])]
 
-    results = list(loop(op("Squeeze", length(sequences[0], axes[0]), [0]), None, starts, body))
+    results = list(loop(scalar_length(sequences[0], axes[0]), None, starts, body))
     writes = zip(
         results[len(starts) :], listed("scan_output_axes"), listed("scan_output_directions"), strict=False
     )

@@ -57,18 +57,15 @@ def lower_conv(node: Node) -> Outcome:
     else:
         name, order = "CONV_2D", [0, 2, 3, 1]
     operands = channels_last(x), transpose(w, order), _bias(node, w.size(0))
-    return channels_first(builtin(name, *operands, facts=None, padding=padding or "VALID", **options))
+    return channels_first(builtin(name, *operands, padding=padding or "VALID", **options))
 
 
 @rule("Conv", exact=False, phase=FORMS)
 def tile_large_depthwise_kernel(node: Node) -> Outcome:
     """A depthwise Conv of over 25 taps = a sum of smaller ones, which XNNPACK runs several times as fast"""
     x, w, slide = node.input(0), node.input(1).array, window(node)
-    if (
-        not len(w) == node.attr("group") == x.size(1) >= MIN_TILED_CHANNELS
-        or w.ndim > 4
-        or w[0].size <= MAX_TAPS
-    ):
+    is_depthwise = len(w) == node.attr("group") == x.size(1)
+    if not is_depthwise or len(w) < MIN_TILED_CHANNELS or w.ndim > 4 or w[0].size <= MAX_TAPS:
         return NO_MATCH
     *rows, columns = slide.kernel
     shapes = [(*(MAX_TAPS // width for _ in rows), width) for width in range(min(columns, MAX_TAPS), 0, -1)]
@@ -167,7 +164,7 @@ def lower_conv_transpose(node: Node) -> Outcome:
     name, order = ("TRANSPOSE_CONV", [1, 2, 3, 0]) if w.rank == 4 else ("CONV_3D_TRANSPOSE", [2, 3, 4, 1, 0])
     operands = shape, transpose(w, order), x, node.optional(2)
     options = per_axis("stride_{}", slide.strides)
-    y = channels_first(builtin(name, *operands, facts=None, padding="SAME" if same else "VALID", **options))
+    y = channels_first(builtin(name, *operands, padding="SAME" if same else "VALID", **options))
     return y if same else cropped(y, [(s.cut, s.uncut_gain - s.cut - s.gain) for s in spreads])
 
 

@@ -1,11 +1,12 @@
 """Element types: 32 bits for indices and floats, and a wider type where a builtin has no kernel for a narrow one."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
-from graphport.graph import Facts, Node, Value
-from graphport.ops import cast, constant, kernels, rebuild, traits
+from graphport.graph import DType, Facts, Node, Value
+from graphport.ops import cast, constant, kernels, op, rebuild, traits
 from graphport.ops.tflite import BUILTINS, DOMAIN, READS, WRITES, builtin, respelled
 from graphport.passes.tflite.extents import INT32_MAX, narrow_source
 from graphport.passes.tflite.phases import SINGLE
@@ -13,6 +14,7 @@ from graphport.rewrite import Editor, graph_pass
 
 _FLOAT32 = np.dtype(np.float32)
 _OTHER_FLOATS = ("float16", "bfloat16", "float64")
+_SHORT_INTEGERS = ("bool", "int8", "uint8", "int16", "uint16")
 #: Their result fits in 32 bits if their operands do.
 _BOUNDED = traits.PREDICATES | kernels.MOVING.keys() | traits.kinds("Abs Clip Div Max Min Mod Pad Range")
 _BOUNDED |= traits.kinds("Neg ReduceMax ReduceMin Sign Where")
@@ -22,14 +24,14 @@ SMALL_CONSTANT = 2**16
 #: The types to try in place of one, best first. The last of an integer's may lose its high digits.
 _STAND_INS = {
     **dict.fromkeys(_OTHER_FLOATS, ("float32",)),
-    **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), ("int32", "float32")),
+    **dict.fromkeys(_SHORT_INTEGERS, ("int32", "float32")),
     "uint32": ("int64",),
     "int64": ("int32", "float32"),
     "int32": ("float32",),
 }
 
 
-def _cast(x: Value, dtype: np.dtype[np.generic]) -> Value:
+def _cast(x: Value, dtype: DType) -> Value:
     if x.constant is not None:
         return constant(x.array.astype(dtype))
     return builtin("CAST", x, facts=Facts(dtype, x.facts.shape))
@@ -74,13 +76,7 @@ def index_in_32_bits(editor: Editor) -> None:
             positions.add(node.outputs[-1])
         elif node.kind == "Cast" and x and x.made_by("tflite.WHERE"):
             positions.add(node.output)
-        elif (
-            node.kind == "Cast"
-            and x
-            and node.output.dtype == np.int64
-            and x.dtype.itemsize < 4
-            and x.dtype.kind in "biu"
-        ):
+        elif node.kind == "Cast" and x and node.output.dtype == np.int64 and x.dtype.name in _SHORT_INTEGERS:
             narrow = cast(x, np.int32)
             positions.add(narrow)
             editor.replace({node.output: cast(narrow, np.int64)})
@@ -88,20 +84,27 @@ def index_in_32_bits(editor: Editor) -> None:
             _narrow(editor, node, positions)
 
 
-def _narrow(editor: Editor, node: Node, positions: set[Value]) -> None:
-    # The other inputs of these are parameters, which the selection narrows.
+def _data_of(node: Node) -> list[Value]:
+    """The inputs without the parameters, which the selection narrows."""
     has_parameters = node.kind in kernels.MOVING or node.kind in traits.REDUCTIONS or node.kind == "CumSum"
-    data = node.given[:1] if has_parameters and node.kind != "Concat" else node.given
-    data = [value for value in data if value.facts.dtype == np.int64]
+    return node.given[:1] if has_parameters and node.kind != "Concat" else node.given
+
+
+def _magnitude(x: Value) -> float:
+    return float(np.abs(x.array.astype(np.float64)).max(initial=0))
+
+
+def _narrow(editor: Editor, node: Node, positions: set[Value]) -> None:
+    data = [value for value in _data_of(node) if value.facts.dtype == np.int64]
     if not data or (node.kind == "Pad" and node.input(0).dtype != np.int64):
         return
     twins: dict[Value, Value] = {}
     small = True
     for value in data:
         if value.constant is not None:
-            largest = np.abs(value.array.astype(np.float64)).max(initial=0)
+            largest = _magnitude(value)
             twin = constant(value.array.astype(np.int32)) if largest <= INT32_MAX else None
-            small &= bool(largest <= SMALL_CONSTANT)
+            small &= largest <= SMALL_CONSTANT
         else:
             twin = narrow_source(value)
             small &= twin in positions
@@ -115,6 +118,33 @@ def _narrow(editor: Editor, node: Node, positions: set[Value]) -> None:
             new.facts = Facts(dtype, old.facts.shape, sizes=old.facts.sizes)
         positions.update(results if small else ())
         editor.replace({old: cast(new, old.dtype) for old, new in zip(node.outputs, results, strict=True)})
+
+
+@graph_pass(exact=True, phase=SINGLE)
+def divide_wide_integers(editor: Editor) -> None:
+    """DIV takes no int64, so numbers that come of uint32 or of a constant beyond 32 bits get a long division"""
+    wide: set[Value] = set()
+
+    def is_wide(x: Value) -> bool:
+        if x.constant is not None:
+            return x.dtype == np.int64 and _magnitude(x) > INT32_MAX
+        return x in wide or x.facts.dtype == np.uint32
+
+    for node in editor.nodes():
+        if node.output.facts.dtype == np.int64 and any(map(is_wide, _data_of(node))):
+            if node.kind == "Div":
+                wide.add(quotient := _long_division(*node.given))
+                editor.replace({node.output: quotient})
+            wide.update(node.outputs)
+
+
+def _long_division(a: Value, b: Value) -> Value:
+    """Each estimate in float32 gets over 21 more bits of the quotient right."""
+    rest, divisor, parts = op("Sub", a, op("Mod", a, b, fmod=1)), cast(b, _FLOAT32), []
+    for _ in range(3):
+        parts.append(cast(op("Round", op("Div", cast(rest, _FLOAT32), divisor)), np.int64))
+        rest = op("Sub", rest, op("Mul", parts[-1], b))
+    return reduce(partial(op, "Add"), parts)
 
 
 @graph_pass(exact=False, phase=SINGLE)
@@ -139,7 +169,7 @@ def use_types_with_kernels(editor: Editor) -> None:
         editor.replace(dict(zip(node.outputs, _in_type(node, own, other), strict=True)))
 
 
-def _in_type(node: Node, own: np.dtype[np.generic], other: np.dtype[np.generic]) -> Sequence[Value]:
+def _in_type(node: Node, own: DType, other: DType) -> Sequence[Value]:
     is_predicate = node.output.dtype == bool and node.op_type.endswith(("EQUAL", "LESS", "GREATER"))
     inputs = [_cast(value, other) if value and value.dtype == own else value for value in node.inputs]
     results = respelled(node, inputs)

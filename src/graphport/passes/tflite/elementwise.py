@@ -1,4 +1,4 @@
-"""Elementwise operators and reductions."""
+"""Elementwise operators."""
 
 import math
 from collections.abc import Callable
@@ -6,14 +6,13 @@ from functools import reduce
 
 import numpy as np
 
-from graphport.graph import Facts, Node, Value
+from graphport.graph import Node, Value
 from graphport.ops import cast, constant, op, traits
 from graphport.ops.matching import scalar_of
-from graphport.ops.parameters import axis_of, reduced_axes
 from graphport.ops.tflite import builtin
-from graphport.passes.tflite.extents import flipped, int32, length
+from graphport.passes.tflite.extents import broadcast_sizes, int32
 from graphport.passes.tflite.phases import primitive, selection
-from graphport.rewrite import NO_MATCH, Decline, Outcome
+from graphport.rewrite import NO_MATCH, Outcome
 
 _SAME_NAME = traits.kinds("""
     Abs Add Cast Ceil Cos Div Equal Exp Floor Greater Less Log Mul Neg Relu Round Sign Sin Sqrt Sub Tanh""")
@@ -29,13 +28,6 @@ DIRECT = {
     "Sigmoid": "LOGISTIC",
     "Where": "SELECT_V2",
     "Xor": "NOT_EQUAL",
-}
-REDUCTIONS = {
-    "ReduceMax": "REDUCE_MAX",
-    "ReduceMean": "MEAN",
-    "ReduceMin": "REDUCE_MIN",
-    "ReduceProd": "REDUCE_PROD",
-    "ReduceSum": "SUM",
 }
 #: The bounds of the builtins that clamp. RELU_0_TO_1 is missing because XNNPACK does not take it.
 CLAMPS = {(0.0, math.inf): "RELU", (0.0, 6.0): "RELU6", (-1.0, 1.0): "RELU_N1_TO_1"}
@@ -89,6 +81,11 @@ FORMULAS: dict[str, Callable[[Value], Value]] = {
     "Sinh": lambda x: _hyperbolic(x, "Sub"),
     "Softplus": _softplus,
     "Tan": lambda x: op("Div", op("Sin", x), op("Cos", x)),
+}
+_OF_WIDE_INTEGERS: dict[str, Callable[[Value], Value]] = {
+    "Abs": lambda x: op("Max", x, op("Neg", x)),
+    "Relu": lambda x: op("Max", x, 0),
+    "Sign": lambda x: op("Min", op("Max", x, -1), 1),
 }
 
 
@@ -147,6 +144,15 @@ def lower_truncating_mod(node: Node) -> Outcome:
     return op("Mul", op("Sign", a), op("Mod", op("Abs", a), op("Abs", b)))
 
 
+@primitive(*_OF_WIDE_INTEGERS)
+def lower_on_wide_integers(node: Node) -> Outcome:
+    """For integers that its own builtin cannot hold, MAXIMUM and MINIMUM"""
+    x = node.input(0)
+    if x.dtype != np.int64 and not (node.kind == "Relu" and x.dtype == np.int32):
+        return NO_MATCH
+    return _OF_WIDE_INTEGERS[node.kind](x)
+
+
 @selection(*DIRECT)
 def select_elementwise(node: Node) -> Outcome:
     """The builtin of the same meaning"""
@@ -154,7 +160,13 @@ def select_elementwise(node: Node) -> Outcome:
         return node.input(0)
     if node.kind == "Not" and (equal := node.input(0).made_by("tflite.EQUAL")):
         return builtin("NOT_EQUAL", *equal.given)
-    return builtin(DIRECT[node.kind], *node.given)
+    result = builtin(DIRECT[node.kind], *node.given, facts=node.output.facts.without_contents())
+    if node.kind == "Where" and node.output.facts.shape is None:
+        # With operands of one element each, SELECT_V2 keeps the shape that the file states for its result.
+        return builtin(
+            "RESHAPE", result, reduce(broadcast_sizes, (int32(op("Shape", x)) for x in node.given))
+        )
+    return result
 
 
 @selection("Mod")
@@ -216,52 +228,3 @@ def select_leaky_relu(node: Node) -> Outcome:
     if slope is None:
         return builtin("PRELU", x, node.input(1))
     return builtin("LEAKY_RELU", x, alpha=slope) if slope else builtin("RELU", x)
-
-
-@primitive(*sorted(traits.REDUCTIONS - REDUCTIONS.keys()))
-def lower_compound_reduction(node: Node) -> Outcome:
-    """SUM between elementwise builtins"""
-    x, kind = node.input(0), node.kind
-
-    def reduced(terms: Value, how: str = "ReduceSum") -> Value:
-        return op(how, terms, node.optional(1), **node.attributes)
-
-    if kind == "ReduceLogSumExp":
-        top = op("ReduceMax", x, node.optional(1), **{**node.attributes, "keepdims": 1})
-        return op("Add", op("Log", reduced(op("Exp", op("Sub", x, top)))), reduced(top, "ReduceMax"))
-    if kind == "ReduceLogSum":
-        return op("Log", reduced(x))
-    total = reduced(op("Abs", x) if kind == "ReduceL1" else op("Mul", x, x))
-    return op("Sqrt", total) if kind == "ReduceL2" else total
-
-
-@selection(*REDUCTIONS)
-def select_reduction(node: Node) -> Outcome:
-    """SUM, MEAN, REDUCE_MAX, REDUCE_MIN or REDUCE_PROD"""
-    x, given = node.input(0), node.optional(1)
-    if given and given.facts.shape == (0,):
-        return op(node.kind, x, **node.attributes)
-    if given and not given.is_static:
-        return Decline("the number of its axes is not known")
-    axes = int32(given) if given and given.constant is None else reduced_axes(node)
-    return builtin(REDUCTIONS[node.kind], x, axes, keep_dims=bool(node.attr("keepdims"))) if axes else x
-
-
-@primitive("ArgMax", "ArgMin")
-def lower_arg_extreme(node: Node) -> Outcome:
-    """ARG_MAX or ARG_MIN"""
-    x, axis = node.input(0), axis_of(node)
-    source = flipped(x, [axis]) if node.attr("select_last_index") else x
-    facts = Facts(np.dtype(np.int32), (*x.shape[:axis], *x.shape[axis + 1 :]))
-    name = "ARG_MAX" if node.kind == "ArgMax" else "ARG_MIN"
-    index = cast(builtin(name, source, axis, facts=facts, output_type="INT32"), np.int64)
-    if source is not x:
-        index = op("Sub", op("Squeeze", op("Sub", length(x, axis), 1), [0]), index)
-    return op("Unsqueeze", index, [axis]) if node.attr("keepdims") else index
-
-
-@selection("CumSum")
-def select_cumsum(node: Node) -> Outcome:
-    """CUMSUM"""
-    flags = {name: bool(node.attr(name)) for name in ("exclusive", "reverse")}
-    return builtin("CUMSUM", node.input(0), int32(node.input(1)), facts=None, **flags)

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from graphport.errors import InputError
-from graphport.graph import Facts, Graph, Model, Value
+from graphport.graph import DType, Facts, Graph, Model, Value
+from graphport.graph.protos import type_name
 from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, placeholder
 from graphport.ops.control import retraced
@@ -16,10 +17,19 @@ from graphport.passes.tflite.phases import SINGLE
 from graphport.rewrite import Editor, graph_pass
 
 
+def named_ends(model: Model) -> list[tuple[str | None, Value]]:
+    inputs = ((value.name, value) for value in model.graph.inputs)
+    return [*inputs, *zip(model.output_names, model.graph.outputs, strict=True)]
+
+
 def check_inputs(model: Model) -> None:
     for value in model.graph.inputs:
-        if value.facts.container is not None or value.dtype.kind not in "biuf":
-            raise InputError(f"Input {value.label} is not a tensor of numbers, so TFLite cannot take it.")
+        if value.facts.container is not None:
+            raise InputError(f"Input {value.label} is not a tensor, so TFLite cannot take it. Write .onnx.")
+        if value.dtype.kind not in "biuf":
+            raise InputError(
+                f"Input {value.label} is of {type_name(value.dtype)}, which TFLite cannot take. Write .onnx."
+            )
         if any(isinstance(size, int) and size > INT32_MAX for size in value.facts.shape or ()):
             raise InputError(f"Input {value.label} has a size beyond the 32 bits in which TFLite counts.")
         if value.facts.shape is None:
@@ -64,8 +74,7 @@ def drop_quantizers_at_the_ends(editor: Editor) -> None:
     model.graph.inputs = tuple(_integer_input(editor, value, dtype) for value in model.graph.inputs)
     _set_outputs(model.graph, [_integer_output(value, dtype) for value in model.graph.outputs])
     editor.open(model)
-    names = [*(value.name for value in model.graph.inputs), *model.output_names]
-    ends = list(zip(names, (*model.graph.inputs, *model.graph.outputs), strict=True))
+    ends = named_ends(model)
     if all(value.dtype != dtype for _, value in ends):
         raise InputError(
             f"--io-type {dtype} needs a model with quantizers at its ends, and this one has none. "
@@ -77,7 +86,7 @@ def drop_quantizers_at_the_ends(editor: Editor) -> None:
         )
 
 
-def _integer_input(editor: Editor, x: Value, dtype: np.dtype[np.generic]) -> Value:
+def _integer_input(editor: Editor, x: Value, dtype: DType) -> Value:
     measures = [reader for reader in editor.readers(x) if reader.op_type == "SHAPE"]
     readers = [reader for reader in editor.readers(x) if reader.op_type != "SHAPE"]
     if x.dtype == dtype or not readers or x in editor.model.graph.outputs:
@@ -100,7 +109,7 @@ def _integer_input(editor: Editor, x: Value, dtype: np.dtype[np.generic]) -> Val
     return new
 
 
-def _integer_output(y: Value, dtype: np.dtype[np.generic]) -> Value:
+def _integer_output(y: Value, dtype: DType) -> Value:
     if dequantize := y.made_by("tflite.DEQUANTIZE"):
         inner, scales = dequantize.input(0), dequantize.attr(READS, [None])[0]
     else:

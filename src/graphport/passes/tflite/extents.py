@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphport.graph import NotKnown, Size, Value, sizes
+from graphport.graph import Facts, NotKnown, Size, Value, sizes
 from graphport.ops import cast, constant, op, reshape
 from graphport.ops.parameters import ENDLESS
+from graphport.ops.tflite import builtin
 
-INT32_MAX = 2**31 - 1
+INT32, INT32_MAX = np.dtype(np.int32), 2**31 - 1
 
 
 def length(x: Value, axis: int) -> Value:
@@ -17,10 +18,23 @@ def length(x: Value, axis: int) -> Value:
     return op("Shape", x, start=axis, end=axis + 1)
 
 
+def scalar(x: Value) -> Value:
+    """A tensor of one element, without its axes."""
+    return x if x.facts.shape == () else op("Reshape", x, np.zeros(0, np.int64))
+
+
+def scalar_length(x: Value, axis: int) -> Value:
+    return scalar(length(x, axis))
+
+
+def counting(count: Value) -> Value:
+    """0, 1, 2 ... below a scalar, in its type."""
+    return op("Range", constant(0, count.dtype), count, 1)
+
+
 def positions(x: Value, axis: int) -> Value:
     """0, 1, 2 ... along one axis, shaped to broadcast against `x`."""
-    count = op("Squeeze", length(x, axis), [0])
-    return along(op("Range", constant(0, np.int64), count, 1), axis, x.rank)
+    return along(counting(scalar_length(x, axis)), axis, x.rank)
 
 
 def along(vector: Value, axis: int, rank: int) -> Value:
@@ -73,6 +87,11 @@ def _size(size: Size, near: Sequence[Value]) -> Value:
         if (rest := sizes.exact_quotient(size, known)) is not None:
             return op("Mul", length(value, axis), _size(rest, near))
     raise NotKnown("shape", near[0])
+
+
+def broadcast_sizes(a: Value, b: Value, rank: int | None = None) -> Value:
+    """The shape to which two shapes broadcast, all as vectors of int32."""
+    return builtin("BROADCAST_ARGS", a, b, facts=Facts(INT32, (sizes.unknown() if rank is None else rank,)))
 
 
 def cropped(x: Value, margins: Sequence[Sequence[int]], steps: Sequence[int] = ()) -> Value:

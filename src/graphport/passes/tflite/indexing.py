@@ -3,15 +3,13 @@
 import numpy as np
 
 from graphport.graph import Facts, Node, Permutation, Value
-from graphport.ops import cast, constant, op, transpose
+from graphport.ops import cast, op, transpose
 from graphport.ops.parameters import axis_of
 from graphport.ops.tflite import builtin, builtins
-from graphport.passes.tflite.extents import along, int32, length, positions
+from graphport.passes.tflite.extents import INT32, along, counting, int32, positions, scalar, scalar_length
 from graphport.passes.tflite.phases import computed, primitive, selection
 from graphport.passes.tflite.signs import is_nonnegative
 from graphport.rewrite import Decline, Outcome
-
-INT32 = np.dtype(np.int32)
 
 
 def _wrapped(indices: Value, lengths: Value) -> Value:
@@ -21,10 +19,6 @@ def _wrapped(indices: Value, lengths: Value) -> Value:
     indices = int32(indices)
     shifted = computed("Add", indices, int32(lengths))
     return computed("Where", computed("Less", indices, 0), shifted, indices)
-
-
-def _axis_length(x: Value, axis: int) -> Value:
-    return op("Squeeze", length(x, axis), [0])
 
 
 @primitive("Gather")
@@ -38,7 +32,7 @@ def lower_gather(node: Node) -> Outcome:
         ):
             part = op("Slice", x, [first], [first + count or np.iinfo(np.int64).max], [axis])
             return part if indices.rank else op("Squeeze", part, [axis])
-    return builtin("GATHER", x, _wrapped(indices, _axis_length(x, axis)), axis=axis)
+    return builtin("GATHER", x, _wrapped(indices, scalar_length(x, axis)), axis=axis)
 
 
 @primitive("GatherElements")
@@ -46,7 +40,7 @@ def lower_gather_elements(node: Node) -> Outcome:
     """GATHER with batch axes, or GATHER_ND"""
     (x, indices), axis = node.given, axis_of(node)
     if axis == x.rank - 1 and x.shape[:axis] == indices.shape[:axis]:
-        return builtin("GATHER", x, _wrapped(indices, _axis_length(x, axis)), axis=axis, batch_dims=axis)
+        return builtin("GATHER", x, _wrapped(indices, scalar_length(x, axis)), axis=axis, batch_dims=axis)
     return op("GatherND", x, _coordinates(indices, axis))
 
 
@@ -121,21 +115,26 @@ def lower_top_k(node: Node) -> Outcome:
     """TOPK_V2"""
     x, largest = node.input(0), node.attr("largest")
     swap = Permutation.swapping(x.rank, axis_of(node), -1)
-    shape, count = swap.apply(node.output.shape), int32(op("Squeeze", node.input(1), [0]))
-    source = transpose(x if largest else op("Neg", x), swap)
+    shape, count = swap.apply(node.output.shape), int32(scalar(node.input(1)))
+    source = transpose(x if largest else _in_reverse_order(x), swap)
     values, indices = builtins("TOPK_V2", [Facts(x.dtype, shape), Facts(INT32, shape)], source, count)
     return [
-        transpose(values if largest else op("Neg", values), swap),
+        transpose(values if largest else _in_reverse_order(values), swap),
         transpose(cast(indices, np.int64), swap),
     ]
+
+
+def _in_reverse_order(x: Value) -> Value:
+    """Its own inverse. Negation would wrap around for unsigned integers, and for the lowest signed one."""
+    return op("Sub", ~np.zeros((), x.dtype), x) if x.dtype.kind in "iu" else op("Neg", x)
 
 
 @primitive("OneHot")
 def lower_one_hot(node: Node) -> Outcome:
     """EQUAL and SELECT_V2"""
     (indices, depth, values), rank = node.given, node.output.rank
-    axis, depth = node.attr("axis") % rank, cast(op("Reshape", depth, np.zeros(0, np.int64)), np.int32)
-    classes = along(op("Range", constant(0, np.int32), depth, 1), axis, rank)
+    axis, depth = node.attr("axis") % rank, cast(scalar(depth), np.int32)
+    classes = along(counting(depth), axis, rank)
     hot = op("Equal", op("Unsqueeze", _wrapped(cast(indices, np.int64), depth), [axis]), classes)
     return op("Where", hot, op("Slice", values, [1], [2]), op("Slice", values, [0], [1]))
 

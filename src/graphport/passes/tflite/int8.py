@@ -139,9 +139,8 @@ def quantize_before_picking(node: Node) -> Outcome:
 def _clamps_nothing(node: Node, scales: Scales, dtype: DType) -> bool:
     """Whether the integers saturate before the clamp would act."""
     bounds = {name: bounds for bounds, name in CLAMPS.items()}.get(node.op_type)
-    if (bound := scalar_of(node.optional(1))) is not None and node.input(
-        0
-    ).facts.shape == node.output.facts.shape:
+    bound = scalar_of(node.optional(1))
+    if bound is not None and node.input(0).facts.shape == node.output.facts.shape:
         bounds = {"MAXIMUM": (bound, np.inf), "MINIMUM": (-np.inf, bound)}.get(node.op_type)
     limits = np.iinfo(dtype)
     return bounds is not None and quantize(constant(bounds), scales, dtype).ints == (limits.min, limits.max)

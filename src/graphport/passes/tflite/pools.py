@@ -10,7 +10,7 @@ from graphport.graph import Node, Value
 from graphport.ops import constant, op, rebuild
 from graphport.ops.parameters import Window, window
 from graphport.ops.tflite import builtin
-from graphport.passes.tflite.extents import cropped
+from graphport.passes.tflite.extents import counting, cropped
 from graphport.passes.tflite.phases import layer
 from graphport.passes.tflite.signs import is_nonnegative
 from graphport.passes.tflite.windows import (
@@ -91,7 +91,7 @@ def _pooled(kind: str, x: Value, slide: Window, padding: str = "VALID") -> Value
         name = "MAX_POOL_2D" if kind == "MaxPool" else "AVERAGE_POOL_2D"
         options = dict(zip(("filter_height", "filter_width"), slide.kernel, strict=True))
         options |= per_axis("stride_{}", slide.strides)
-        return channels_first(builtin(name, channels_last(x), facts=None, padding=padding, **options))
+        return channels_first(builtin(name, channels_last(x), padding=padding, **options))
     for axis in range(len(slide.kernel)):
         x = op("Max" if kind == "MaxPool" else "Mean", *_taps(x, slide, axis))
     return x
@@ -123,8 +123,7 @@ def _share_inside(x: Value, margins: Margins, slide: Window) -> Value:
 
 
 def _flat_indices(x: Value) -> Value:
-    count = op("Size", x)
-    return op("Reshape", op("Range", constant(0, np.int64), count, 1), op("Shape", x))
+    return op("Reshape", counting(op("Size", x)), op("Shape", x))
 
 
 def _with_indices(x: Value, indices: Value, slide: Window) -> list[Value]:

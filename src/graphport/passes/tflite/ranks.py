@@ -11,6 +11,7 @@ from typing import Any
 from graphport.graph import Node, NotKnown, Permutation, Shape, Value, sizes
 from graphport.ops import op, rebuild, traits, transpose
 from graphport.ops.parameters import axis_of, cuts, padding, permutation, reduced_axes
+from graphport.passes.cleanup.parts import constant_padding
 from graphport.passes.tflite.extents import reshaped
 from graphport.passes.tflite.phases import SINGLE
 from graphport.rewrite import Editor, graph_pass
@@ -120,6 +121,6 @@ def _merged_along(node: Node, axes: Sequence[int]) -> Sequence[Value]:
     if node.kind == "Slice":
         rest = [node.input(1), node.input(2), places, node.optional(4)]
     elif node.kind == "Pad":
-        amounts = node.input(1).ints and [padding(node)[axis][end] for end in (0, 1) for axis in axes]
+        amounts = constant_padding(node)[list(axes)].T.ravel()
         rest = [amounts, node.optional(2), places]
     return [op(node.kind, *data, *rest, **node.attributes)] if places else []

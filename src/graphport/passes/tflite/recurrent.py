@@ -11,7 +11,7 @@ import numpy as np
 
 from graphport.graph import Node, Value
 from graphport.ops import cast, constant, loop, multi, op, transpose
-from graphport.passes.tflite.extents import flipped, length
+from graphport.passes.tflite.extents import flipped, length, scalar_length
 from graphport.passes.tflite.phases import layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.rewrite import Outcome
@@ -128,7 +128,7 @@ def _direction(node: Node, direction: int, activations: Sequence[Activation]) ->
         "ConstantOfShape", op("Concat", length(x, 1 - time), [hidden], axis=0), value=np.zeros(1, x.dtype)
     )
     starts = [own(index, time) or zeros for index in ((5, 6) if node.kind == "LSTM" else (5,))]
-    steps, ends = op("Squeeze", length(x, time), [0]), lengths and op("Unsqueeze", lengths, [1])
+    steps, ends = scalar_length(x, time), lengths and op("Unsqueeze", lengths, [1])
     last = op("Sub", steps, 1)
 
     def body(step: Value, going: Value, *states: Value) -> list[Value]:

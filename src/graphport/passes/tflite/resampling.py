@@ -8,19 +8,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from graphport.graph import Array, Node, Value
 from graphport.ops import cast, constant, op
 from graphport.ops.parameters import axes_in
 from graphport.ops.tflite import builtin
 from graphport.passes.tflite.elementwise import polynomial
-from graphport.passes.tflite.extents import along, length
+from graphport.passes.tflite.extents import along, length, scalar
 from graphport.passes.tflite.phases import computed, layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.passes.tflite.windows import channels_first, channels_last
 from graphport.rewrite import Decline, Outcome
 
-_FLOAT32 = 1  # ONNX's code for it
 _PLAIN, _CENTERS, _CORNERS = "plain", "half_pixel_centers", "align_corners"
 _LINEAR_VARIANTS = {"asymmetric": _PLAIN, "half_pixel": _CENTERS, "align_corners": _CORNERS}
 _NEAREST_VARIANTS = {
@@ -90,9 +90,9 @@ def lower_resize(node: Node) -> Outcome:
             name = "RESIZE_BILINEAR" if node.attr("mode") == "linear" else "RESIZE_NEAREST_NEIGHBOR"
             options = {flag: flag == variant for flag in (_CENTERS, _CORNERS)}
             if spatial == (1, 2):
-                return builtin(name, x, size, facts=None, **options)
+                return builtin(name, x, size, **options)
             image = channels_last(x if x.rank == 4 else op("Unsqueeze", x, [2]))
-            y = channels_first(builtin(name, image, size, facts=None, **options))
+            y = channels_first(builtin(name, image, size, **options))
             return y if x.rank == 4 else op("Squeeze", y, [2])
     if x.dtype.kind != "f" and node.attr("mode") != "nearest":
         return Decline("it interpolates integers")
@@ -186,9 +186,9 @@ _NUDGE = 2**-21
 
 def _sources(node: Node, axis: _Axis) -> Value:
     old, new = cast(axis.old, np.float32), cast(axis.new, np.float32)
-    steps = computed("Range", constant(0, np.int64), op("Squeeze", axis.new, [0]), 1)
+    steps = computed("Range", constant(0, np.int64), scalar(axis.new), 1)
     locate = _SOURCES[node.attr("coordinate_transformation_mode")]
-    return locate(computed("Cast", steps, to=_FLOAT32), old, new, axis.scale or op("Div", new, old))
+    return locate(computed("Cast", steps, to=TensorProto.FLOAT), old, new, axis.scale or op("Div", new, old))
 
 
 def _inside(places: Value, axis: _Axis) -> Value:

@@ -4,7 +4,6 @@ from functools import cache
 
 from graphport.graph import Node
 from graphport.ops import op, rebuild, traits
-from graphport.ops.importing import function_body
 from graphport.ops.parameters import window
 from graphport.passes.opset import operators
 from graphport.passes.tflite.phases import CONTROL, LAYERS, PRIMITIVES, SELECTION, layer
@@ -41,7 +40,7 @@ def state_the_rank(node: Node) -> Outcome:
 @layer(ANY, late=True)
 def lower_by_definition(node: Node) -> Outcome:
     """The function by which the standard defines it"""
-    return NO_MATCH if node.kind in _with_rules() else function_body(node) or NO_MATCH
+    return NO_MATCH if node.kind in _with_rules() else operators.spell_out_by_definition(node)
 
 
 @cache

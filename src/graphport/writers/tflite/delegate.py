@@ -20,7 +20,14 @@ def delegation(path: Path) -> str:
     # As a script it starts without the package. Its folder must then stay off the module path.
     command = [sys.executable, "-I", "-c", _LAUNCH, __file__, str(path.resolve()), *sys.path]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS, check=True)
+        done = subprocess.run(
+            command,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=TIMEOUT_SECONDS,
+            check=True,
+        )
     except (OSError, subprocess.SubprocessError):
         return _UNKNOWN
     return done.stdout.strip() or _UNKNOWN

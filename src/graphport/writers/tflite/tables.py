@@ -145,7 +145,7 @@ class _Tensors:
     def _name(self, value: Value) -> str:
         if value in self._ends:
             return self._ends[value]
-        name = value.name or (value.node.op_type.lower() if value.node else "constant")
+        name = value.name or (value.node and value.node.name) or "constant"
         while name in self._taken:
             name += f"_{len(self.tables)}"
         self._taken.add(name)
