@@ -10,14 +10,17 @@ from support.tensorflow_files import binary, entry, write_checkpoint
 from support.tensorflow_graphs import const
 
 
+def constant_text(tensor):
+    return f'node {{ name: "c" op: "Const" attr {{ key: "value" value {{ tensor {{ {tensor} }} }} }} }}'
+
+
 def stored(folder, tensor):
     path = folder / "graph.pbtxt"
-    path.write_text(
-        f'node {{ name: "c" op: "Const" attr {{ key: "value" value {{ tensor {{ {tensor} }} }} }} }}'
-    )
+    path.write_text(constant_text(tensor))
     return read_graph(path, text=True).nodes["c"].attributes["value"]
 
 
+SEVEN = constant_text("dtype: DT_INT32 int_val: 7")
 THREE = "tensor_shape { dim { size: 3 } }"
 
 
@@ -62,6 +65,29 @@ def test_a_large_tensor_stays_in_the_mapped_file(tmp_path):
     np.testing.assert_array_equal(large, array)
     np.testing.assert_array_equal(nodes["other"].attributes["value"], -array)
     assert np.shares_memory(large, nodes["large"].attributes["value"])
+
+
+def test_a_long_list_of_floats_stays_in_the_mapped_file(tmp_path):
+    array, path = np.arange(5000, dtype=np.float32), tmp_path / "graph.pb"
+    listed = f"dtype: DT_FLOAT tensor_shape {{ dim {{ size: 5000 }} }} float_val: {array.tolist()}"
+    path.write_bytes(binary("Graph", constant_text(listed)))
+    attributes = read_graph(path).nodes["c"].attributes
+    np.testing.assert_array_equal(attributes["value"], array, strict=True)
+    assert np.shares_memory(attributes["value"], attributes["value"])
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SEVEN.encode("utf-8-sig"),
+        SEVEN.replace(" {", " { # a } and a '\r\n").encode(),
+        "# 常量\n".encode("gbk") + SEVEN.encode(),
+    ],
+    ids=["mark", "comments", "code page"],
+)
+def test_text_as_people_save_it_reads_as_the_clean_file(saved, tmp_path):
+    (tmp_path / "graph.pbtxt").write_bytes(saved)
+    assert read_graph(tmp_path / "graph.pbtxt", text=True).nodes["c"].attributes["value"] == 7
 
 
 def test_checksum_is_the_masked_crc32c():

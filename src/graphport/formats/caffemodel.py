@@ -118,8 +118,8 @@ class StoredLayer(NamedTuple):
 def read_layers(path: Path) -> list[StoredLayer]:
     """Every layer of the file, in its order, whether it has blobs or not."""
     with _opened(path) as fields:
-        kinds = ((_NAMES["net"].get(field.number), field) for field in fields)
-        return [_stored_layer(kind, field) for kind, field in kinds if kind in ("layer", "layers") and kind]
+        kinds = ((_NAMES["net"].get(field.number, ""), field) for field in fields)
+        return [_stored_layer(kind, field) for kind, field in kinds if kind in ("layer", "layers")]
 
 
 def read_net(path: Path) -> Message:

@@ -7,10 +7,11 @@ reader does not know, and can be reported instead of ignored.
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from google.protobuf import text_format
+from google.protobuf import text_encoding, text_format
 
 from graphport.errors import InputError
 
@@ -20,6 +21,9 @@ _T = TypeVar("_T")
 _CLOSERS = {"{": "}", "<": ">"}
 _QUOTES = ("'", '"')
 _BARE_VALUE = re.compile(r"[\w.+-]+")
+# A comment, a string, a bare value, or any other character. Protobuf's own tokenizer is much slower.
+_LEXEME = re.compile(r"""#.*|"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'|[\w.+-]+|\S""")
+_END = ""
 _INT32 = range(-(2**31), 2**31)
 
 
@@ -120,16 +124,15 @@ class Message:
     ) -> list[_T]:
         self._asked.add(name)
         converted = []
-        for value in self._fields.get(name, []):
-            problem = f"{name}{at_line(value.line)} must be {kind}"
+        for value in self._fields.get(name, ()):
             if isinstance(value, Message):
-                raise InputError(f"{problem}, not a block.")
+                raise _misfit(name, value.line, f"{kind}, not a block")
             if value.quoted and not may_be_quoted:
-                raise InputError(f"{problem}, without quotes.")
+                raise _misfit(name, value.line, f"{kind}, without quotes")
             try:
                 converted.append(convert(value.text))
             except (ValueError, KeyError):
-                raise InputError(f"{problem}, not {value.text!r}.") from None
+                raise _misfit(name, value.line, f"{kind}, not {value.text!r}") from None
         return converted
 
     def _only(self, name: str, values: list[_T], default: _T | None) -> _T:
@@ -165,7 +168,11 @@ def read(path: Path) -> Message:
 
 def parse(text: str) -> Message:
     """Parse the text of one message."""
-    return _Parser(text).block(Message(1), closer="", depth=0)
+    return _Parser(text).block(Message(1), closer=_END, depth=0)
+
+
+def _misfit(name: str, line: int, wanted: str) -> InputError:
+    return InputError(f"{name}{at_line(line)} must be {wanted}.")
 
 
 def _parse_int32(text: str) -> int:
@@ -175,67 +182,85 @@ def _parse_int32(text: str) -> int:
     return value
 
 
+def _lexemes(text: str) -> Iterator[tuple[int, str]]:
+    """Each with its line. After the last, `_END` repeats."""
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        for match in _LEXEME.finditer(line):
+            if not match[0].startswith("#"):
+                yield number, match[0]
+    yield from repeat((len(lines), _END))
+
+
 class _Parser:
-    """Recursive descent over protobuf's own tokenizer."""
+    """Recursive descent, looking one lexeme ahead."""
 
     def __init__(self, text: str) -> None:
-        self._line = 0
-        self._tokens = text_format.Tokenizer(self._counted_lines(text))
-
-    def _counted_lines(self, text: str) -> Iterator[str]:
-        # The tokenizer pulls lines only as it needs them, so the count is the line of its current token.
-        for line in text.split("\n"):
-            self._line += 1
-            yield line
+        self._rest = _lexemes(text)
+        self._line, self._next = next(self._rest)
 
     def block(self, message: Message, closer: str, depth: int) -> Message:
         if depth > MAX_NESTING:
             raise InputError(f"line {self._line}: blocks are nested more than {MAX_NESTING} deep.")
-        while not self._tokens.TryConsume(closer):  # the token after the last is the empty string
-            if self._tokens.AtEnd():
+        while not self._skip(closer):
+            if self._next == _END:
                 raise InputError(f"line {message.line}: the block that opens here has no closing {closer!r}.")
             self._field(message, depth)
         return message
 
     def _field(self, message: Message, depth: int) -> None:
-        tokens = self._tokens
-        name = tokens.token
-        if not name.isidentifier():
+        if not self._next.isidentifier():
             raise self._expected("the name of a field")
-        tokens.NextToken()
-        if not tokens.TryConsume(":") and tokens.token not in (*_CLOSERS, "["):
+        name = self._take()
+        if not self._skip(":") and self._next not in _CLOSERS and self._next != "[":
             raise self._expected(f"':' or '{{' after {name!r}")
-        if not tokens.TryConsume("["):
+        if not self._skip("["):
             message.add(name, self._value(name, depth))
-        elif not tokens.TryConsume("]"):
+        elif not self._skip("]"):
             message.add(name, self._value(name, depth))
-            while not tokens.TryConsume("]"):
-                if not tokens.TryConsume(","):
+            while not self._skip("]"):
+                if not self._skip(","):
                     raise self._expected("',' or ']'")
                 message.add(name, self._value(name, depth))
-        if tokens.token in (",", ";"):
-            tokens.NextToken()
+        if self._next in (",", ";"):
+            self._take()
 
     def _value(self, name: str, depth: int) -> Token | Message:
-        tokens, line = self._tokens, self._line
-        first = tokens.token
-        if first.startswith(_QUOTES):
-            try:
-                return Token(tokens.ConsumeByteString().decode("utf-8", "backslashreplace"), line, True)
-            except text_format.ParseError:
-                raise InputError(
-                    f"line {self._line}: a string lacks its closing quote or has a bad escape."
-                ) from None
-        if first not in _CLOSERS and not _BARE_VALUE.fullmatch(first):
+        line = self._line
+        if self._next.startswith(_QUOTES):
+            return Token(self._string(), line, quoted=True)
+        if self._next in _CLOSERS:
+            return self.block(Message(line), _CLOSERS[self._take()], depth + 1)
+        if not _BARE_VALUE.fullmatch(self._next):
             raise self._expected(f"a value for {name!r}")
-        tokens.NextToken()
-        if first in _CLOSERS:
-            return self.block(Message(line), _CLOSERS[first], depth + 1)
-        if first == "-":  # the sign is a token of its own in the grammar, so a space may follow it
-            first += tokens.token
-            tokens.NextToken()
-        return Token(first, line)
+        text = self._take()
+        return Token(text + self._take() if text == "-" else text, line)  # a space may follow a sign
+
+    def _string(self) -> str:
+        """Strings that follow each other are one."""
+        parts = []
+        while self._next.startswith(_QUOTES):
+            if self._next in _QUOTES:
+                raise InputError(f"line {self._line}: a string lacks its closing quote.")
+            body = self._next[1:-1]
+            try:
+                parts.append(text_encoding.CUnescape(body) if "\\" in body else body.encode())
+            except ValueError:
+                raise InputError(f"line {self._line}: a string has a bad escape.") from None
+            self._take()
+        return b"".join(parts).decode("utf-8", "backslashreplace")
+
+    def _take(self) -> str:
+        taken = self._next
+        self._line, self._next = next(self._rest)
+        return taken
+
+    def _skip(self, lexeme: str) -> bool:
+        """Pass the next lexeme if it is this one."""
+        if is_next := self._next == lexeme:
+            self._take()
+        return is_next
 
     def _expected(self, what: str) -> InputError:
-        found = "the end of the file" if self._tokens.AtEnd() else repr(self._tokens.token[:40])
+        found = "the end of the file" if self._next == _END else repr(self._next[:40])
         return InputError(f"line {self._line}: expected {what}, found {found}.")

@@ -6,6 +6,7 @@ a number behind under which its place in the mapped file is kept, and the parser
 
 import functools
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,8 +27,14 @@ REFERENCE_TYPES = 100
 
 _WORTH_MAPPING = 1 << 14
 _DEEPEST_TENSOR = 10
-_MAPPED_FIELD = 9999
-_ATTRIBUTE_KINDS = {"s": "bytes", "i": "int64", "f": "float", "b": "bool"} | {
+#: The fields that hold raw elements, and the number of the field that takes the place of each.
+_MAPPED_FIELDS = {"tensor_content": 9999, "float_val": 9998}
+# In the order of their numbers, from 2 on.
+_ATTRIBUTE_KINDS = {
+    "s": "bytes",
+    "i": "int64",
+    "f": "float",
+    "b": "bool",
     "type": "Type",
     "shape": "Shape",
     "tensor": "Tensor",
@@ -96,7 +103,11 @@ _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
         "half_val": (13, "*int32"),
         "uint32_val": (16, "*uint32"),
         "uint64_val": (17, "*uint64"),
-        "mapped": (_MAPPED_FIELD, "uint32"),  # ours: 1 + the place of the content in `Parsed.contents`
+        "mapped": (
+            _MAPPED_FIELDS["tensor_content"],
+            "uint32",
+        ),  # ours: 1 + the place of the content in `Parsed.contents`
+        "mapped_floats": (_MAPPED_FIELDS["float_val"], "uint32"),  # likewise
     },
     "BundleHeader": {"num_shards": (1, "int32"), "endianness": (2, "int32")},
     "BundleEntry": {
@@ -136,10 +147,11 @@ def parse_file(kind: str, path: Path, *, text: bool) -> Parsed:
     try:
         if not text:
             return parse(kind, wire.map_file(path))
-        source = path.read_text(encoding="utf-8-sig")
+        # TensorFlow takes the file as bytes, so comments in any code page are legal.
+        source = path.read_text(encoding="utf-8-sig", errors="backslashreplace")
         lenient = kind != "Graph" or bool(_SKIPPED_IN_TEXT.search(source))
         return Parsed(text_format.Parse(source, _message_class(kind)(), allow_unknown_field=lenient), [])
-    except (wire.WireError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
+    except (wire.WireError, text_format.ParseError, RecursionError) as error:
         form = "text form (.pbtxt)" if text else "binary form (.pb)"
         raise InputError(
             f"{path} is not a TensorFlow {kind} in {form}, or it is damaged or cut short: "
@@ -155,12 +167,13 @@ def _hollow(kind: str, data: memoryview, contents: list[memoryview], depth: int)
         return bytes(data)
     known = {number: (name, inner.lstrip("*")) for name, (number, inner) in _SCHEMA[kind].items()}
     pieces: list[bytes | memoryview] = []
+    counts = Counter(field.number for field in wire.fields(data)) if kind == "Tensor" else {}
     for field in wire.fields(data):
         name, inner = known.get(field.number, ("", ""))
         large = len(field.payload) >= _WORTH_MAPPING
-        if large and name == "tensor_content":
+        if large and name in _MAPPED_FIELDS and counts[field.number] == 1:  # a list may come in several runs
             contents.append(field.payload)
-            pieces += wire.encode_varint(_MAPPED_FIELD << 3), wire.encode_varint(len(contents))
+            pieces += wire.encode_varint(_MAPPED_FIELDS[name] << 3), wire.encode_varint(len(contents))
         elif large and inner in _SCHEMA:
             rest = _hollow(inner, field.payload, contents, depth + 1)
             pieces += wire.header(field.number, len(rest)), rest

@@ -15,6 +15,8 @@ Shape = tuple[int | None, ...] | None
 LARGEST_TENSOR = 1 << 31
 """Bytes. No GraphDef can spell out a larger constant, but a few bytes can claim one."""
 _HIGHEST_RANK = 32
+#: NumPy refuses a shape whose bytes overflow, even if another of its sizes is 0.
+_MOST_ELEMENTS = 1 << 56
 
 # type -> (its dtype, the field that lists its values)
 _TYPES: dict[str, tuple[Any, str]] = {
@@ -47,7 +49,11 @@ def stored_form(code: int, shape: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
     dtype, sizes = decode_type(code), tuple(axis.size for axis in shape.dim)
     if isinstance(dtype, str):
         raise InputError(f"its tensor has the type {dtype}, which is not supported")
-    if len(sizes) > _HIGHEST_RANK or min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) >> 56:
+    if (
+        len(sizes) > _HIGHEST_RANK
+        or min(sizes, default=0) < 0
+        or math.prod(filter(None, sizes)) >= _MOST_ELEMENTS
+    ):
         raise InputError(f"its tensor has the impossible shape {list(sizes[:_HIGHEST_RANK])}")
     return dtype, sizes
 
@@ -62,18 +68,17 @@ def from_bytes(data: bytes | memoryview, dtype: np.dtype[Any], shape: tuple[int,
 def decode_tensor(tensor: Any, contents: list[memoryview]) -> NDArray[Any]:
     """A TensorProto as an array. `contents` are the parts of its file that were not copied."""
     dtype, shape = stored_form(tensor.dtype, tensor.tensor_shape)
-    if (
-        content := contents[tensor.mapped - 1]
-        if 0 < tensor.mapped <= len(contents)
-        else tensor.tensor_content
-    ):
+    if content := _mapped(tensor.mapped, contents) or tensor.tensor_content:
         return from_bytes(content, dtype, shape)
 
     size = math.prod(shape)
     if size * dtype.itemsize > LARGEST_TENSOR:
         raise InputError(f"its tensor of shape {list(shape)} is over the limit of {LARGEST_TENSOR:,} bytes")
     field = _TYPES[_type_name(tensor.dtype)][1]
-    values = _listed(list(getattr(tensor, field)), field, dtype)
+    if field == "float_val" and (floats := _mapped(tensor.mapped_floats, contents)):
+        values = from_bytes(floats, dtype, (len(floats) // dtype.itemsize,))
+    else:
+        values = _listed(list(getattr(tensor, field)), field, dtype)
     if len(values) > size:
         raise InputError(f"its tensor of shape {list(shape)} lists {len(values)} values")
     if len(values) == size:
@@ -88,6 +93,10 @@ def decode_tensor(tensor: Any, contents: list[memoryview]) -> NDArray[Any]:
 def decode_text(data: bytes) -> str:
     """TensorFlow's strings are bytes; ours are text."""
     return data.decode("utf-8", "backslashreplace")
+
+
+def _mapped(number: int, contents: list[memoryview]) -> memoryview | None:
+    return contents[number - 1] if 0 < number <= len(contents) else None
 
 
 def _listed(values: list[Any], field: str, dtype: np.dtype[Any]) -> NDArray[Any]:
