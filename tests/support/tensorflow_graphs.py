@@ -28,13 +28,8 @@ class Node:
     """An input is a node, a `Fed`, the contents of a Const, or a tuple of these where the operator takes a list."""
 
     def __init__(self, op, inputs, attributes, port=0, of=None):
-        self.op, self.inputs, self.attributes, self.port, self.whole = (
-            op,
-            inputs,
-            attributes,
-            port,
-            of or self,
-        )
+        self.op, self.inputs, self.attributes = op, inputs, attributes
+        self.port, self.whole = port, of or self
 
     def __getitem__(self, port):
         return Node(self.op, self.inputs, self.attributes, port, self.whole)

@@ -206,10 +206,8 @@ def index(r, a):
 
 @move(3)
 def grow(r, a):
-    amounts, mode = (
-        [[r.choice((0, 0, 1, 2)) for _ in "ab"] for _ in a.shape],
-        r.choice(("REFLECT", "SYMMETRIC")),
-    )
+    amounts = [[r.choice((0, 0, 1, 2)) for _ in "ab"] for _ in a.shape]
+    mode = r.choice(("REFLECT", "SYMMETRIC"))
     repeats, value = [r.choice((1, 1, 2)) for _ in a.shape], r.choice((0, 0, 2))
     return r.choice(
         (

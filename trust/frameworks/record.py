@@ -25,10 +25,8 @@ def random_program(r, x):
         places = [r.randrange(len(values)) if r.random() < 0.2 else len(values) - 1]
         with suppress(Exception):  # a move that does not fit may raise anything
             if r.random() < 0.12:
-                function, places = (
-                    getattr(tf.math, r.choice(BINARY[:-2])),
-                    [*places, r.randrange(len(values))],
-                )
+                function = getattr(tf.math, r.choice(BINARY[:-2]))
+                places.append(r.randrange(len(values)))
             else:
                 function = r.choice(MOVES)(r, values[places[0]].numpy())
             result = function(*(values[place] for place in places))

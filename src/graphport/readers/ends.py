@@ -1,44 +1,78 @@
 """Choosing a model's inputs and outputs: what `--input`, `--const` and `--output` do, for any format."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from graphport.errors import InputError, suggest
-from graphport.graph import Array, Facts, Graph, Model, Shape, Value, sizes
+from graphport.graph import Array, DType, Facts, Graph, Model, Shape, Value, sizes
 from graphport.graph.traversal import upstream
 from graphport.ops import constant
 from graphport.ops.control import retraced
 from graphport.options import Options, RequestedShape
 
+DEFAULT_SIGNATURE = "serving_default"
 
-def shape_of(requested: RequestedShape) -> Shape:
+
+def check_signature(key: str | None, keys: Collection[str]) -> None:
+    if key is not None and key not in keys:
+        advice = suggest(key, keys) or " It has none, so leave the flag out."
+        raise InputError(f"--signature {key}: the model has no such signature.{advice}")
+
+
+def no_such_tensor(flag: str, name: str, known: Iterable[str]) -> InputError:
+    return InputError(f"{flag} {name}: the model has no tensor of this name.{suggest(name, known)}")
+
+
+def next_name(state: str) -> str:
+    """The name of the output that gives the new value of an input."""
+    return f"{state}/next"
+
+
+def open_shape(name: str, declared: Iterable[int | None]) -> Shape:
+    """The shape of an input, with a name of its own for each size that the file leaves open."""
+    return tuple(sizes.named(f"{name}_{axis}") if n is None else n for axis, n in enumerate(declared))
+
+
+def requested_shape(name: str, requested: RequestedShape, rank: int | None = None) -> Shape:
+    """The shape that `--input` gives to a tensor, which must be of its `rank` if that is known."""
+    if rank not in (None, len(requested)):
+        raise InputError(
+            f"--input {name}: the tensor has {rank} axes, but {len(requested)} sizes were given."
+        )
     return tuple(sizes.named(size) if isinstance(size, str) else size for size in requested)
 
 
-def pinned_array(name: str, contents: object, facts: Facts) -> Array:
-    """The tensor that `--const name=contents` stands for. One number fills a tensor of known shape."""
+def pinned(name: str, contents: object, facts: Facts) -> Value:
+    """The constant that `--const name=contents` stands for. One number fills a tensor of known shape."""
     given = np.asarray(contents)
-    shape = facts.shape if facts.shape is not None else given.shape
     try:
-        array = given.astype(given.dtype if facts.dtype is None else facts.dtype)
-        if array.dtype.kind in "biu" and not np.array_equal(array, given):
-            raise ValueError
+        array = _converted(given, given.dtype if facts.dtype is None else facts.dtype)
     except (ValueError, OverflowError):
         raise InputError(f"--const {name}: {contents!r} is not a value of type {facts.dtype}.") from None
-    target = [size if isinstance(size, int) else -1 for size in shape]
+    shape = given.shape if facts.shape is None else facts.shape
     try:
-        if array.ndim == len(target) and all(n in (-1, m) for n, m in zip(target, array.shape, strict=True)):
-            return array
-        return (
-            np.broadcast_to(array.reshape(()), target)
-            if array.size == 1 and -1 not in target
-            else array.reshape(target)
-        )
+        return constant(_fitted(array, [size if isinstance(size, int) else -1 for size in shape]), name=name)
     except ValueError:
-        message = f"--const {name}: {array.size} value(s) do not fill its shape {list(shape)}. Set that with --input."
-        raise InputError(message) from None
+        raise InputError(
+            f"--const {name}: {array.size} value(s) do not fill its shape {list(shape)}. Set that with --input."
+        ) from None
+
+
+def _converted(given: Array, dtype: DType) -> Array:
+    array = given.astype(dtype)
+    if dtype.kind in "biu" and not np.array_equal(array, given):
+        raise ValueError("the type cannot hold the value")
+    return array
+
+
+def _fitted(array: Array, target: list[int]) -> Array:
+    if array.ndim == len(target) and all(n in (-1, m) for n, m in zip(target, array.shape, strict=True)):
+        return array
+    if array.size == 1 and -1 not in target:
+        return np.broadcast_to(array.reshape(()), target)
+    return array.reshape(target)
 
 
 def choose_ends(model: Model, named: Mapping[str, Value], options: Options) -> Model:
@@ -52,14 +86,12 @@ def choose_ends(model: Model, named: Mapping[str, Value], options: Options) -> M
 
     def find(flag: str, name: str) -> Value:
         if name not in named:
-            raise InputError(f"{flag} {name}: the model has no tensor of this name.{suggest(name, named)}")
+            raise no_such_tensor(flag, name, named)
         return named[name]
 
     fed = {name: _new_input(name, find("--input", name), shape) for name, shape in options.inputs.items()}
     for name, contents in options.consts.items():
-        fed[name] = constant(
-            pinned_array(name, contents, fed.get(name, find("--const", name)).facts), name=name
-        )
+        fed[name] = pinned(name, contents, fed.get(name, find("--const", name)).facts)
     substitutes = {named[name]: value for name, value in fed.items()}
     reshaped = [name for name, shape in options.inputs.items() if shape is not None]
     names = tuple(dict.fromkeys(options.outputs)) or model.output_names
@@ -91,11 +123,8 @@ def _new_input(name: str, old: Value, requested: RequestedShape | None) -> Value
         )
     facts = old.facts.without_contents()
     if requested is not None:
-        if facts.shape is not None and len(facts.shape) != len(requested):
-            raise InputError(
-                f"--input {name}: the tensor has {old.rank} axes, but {len(requested)} sizes were given."
-            )
-        facts = facts._replace(shape=shape_of(requested))
+        rank = None if facts.shape is None else old.rank
+        facts = facts._replace(shape=requested_shape(name, requested, rank))
     elif facts.shape is None and old.node is not None and facts.container is None:
         raise InputError(
             f"--input {name}: the shape of this tensor is not known. Give it, as in {name}=1,3,224,224."

@@ -14,7 +14,7 @@ from support import assert_table_is_current, run
 from support.tensorflow_answers import answers, key_of
 from support.tensorflow_examples import EXAMPLES, NEED_SIZES
 from support.tensorflow_files import write_checkpoint
-from support.tensorflow_graphs import TextGraph, converted, floats, tf, weights
+from support.tensorflow_graphs import TextGraph, converted, fed, floats, tf, weights
 
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
@@ -41,6 +41,22 @@ def test_example_matches_tensorflow(results, symbolic, tmp_path):
 def results_of(folder, *results):
     graph = TextGraph(results, symbolic=True)
     return list(run(converted(folder, graph.text, outputs=graph.outputs), graph.feeds).values()), graph
+
+
+@pytest.mark.parametrize("start", [-2, -4, -5, -9, 7])
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_a_backward_slice_of_an_unknown_size_clamps_as_python_does(start, is_fed, tmp_path):
+    x = floats(4, 2)
+    part = tf.StridedSlice(x, fed([start]) if is_fed else [start], [0], [-1], end_mask=1)
+    (whole, got), _ = results_of(tmp_path, tf.Identity(x), part)
+    np.testing.assert_array_equal(got, whole[start::-1], strict=True)
+
+
+def test_blocks_return_from_the_batch_whatever_made_it(tmp_path):
+    x = floats(3)
+    batch = tf.Fill([2, 1, 1], tf.Max(x, [0]))
+    (given, got), _ = results_of(tmp_path, tf.Identity(x), tf.BatchToSpaceND(batch, [2], [[0, 0]]))
+    np.testing.assert_array_equal(got, np.full((1, 2, 1), given.max()), strict=True)
 
 
 # TensorFlow runs what follows only on a GPU, or no longer at all, so it is checked against identities.

@@ -9,7 +9,8 @@ from graphport.errors import InputError, UnsupportedError
 from graphport.formats.caffemodel import STOCK_BLOCKS
 from graphport.graph import Facts, Graph, Model, NotKnown, Shape, Value
 from graphport.graph.traversal import upstream
-from graphport.ops import constant, op, placeholder
+from graphport.ops import op, placeholder
+from graphport.ops.lengths import lengths
 from graphport.options import Options
 from graphport.readers.caffe.definition import (
     TRAINING_FIELDS,
@@ -19,10 +20,10 @@ from graphport.readers.caffe.definition import (
     about,
 )
 from graphport.readers.caffe.registry import LAYER_TYPES, Layer
-from graphport.readers.caffe.shapes import sizes_of
+from graphport.readers.caffe.shapes import outside
 from graphport.readers.caffe.weights import MAX_BLOB_VALUES, Weights
 from graphport.readers.caffe.wiring import Read, Step, Version, wire
-from graphport.readers.ends import pinned_array, shape_of
+from graphport.readers.ends import pinned, requested_shape
 
 _FLOAT = np.dtype(np.float32)
 #: Caffe lets these work in place, but they then overwrite values that they have yet to read.
@@ -73,7 +74,7 @@ class _Builder:
 
     def value(self, read: Read) -> Value:
         own, contents = self._values[read.version], self._values[read.contents]
-        return contents if contents.shape == own.shape else op("Reshape", contents, sizes_of(own))
+        return contents if contents.shape == own.shape else op("Reshape", contents, lengths(own))
 
     def run(self, step: Step) -> None:
         source, reads = step.source, [self.value(read) for read in step.reads]
@@ -83,9 +84,8 @@ class _Builder:
         with about(source.label):
             tops = self._layer(source, reads)
         for node in upstream(tops, lambda node: node.name is None):
-            node.name = (
-                source.name if any(top.node is node for top in tops) else f"{source.name}/{node.op_type}"
-            )
+            makes_top = any(top.node is node for top in tops)
+            node.name = source.name if makes_top else f"{source.name}/{node.op_type}"
             node.origin = (source.name,)
         for version, top in zip(step.writes, tops, strict=True):
             self._values[version] = top.named(version.name) if self._final[version.name] is version else top
@@ -113,9 +113,9 @@ class _Builder:
 
     def _input(self, given: InputDefinition, declared: Shape | None) -> Value:
         name, requested = given.name, self._options.inputs.get(given.name)
-        shape = declared if requested is None else shape_of(requested)
+        shape = declared if requested is None else requested_shape(name, requested)
         if name in self._options.consts:
-            return constant(pinned_array(name, self._options.consts[name], Facts(_FLOAT, shape)), name=name)
+            return pinned(name, self._options.consts[name], Facts(_FLOAT, shape))
         if shape is None or any(isinstance(size, int) and size < 1 for size in shape):
             problem = "no shape" if shape is None else f"the shape {shape}"
             raise InputError(
@@ -129,16 +129,13 @@ class _Builder:
         return value
 
     def _layer(self, definition: LayerDefinition, bottoms: list[Value]) -> list[Value]:
-        build, block, least, most = LAYER_TYPES[definition.type]
-        if len(bottoms) < least or (most is not None and len(bottoms) > most):
-            wanted = (
-                f"at least {least}" if most is None else str(least) if least == most else f"{least} to {most}"
-            )
+        kind = LAYER_TYPES[definition.type]
+        if wanted := outside(len(bottoms), kind.least_bottoms, kind.most_bottoms):
             raise InputError(f"the number of its bottoms is {len(bottoms)}, but must be {wanted}.")
-        layer = Layer(definition, block, bottoms, self._weights)
+        layer = Layer(definition, kind.block, bottoms, self._weights)
         try:
             with np.errstate(all="ignore"):  # as in Caffe, a parameter that overflows is infinite
-                built = build(layer)
+                built = kind.build(layer)
         except NotKnown as error:
             raise InputError(
                 f"it needs a fixed size, but {error.value.label} has shape {error.value.facts.shape}. "
@@ -151,7 +148,11 @@ class _Builder:
             layer.blobs()
         for top in tops:
             _check_blob(top)
+        self._review(definition, layer)
+        return tops
 
+    def _review(self, definition: LayerDefinition, layer: Layer) -> None:
+        """Collect the warnings about a layer that is built, and the fields that it did not read."""
         if definition.type in _WRONG_IN_PLACE and set(definition.tops) & set(definition.bottoms):
             layer.warn(
                 "works in place, which Caffe may compute wrongly for this type. It is read as if it did not."
@@ -163,7 +164,6 @@ class _Builder:
         self._unknown_fields += [
             f"{path} in {definition.label}" for path in layer.fields.unread(TRAINING_FIELDS)
         ]
-        return tops
 
 
 def _check_blob(value: Value) -> None:

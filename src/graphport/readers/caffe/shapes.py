@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from graphport.errors import InputError
 from graphport.graph import Array, Size, Value, sizes
-from graphport.ops import constant, op
+from graphport.ops import op
 from graphport.ops.build import reshape_target
+from graphport.ops.lengths import joined, lengths, unsqueezed
 
 
 def differ(a: Sequence[Size], b: Sequence[Size]) -> bool:
@@ -20,30 +19,23 @@ def require_shape(what: str, x: Value, shape: Sequence[Size]) -> None:
         raise InputError(f"its {what} has shape {x.shape}, but must have {tuple(shape)}.")
 
 
+def outside(count: int, least: int, most: int | None) -> str:
+    """The range in words, if `count` lies outside it."""
+    if count >= least and (most is None or count <= most):
+        return ""
+    if most is None:
+        return f"at least {least}"
+    return str(least) if least == most else f"{least} to {most}"
+
+
 def require_rank(x: Value, least: int, most: int | None = None) -> Value:
-    if x.rank < least or (most is not None and x.rank > most):
-        wanted = (
-            f"at least {least}" if most is None else str(least) if least == most else f"{least} to {most}"
-        )
+    if wanted := outside(x.rank, least, most):
         raise InputError(f"it needs a bottom with {wanted} axes, but gets one of shape {x.shape}.")
     return x
 
 
 def image(x: Value) -> Value:
     return require_rank(x, 4, 4)
-
-
-def sizes_of(x: Value, start: int = 0, end: int | None = None) -> Value:
-    """Some sizes of `x` as a vector."""
-    part = x.shape[start:end]
-    fixed = [size for size in part if isinstance(size, int)]
-    return constant(fixed, np.int64) if len(fixed) == len(part) else op("Shape", x, start=start, end=end)
-
-
-def joined(*parts: Value | Sequence[int]) -> Value:
-    """Vectors of sizes, end to end."""
-    vector = op("Concat", *(part for part in parts if isinstance(part, Value) or part), axis=0)
-    return vector if vector.constant is None else constant(vector.constant)
 
 
 def regroup(x: Value, start: int, end: int, middle: Sequence[int]) -> Value:
@@ -56,7 +48,7 @@ def regroup(x: Value, start: int, end: int, middle: Sequence[int]) -> Value:
         return x
     target = reshape_target(x.shape, shape, nonempty=True)
     if target is None:
-        return op("Reshape", x, joined(sizes_of(x, 0, start), middle, sizes_of(x, end)))
+        return op("Reshape", x, joined(lengths(x, 0, start), *middle, lengths(x, end)))
     return op("Reshape", x, target)
 
 
@@ -67,7 +59,7 @@ def rows(x: Value, axis: int = 1) -> Value:
 
 def with_rank(x: Value, rank: int) -> Value:
     """`x` with trailing axes of size 1 added."""
-    return op("Unsqueeze", x, list(range(x.rank, rank))) if x.rank < rank else x
+    return unsqueezed(x, *range(x.rank, rank))
 
 
 def along(blob: Array, axis: int, x: Value) -> Array:

@@ -121,9 +121,9 @@ def _fit(blob: Array, shape: Sequence[Size], by_count: bool) -> Array | None:
 
 def _describe(shapes: Sequence[Sequence[Size]]) -> str:
     listed = ", ".join(str(tuple(shape)) for shape in shapes)
-    return {0: "no blobs", 1: f"1 blob of shape {listed}"}.get(
-        len(shapes), f"{len(shapes)} blobs of shapes {listed}"
-    )
+    if not shapes:
+        return "no blobs"
+    return f"1 blob of shape {listed}" if len(shapes) == 1 else f"{len(shapes)} blobs of shapes {listed}"
 
 
 def _inline_blobs(layer: Message) -> list[Array]:

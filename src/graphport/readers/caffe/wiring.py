@@ -98,12 +98,8 @@ def _needed(steps: list[Step], outputs: list[Read], kept: list[Step], through_cu
 
 
 def _shares_memory(layer: LayerDefinition) -> bool:
-    if len(layer.bottoms) != 1:
-        return False
-    return layer.type in ("Split", "Flatten", "Reshape", "Concat") or (layer.type, len(layer.tops)) == (
-        "Slice",
-        1,
-    )
+    is_view = layer.type in ("Split", "Flatten", "Reshape", "Concat")
+    return len(layer.bottoms) == 1 and (is_view or (layer.type == "Slice" and len(layer.tops) == 1))
 
 
 class _Blobs:

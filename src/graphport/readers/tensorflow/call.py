@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import FunctionDef, FunctionName, NodeDef
 from graphport.graph import Array, Value
+from graphport.readers.faults import NodeError
 from graphport.readers.tensorflow.variables import Variable
 
 if TYPE_CHECKING:
@@ -16,10 +17,6 @@ if TYPE_CHECKING:
 
 #: What travels along an edge: a `Value`, a `Variable`, or an object that stands for a list or the like.
 Item: TypeAlias = Any
-
-
-class NodeError(InputError):
-    """An error that already names its node."""
 
 
 class Call:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from graphport.formats.tensorflow.graph import ARGUMENT, FunctionDef, NodeDef, Ref
+from graphport.readers.faults import abridged
 from graphport.readers.tensorflow.ends import PLACEHOLDERS
 from graphport.readers.tensorflow.library import Library
 from graphport.readers.tensorflow.planning import downstream, flattened, needed, upstream, writers_of
@@ -32,7 +33,7 @@ def unsupported_message(function: FunctionDef, library: Library) -> str:
     bad = [name for name, node in nodes.items() if is_bad(node)]
     lines = ["The outputs need operators that are not supported:"]
     for op, names in sorted(culprits.items()):
-        lines.append(f"  {op}: node {names[0]!r}" + (f" and {len(names) - 1} more" if names[1:] else ""))
+        lines.append(f"  {op}: node {abridged(list(map(repr, names)), 1)}")
     lines += _cuts(function, nodes, bad)
     return "\n".join([*lines, "A plug-in can add an operator: see --plugin in docs/tensorflow.md."])
 
@@ -60,5 +61,4 @@ def _cuts(function: FunctionDef, nodes: dict[str, NodeDef], bad: list[str]) -> I
 
 def _flags(flag: str, refs: Iterable[Ref]) -> str:
     names = sorted({str(ref) for ref in refs})
-    shown = " ".join(f"{flag} {shlex.quote(name)}" for name in names[:_MOST_SHOWN])
-    return shown + (f" and {len(names) - _MOST_SHOWN} more" if names[_MOST_SHOWN:] else "")
+    return abridged([f"{flag} {shlex.quote(name)}" for name in names], _MOST_SHOWN, " ")

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphport.errors import InputError, suggest
+from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
 from graphport.formats.tensorflow.sources import End, Signature, Source
 from graphport.options import Options
+from graphport.readers.ends import DEFAULT_SIGNATURE, check_signature, no_such_tensor
 from graphport.readers.tensorflow.library import Library, is_write
 from graphport.readers.tensorflow.operators.shapes import MOST_PARTS
 from graphport.readers.tensorflow.planning import Unfolding, downstream, flattened
 from graphport.readers.tensorflow.registry import OPERATORS
 from graphport.readers.tensorflow.variables import VARIABLE_OPS
 
-DEFAULT_SIGNATURE = "serving_default"
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 
 _WITHOUT_VALUE = ("Assert", "NoOp", "PrintV2")
@@ -51,8 +51,7 @@ def choose_ends(source: Source, library: Library, options: Options) -> Ends:
             )
         ref = Ref.parse(keys[name].tensor if name in keys else name)
         if nodes.get(ref.node) is None:
-            hint = suggest(name, [*keys, *nodes.nodes])
-            raise InputError(f"{flag} {name}: the graph has no tensor of this name.{hint}")
+            raise no_such_tensor(flag, name, [*keys, *nodes.nodes])
         return ref
 
     named = {name: find("--input", name, signature.inputs) for name in options.inputs}
@@ -63,9 +62,8 @@ def choose_ends(source: Source, library: Library, options: Options) -> Ends:
     inputs = {key: ref for key, ref in offered.items() if key in named or ref not in named.values()} | named
 
     warnings: list[str] = []
-    names = list(options.outputs or signature.outputs) or _unread(
-        source.graph.nodes, library, named.values(), warnings
-    )
+    names = list(options.outputs or signature.outputs)
+    names = names or _unread(source.graph.nodes, library, named.values(), warnings)
     chosen = {name: find("--output", name, signature.outputs) for name in names}
     effects = {name: ref.node for name, ref in chosen.items() if _has_no_value(nodes.nodes[ref.node])}
     outputs = {name: ref for name, ref in chosen.items() if name not in effects}
@@ -77,8 +75,7 @@ def choose_ends(source: Source, library: Library, options: Options) -> Ends:
 
 def _signature(source: Source, key: str | None) -> Signature:
     signatures = source.signatures
-    if key is not None and key not in signatures:
-        raise InputError(f"--signature {key}: the model has no such signature.{suggest(key, signatures)}")
+    check_signature(key, signatures)
     if key is not None or DEFAULT_SIGNATURE in signatures:
         return signatures[key or DEFAULT_SIGNATURE]
     if len(signatures) > 1:

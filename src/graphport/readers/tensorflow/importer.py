@@ -5,18 +5,17 @@ from typing import Any, NoReturn
 
 from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
-from graphport.graph import NotKnown, Value
+from graphport.graph import Value
 from graphport.graph.nodes import next_serial
+from graphport.ops.lengths import of_rank
+from graphport.readers.faults import FAULTS, NodeError, explained
 from graphport.readers.tensorflow import planning
-from graphport.readers.tensorflow.call import Call, Item, NodeError
+from graphport.readers.tensorflow.call import Call, Item
 from graphport.readers.tensorflow.control.frames import functionalize
 from graphport.readers.tensorflow.library import Library
-from graphport.readers.tensorflow.operators.lengths import of_rank
 from graphport.readers.tensorflow.registry import OPERATORS, STRUCTURE
 from graphport.readers.tensorflow.variables import Variable, Variables
 
-# What a handler raises on a node that TensorFlow would reject too: too few inputs, a list for a number.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _BY_REFERENCE = ("Identity", "IdentityN", "RefIdentity")
 _SCAFFOLDING = ("Cast", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
@@ -83,12 +82,8 @@ class Importer:
             answer = OPERATORS[node.op].handler(call)
         except (NodeError, Unsupported):
             raise
-        except InputError as error:
-            raise call.error(str(error)) from None
-        except NotKnown as missing:
-            raise call.error(f"{missing}. Fix it with --input NAME=SHAPE or --const NAME=VALUE") from None
-        except MALFORMED as error:
-            raise call.error(f"its inputs or attributes do not fit the operator ({error})") from error
+        except FAULTS as error:
+            raise call.error(explained(error)) from error
         results = answer if isinstance(answer, list | tuple) else [answer]
         _name(node.name, results, since)
         _take_recorded_ranks(node, results, since)
@@ -106,15 +101,11 @@ def _is_reference(item: Item) -> bool:
 def _take_recorded_ranks(node: NodeDef, results: Sequence[Item], since: int) -> None:
     """Where inference finds no rank, TensorFlow's may be on record. Its sizes are not used: --input outdates them."""
     for port, value in enumerate(results):
-        if (
-            isinstance(value, Value)
-            and value.facts.shape is None
-            and value.node
-            and value.node.position > since
-        ):
-            for shape in node.attributes.get("_output_shapes", [])[port : port + 1]:
-                if isinstance(shape, tuple):
-                    of_rank(value, len(shape))
+        is_new = isinstance(value, Value) and value.node and value.node.position > since
+        if is_new and value.facts.shape is None:
+            recorded = node.attributes.get("_output_shapes", [])
+            if port < len(recorded) and isinstance(recorded[port], tuple):
+                of_rank(value, len(recorded[port]))
 
 
 def _name(name: str, results: Sequence[Item], since: int) -> None:

@@ -10,10 +10,10 @@ from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
 from graphport.formats.tensorflow.tensors import Shape as DeclaredShape
 from graphport.graph import Facts, Value, sizes
-from graphport.ops import constant, placeholder
+from graphport.ops import placeholder
 from graphport.ops.traits import kinds
 from graphport.options import Options
-from graphport.readers.ends import pinned_array, shape_of
+from graphport.readers.ends import open_shape, pinned, requested_shape
 
 #: Up to this version of the graph format, an empty shape on a Placeholder means an unknown one.
 _LAST_WITHOUT_UNKNOWN_RANK = 21
@@ -32,6 +32,8 @@ _DEMANDED_RANKS = {
 }
 _KEEPING_RANK = kinds("BiasAdd Cast ConcatV2 Identity MirrorPad Pad PadV2 Relu ReverseV2 Split Transpose")
 _BROADCASTING = kinds("Add AddV2 Div Maximum Minimum Mul RealDiv Sub")
+#: By the place of an input: the attributes that may hold its type.
+_TYPE_ATTRIBUTES = {0: ("SrcT", "Tparams", "T"), 1: ("Tindices",)}
 _RESULT_TYPES = {
     **dict.fromkeys(("DecodeAndCropJpeg", "DecodeBmp", "DecodeGif", "DecodeJpeg", "DecodePng"), np.uint8),
     "StringToHashBucketFast": np.int64,
@@ -64,23 +66,15 @@ class Inputs:
             declared = tuple(size if isinstance(size, int) else None for size in found.shape)
         declared = offered if declared is None else declared
         requested = self._options.inputs.get(name)
-        if requested is not None and declared is not None and len(requested) != len(declared):
-            raise InputError(
-                f"--input {name}: the tensor has {len(declared)} axes, but {len(requested)} sizes were given."
-            )
+        consts = self._options.consts
         if requested is not None:
-            shape = shape_of(requested)
-        elif declared is None and name in self._options.consts:
-            shape = None
+            shape = requested_shape(name, requested, None if declared is None else len(declared))
+        elif declared is not None:
+            shape = open_shape(name, declared)
         else:
-            shape = tuple(
-                sizes.named(f"{name}_{axis}") if size is None else size
-                for axis, size in enumerate(
-                    (None,) * self._rank(name, node, ref) if declared is None else declared
-                )
-            )
-        if name in self._options.consts:
-            return constant(pinned_array(name, self._options.consts[name], Facts(dtype, shape)), name=name)
+            shape = None if name in consts else open_shape(name, [None] * self._rank(name, node, ref))
+        if name in consts:
+            return pinned(name, consts[name], Facts(dtype, shape))
         return placeholder(name, dtype, shape)
 
     def as_declared(self, node: NodeDef) -> Value:
@@ -115,8 +109,8 @@ class Inputs:
         if node.op in _RESULT_TYPES:
             yield np.dtype(_RESULT_TYPES[node.op])
         for reader, place in self._readers[ref]:
-            keys = ("SrcT", "Tparams", "T") if place == 0 else ("Tindices",) if place == 1 else ()
-            yield from map(reader.attributes.get, ("TI",) if reader.op == "OneHot" else keys)
+            keys = ("TI",) if reader.op == "OneHot" else _TYPE_ATTRIBUTES.get(place, ())
+            yield from map(reader.attributes.get, keys)
         yield node.attributes.get("T")
 
     def _rank(self, name: str, node: NodeDef, start: Ref) -> int:

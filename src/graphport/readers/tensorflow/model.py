@@ -8,17 +8,19 @@ from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
 from graphport.formats.tensorflow.sources import Source, open_source
 from graphport.graph import Facts, Graph, Model, Value
 from graphport.graph.traversal import upstream
+from graphport.ops.lengths import of_rank
 from graphport.options import Options
+from graphport.readers.ends import next_name
+from graphport.readers.faults import MALFORMED, abridged
 from graphport.readers.tensorflow.call import Item
 from graphport.readers.tensorflow.diagnosis import unsupported_message
 from graphport.readers.tensorflow.ends import choose_ends
-from graphport.readers.tensorflow.importer import MALFORMED, Importer, Unsupported
+from graphport.readers.tensorflow.importer import Importer, Unsupported
 from graphport.readers.tensorflow.inputs import Inputs
 from graphport.readers.tensorflow.library import Library, is_write
-from graphport.readers.tensorflow.operators.lengths import of_rank
-from graphport.readers.tensorflow.planning import writers_of
+from graphport.readers.tensorflow.planning import origin, writers_of
 from graphport.readers.tensorflow.registry import STRUCTURE
-from graphport.readers.tensorflow.storage import Storage, origin
+from graphport.readers.tensorflow.storage import Storage
 from graphport.readers.tensorflow.variables import VARIABLE_OPS, Variable, Variables
 
 
@@ -53,23 +55,23 @@ class _Reading:
                 of_rank(outputs[name], len(end.shape))
 
         state = _without_idle_seeds(importer.variables.state, list(outputs.values()))
-        outputs |= {f"{variable.name}/next": variable.value for variable in state}
+        outputs |= {next_name(variable.name): variable.value for variable in state}
         if not outputs:
             raise InputError("The outputs have no value and write no variable. Name a tensor with --output.")
         inputs = [*self._fed(importer), *(variable.initial for variable in state)]
         stored = {variable.name: self.storage.stored(variable.node) for variable in state}
         warnings = [*self.ends.warnings, *self.inputs.warnings, *importer.warnings]
-        warnings += _listing(
-            "Variables that start from their initializers, for lack of a checkpoint", self.storage.initialized
-        )
-        warnings += _listing(
-            "Variables without a stored value, which must be fed", [n for n in stored if stored[n] is None]
-        )
+        if initialized := abridged(self.storage.initialized):
+            warnings.append(
+                f"Variables that start from their initializers, for lack of a checkpoint: {initialized}."
+            )
+        if missing := abridged([name for name, array in stored.items() if array is None]):
+            warnings.append(f"Variables without a stored value, which must be fed: {missing}.")
         return Model(
             Graph(inputs, list(outputs.values())),
             tuple(outputs),
             defaults={name: array for name, array in stored.items() if array is not None},
-            state={name: f"{name}/next" for name in stored},
+            state={name: next_name(name) for name in stored},
             warnings=warnings,
         )
 
@@ -151,8 +153,3 @@ def _tensor(name: str, item: Item) -> Value:
             f"The output {name!r} is a {type(item).__name__}. Choose a plain tensor with --output."
         )
     return value
-
-
-def _listing(sentence: str, names: list[str]) -> list[str]:
-    more = f" and {len(names) - 3} more" if names[3:] else ""
-    return [f"{sentence}: {', '.join(names[:3])}{more}."] if names else []

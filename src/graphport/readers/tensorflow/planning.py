@@ -7,7 +7,7 @@ and lies upstream by any kind of edge. Control edges do nothing else but order r
 
 import heapq
 from collections import ChainMap, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -167,6 +167,16 @@ def _ordered(function: FunctionDef, writers: Collection[str]) -> Iterator[NodeDe
         raise InputError(
             f"Node {stuck[-1]!r} depends on a cycle that is not a while loop. The graph is invalid."
         )
+
+
+def origin(nodes: Mapping[str, NodeDef], ref: Ref, arguments: Container[Ref] = ()) -> Ref:
+    """The tensor that `ref` is a copy of. The search ends at any of `arguments`."""
+    for _ in range(len(nodes)):  # bounded, in case Identities form a ring
+        node = None if ref in arguments else nodes.get(ref.node)
+        if node is None or node.op not in ("Identity", "IdentityN") or ref.port >= len(node.inputs):
+            break
+        ref = node.inputs[ref.port]
+    return ref
 
 
 def upstream(nodes: Mapping[str, NodeDef], names: Iterable[str]) -> set[str]:

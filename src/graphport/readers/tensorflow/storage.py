@@ -4,7 +4,6 @@ A variable's name is not its key in the checkpoint. The graph's own restore op l
 alike: each assignment in it leads back to one port of a RestoreV2, whose constant inputs give the key.
 """
 
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from types import EllipsisType
@@ -17,7 +16,7 @@ from graphport.graph import Array
 from graphport.ops.evaluation import evaluated
 from graphport.readers.tensorflow.importer import Importer, unavailable
 from graphport.readers.tensorflow.library import Library
-from graphport.readers.tensorflow.planning import flattened
+from graphport.readers.tensorflow.planning import flattened, origin
 from graphport.readers.tensorflow.variables import Variable, Variables
 
 ASSIGNMENTS = ("Assign", "AssignVariableOp")
@@ -65,12 +64,10 @@ class Storage:
         else:
             return None
         array = self._bundle.read(key)[_place(part)]
-        dtype, shape = (
-            variable.attributes.get("dtype", array.dtype),
-            variable.attributes.get("shape") or array.shape,
-        )
+        dtype = variable.attributes.get("dtype", array.dtype)
+        shape = variable.attributes.get("shape") or array.shape
         fits = len(shape) == array.ndim and all(
-            a in (None, b) for a, b in zip(shape, array.shape, strict=True)
+            n in (None, m) for n, m in zip(shape, array.shape, strict=True)
         )
         if not fits or array.dtype != dtype:
             raise InputError(
@@ -83,12 +80,9 @@ class Storage:
     def _keys(self) -> dict[str, tuple[str, str]]:
         """By variable: its key, and which part of that tensor it holds."""
         graph, root = self._source.graph, Ref.parse(self._source.restore_op).node
-        roots = (
-            [root] if root in graph.nodes else [n.name for n in graph.nodes.values() if n.op in ASSIGNMENTS]
-        )
-        nodes = flattened(
-            FunctionDef("the restore op", graph.nodes, (), (), tuple(roots)), self._library
-        ).nodes
+        assignments = tuple(node.name for node in graph.nodes.values() if node.op in ASSIGNMENTS)
+        roots = (root,) if root in graph.nodes else assignments
+        nodes = flattened(FunctionDef("the restore op", graph.nodes, (), (), roots), self._library).nodes
         lists: dict[str, list[Array]] = {}
         keys: dict[str, tuple[str, str]] = {}
         for node in reversed(list(nodes.values())):
@@ -123,16 +117,6 @@ class Storage:
         except InputError:
             return None
         return evaluated(value.value if isinstance(value, Variable) else value)
-
-
-def origin(nodes: Mapping[str, NodeDef], ref: Ref) -> Ref:
-    """The tensor that `ref` is a copy of."""
-    for _ in nodes:  # bounded, in case Identities form a ring
-        node = nodes.get(ref.node)
-        if node is None or node.op not in ("Identity", "IdentityN") or ref.port >= len(node.inputs):
-            break
-        ref = node.inputs[ref.port]
-    return ref
 
 
 def _place(part: str) -> tuple[slice | EllipsisType, ...]:

@@ -12,8 +12,9 @@ from functools import cached_property
 
 from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import NodeDef
-from graphport.graph import Array, Value, sizes
+from graphport.graph import Array, Value
 from graphport.ops import constant, placeholder
+from graphport.readers.ends import open_shape
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 
@@ -38,8 +39,7 @@ class Variable:
         dtype, shape = self.node.attributes.get("dtype", ""), self.node.attributes.get("shape")
         if isinstance(dtype, str) or not isinstance(shape, tuple):
             raise InputError(f"The variable {self.name!r} is written, so it needs a numeric type and a rank.")
-        known = [sizes.named(f"{self.name}_{axis}") if n is None else n for axis, n in enumerate(shape)]
-        return placeholder(self.name, dtype, known)
+        return placeholder(self.name, dtype, open_shape(self.name, shape))
 
     @property
     def value(self) -> Value:

@@ -5,6 +5,7 @@ from pathlib import Path
 from graphport.errors import InputError
 from graphport.graph import Graph, Model, Value
 from graphport.options import Options
+from graphport.readers.ends import next_name
 from graphport.readers.tflite.ends import choose_ends
 from graphport.readers.tflite.file import unpack
 from graphport.readers.tflite.importer import Importer, Scope, needed
@@ -33,10 +34,10 @@ def read(path: Path, options: Options) -> Model:
     inputs = [value for index, value in ends.given.items() if index in used or index in ends.kept]
     model = Model(Graph([], []), (), warnings=[*ends.warnings, *importer.warnings])
     for variable in importer.variables.state:
-        model.state[variable.name] = next_name = f"{variable.name}/next"
+        model.state[variable.name] = next_name(variable.name)
         model.defaults[variable.name] = variable.initial
         inputs.append(variable.input)
-        outputs[next_name] = variable.value
+        outputs[next_name(variable.name)] = variable.value
     if model.state:
         pairs = ", ".join(f"{new!r} as {old!r}" for old, new in model.state.items())
         model.warnings.append(f"The model keeps state between calls. To carry it on, feed back {pairs}.")

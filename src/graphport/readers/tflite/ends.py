@@ -8,14 +8,19 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
-from graphport.errors import InputError, suggest
+from graphport.errors import InputError
 from graphport.graph import Value
-from graphport.ops import constant, placeholder
+from graphport.ops import placeholder
 from graphport.options import Options, RequestedShape
-from graphport.readers.ends import pinned_array, shape_of
+from graphport.readers.ends import (
+    DEFAULT_SIGNATURE,
+    check_signature,
+    next_name,
+    no_such_tensor,
+    pinned,
+    requested_shape,
+)
 from graphport.readers.tflite.tensors import declared_shape, dtype_of
-
-DEFAULT_SIGNATURE = "serving_default"
 
 
 @dataclass
@@ -41,7 +46,7 @@ def choose_ends(file: Any, options: Options) -> Ends:
 
     def find(flag: str, name: str) -> int:
         if name not in known:
-            raise InputError(f"{flag} {name}: the model has no tensor of this name.{suggest(name, known)}")
+            raise no_such_tensor(flag, name, known)
         return known[name]
 
     names = {index: name for name, index in inputs.items()}
@@ -51,14 +56,13 @@ def choose_ends(file: Any, options: Options) -> Ends:
     for name, contents in options.consts.items():
         index = find("--const", name)
         facts = (given.get(index) or _input(graph.tensors[index], name, None)).facts
-        given[index] = constant(pinned_array(name, contents, facts), name=name)
+        given[index] = pinned(name, contents, facts)
     if options.outputs:
-        # A recurrent layer's state is an input and an output at once.
-        states = {name for name in options.outputs if graph.tensors[find("--output", name)].isVariable}
-        outputs = {
-            name + "/next" * (name in states and name in options.inputs): known[name]
-            for name in options.outputs
-        }
+        outputs = {}
+        for name in options.outputs:
+            index = find("--output", name)
+            is_fed_state = graph.tensors[index].isVariable and name in options.inputs
+            outputs[next_name(name) if is_fed_state else name] = index
     if not outputs:
         raise InputError("The model has no outputs. Name some tensors with --output.")
     is_cut = options.outputs or not set(given) <= set(graph.inputs)
@@ -67,20 +71,12 @@ def choose_ends(file: Any, options: Options) -> Ends:
 
 def _signature(file: Any, key: str | None, warnings: list[str]) -> Any:
     signatures = {signature.signatureKey: signature for signature in file.signatureDefs}
-    if key is not None and key not in signatures:
-        advice = suggest(key, signatures) or " It has none, so leave the flag out."
-        raise InputError(f"--signature {key}: the model has no such signature.{advice}")
-    chosen = (
-        key
-        if key is not None
-        else DEFAULT_SIGNATURE
-        if DEFAULT_SIGNATURE in signatures
-        else next(iter(signatures), None)
-    )
-    if key is None and len(signatures) > 1:
-        others = ", ".join(repr(other) for other in signatures if other != chosen)
-        warnings.append(f"Converted the signature {chosen!r}. --signature picks another: {others}.")
-    return signatures.get(chosen)
+    check_signature(key, signatures)
+    if key is None and signatures:
+        key = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in signatures else next(iter(signatures))
+        if others := ", ".join(repr(other) for other in signatures if other != key):
+            warnings.append(f"Converted the signature {key!r}. --signature picks another: {others}.")
+    return signatures.get(key)
 
 
 def _named(graph: Any, indices: list[int], entries: list[Any], taken: Container[str]) -> dict[str, int]:
@@ -93,15 +89,14 @@ def _named(graph: Any, indices: list[int], entries: list[Any], taken: Container[
         stem = name = (aliases.get(index) or [""]).pop(0) or graph.tensors[index].name
         number = 0
         while name in named or name in taken:
-            name = f"{stem}_{(number := number + 1)}"
+            number += 1
+            name = f"{stem}_{number}"
         named[name] = index
     return named
 
 
 def _input(tensor: Any, name: str, requested: RequestedShape | None) -> Value:
     shape = declared_shape(tensor, name)
-    if requested is not None and shape and len(requested) != len(shape):
-        raise InputError(
-            f"--input {name}: the tensor has {len(shape)} axes, but {len(requested)} sizes were given."
-        )
-    return placeholder(name, dtype_of(tensor), shape if requested is None else shape_of(requested))
+    if requested is not None:  # the file has an empty shape for a scalar and for an unknown rank alike
+        shape = requested_shape(name, requested, len(shape) or None)
+    return placeholder(name, dtype_of(tensor), shape)

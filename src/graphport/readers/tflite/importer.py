@@ -16,7 +16,8 @@ from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant
 from graphport.ops.shapes.registry import HANDLERS
 from graphport.options import Options
-from graphport.readers.tensorflow.call import Item, NodeError
+from graphport.readers.faults import FAULTS, NodeError, abridged, explained
+from graphport.readers.tensorflow.call import Item
 from graphport.readers.tflite.file import OMITTED
 from graphport.readers.tflite.operator import Operator, activation_quantization
 from graphport.readers.tflite.operators import entry_for
@@ -27,11 +28,7 @@ from graphport.readers.tflite.tensors import contents, declared_shape, dtype_of,
 #: Subgraphs may run each other up to this depth, and unfold to this many operators beyond the file's own.
 MAX_NESTING = 24
 MAX_UNFOLDED = 500_000
-#: How many operators of one unsupported kind a message names.
-_NAMED = 3
 _CALLED = [f"{role}SubgraphIndex" for role in ("then", "else", "cond", "body", "init", "decomposition")]
-# What a handler raises on an operator that LiteRT would reject too: too few inputs, a list for a number.
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Importer:
@@ -80,13 +77,7 @@ class Importer:
                 if entry_for(operator.kind) is None:
                     name = graph.tensors[operator.outputs[0]].name if operator.outputs else "no output"
                     missing.setdefault(operator.kind, {})[repr(name)] = None
-                for index in (
-                    getattr(operator.options, word) for word in _CALLED if hasattr(operator.options, word)
-                ):
-                    if not 0 <= index < len(self.file.subgraphs):
-                        raise InputError(
-                            f"The file is damaged: a {operator.kind} runs a subgraph that is not there."
-                        )
+                for index in self._called(operator):
                     if (index, depth) not in unfolded:
                         inner = self.file.subgraphs[index]
                         unfolded[index, depth] = count(
@@ -95,15 +86,21 @@ class Importer:
                     total += unfolded[index, depth]
             return total
 
-        if count(graph, operators, 0) > MAX_UNFOLDED + sum(
-            len(each.operators) for each in self.file.subgraphs
-        ):
+        own = sum(len(each.operators) for each in self.file.subgraphs)
+        if count(graph, operators, 0) > own + MAX_UNFOLDED:
             raise InputError(f"The model's subgraphs unfold to over {MAX_UNFOLDED:,} operators, our limit.")
         if missing:
-            listed = "; ".join(f"{kind} ({_some(list(names))})" for kind, names in missing.items())
+            listed = "; ".join(f"{kind} ({abridged(list(names))})" for kind, names in missing.items())
             raise UnsupportedError(
                 f"These operators are not supported: {listed}. Cut them off with --output or --input, by tensor name."
             )
+
+    def _called(self, operator: Any) -> list[int]:
+        """The subgraphs that an operator runs."""
+        indices = [getattr(operator.options, word) for word in _CALLED if hasattr(operator.options, word)]
+        if not all(0 <= index < len(self.file.subgraphs) for index in indices):
+            raise InputError(f"The file is damaged: a {operator.kind} runs a subgraph that is not there.")
+        return indices
 
 
 class Scope:
@@ -135,25 +132,14 @@ class Scope:
                 self._build(source)
             except NodeError:
                 raise
-            except (InputError, NotKnown, *_MALFORMED) as error:
-                raise NodeError(f"Cannot convert {source.kind} {name!r}: {_explained(error)}.") from error
+            except FAULTS as error:
+                raise NodeError(f"Cannot convert {source.kind} {name!r}: {explained(error)}.") from error
 
     def store(self, index: int, item: Item) -> None:
         """Give a tensor its value, in real numbers or already in its own type."""
         tensor = self.graph.tensors[index]
-        if (
-            isinstance(item, Value)
-            and item.facts.dtype is not None
-            and item.dtype != (dtype := dtype_of(tensor))
-        ):
-            if item.dtype.kind == "f" and (quantization := activation_quantization(tensor)):
-                item = quantization.quantized(item)
-            elif {item.dtype.kind, dtype.kind} in ({"f"}, {"i"}):
-                item = cast(item, dtype)
-            else:
-                raise InputError(
-                    f"it gives {item.dtype}, but the tensor {tensor.name!r} is {dtype} without a scale"
-                )
+        if isinstance(item, Value) and item.facts.dtype is not None:
+            item = _in_own_type(item, tensor)
         if index not in self.given or tensor.isVariable:
             self.values[index] = item
 
@@ -192,20 +178,19 @@ def needed(graph: Any, wanted: Iterable[int], given: Collection[int]) -> list[An
     return found[::-1]
 
 
+def _in_own_type(value: Value, tensor: Any) -> Value:
+    dtype = dtype_of(tensor)
+    if value.dtype == dtype:
+        return value
+    if value.dtype.kind == "f" and (quantization := activation_quantization(tensor)):
+        return quantization.quantized(value)
+    if value.dtype.kind == dtype.kind and dtype.kind in "fi":
+        return cast(value, dtype)
+    raise InputError(f"it gives {value.dtype}, but the tensor {tensor.name!r} is {dtype} without a scale")
+
+
 def _check_fit(node: Node) -> None:
     """Inference passes over a node that cannot run. LiteRT would refuse the whole file, so raise its objection."""
     if node.kind in HANDLERS and (node.kind in ("Reshape", "Transpose") or node.output.facts.shape is None):
         with suppress(NotKnown):
             HANDLERS[node.kind](node)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
-
-
-def _explained(error: Exception) -> str:
-    if isinstance(error, NotKnown):
-        return f"{error}. Fix it with --input NAME=SHAPE or --const NAME=VALUE"
-    if isinstance(error, InputError):
-        return str(error).rstrip(".")
-    return f"its inputs or options do not fit the operator ({error})"

@@ -66,11 +66,8 @@ class Operator:
     def tensor(self, index: int) -> Any:
         """The file's description of an input, or `None` if it is left out."""
         inputs = self.source.inputs
-        return (
-            self.scope.graph.tensors[inputs[index]]
-            if index < len(inputs) and inputs[index] != OMITTED
-            else None
-        )
+        is_given = index < len(inputs) and inputs[index] != OMITTED
+        return self.scope.graph.tensors[inputs[index]] if is_given else None
 
     def result(self, index: int = 0) -> Any:
         """The file's description of an output."""

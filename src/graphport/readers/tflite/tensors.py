@@ -9,8 +9,9 @@ import numpy as np
 
 from graphport.errors import InputError
 from graphport.formats.tflite import DTYPES, enum_names
-from graphport.graph import Array, DType, Shape, Value, sizes
+from graphport.graph import Array, DType, Shape, Value
 from graphport.ops import constant, op
+from graphport.readers.ends import open_shape
 from graphport.readers.tflite.sparse import densified
 
 #: Types that pack several elements into a byte, lowest bits first: their width, and the type they are read as.
@@ -36,12 +37,14 @@ class Quantization(NamedTuple):
 
     def real(self, stored: Array) -> Array:
         shape = [-1 if axis == self.axis else 1 for axis in range(stored.ndim)]
-        return np.asarray(
-            (stored.astype(np.float32) - self.zero_point.reshape(shape)) * self.scale.reshape(shape), "f4"
-        )
+        steps = stored.astype(np.float32) - self.zero_point.reshape(shape)
+        return np.asarray(steps * self.scale.reshape(shape), np.float32)
 
-    def equals(self, other: Quantization | None) -> bool:
-        return other is not None and all(np.array_equal(a, b) for a, b in zip(self, other, strict=True))  # type: ignore[arg-type]
+    def equals(self, other: Quantization) -> bool:
+        same_steps = np.array_equal(self.scale, other.scale) and np.array_equal(
+            self.zero_point, other.zero_point
+        )
+        return same_steps and self.axis == other.axis
 
 
 def dtype_of(tensor: Any) -> DType:
@@ -62,7 +65,7 @@ def numbers(vector: Array | None) -> tuple[int, ...]:
 def declared_shape(tensor: Any, name: str) -> Shape:
     """Each size that the file leaves open is one of its own: the format cannot say that two are equal."""
     given = numbers(tensor.shapeSignature) or numbers(tensor.shape)
-    return tuple(size if size >= 0 else sizes.named(f"{name}_{axis}") for axis, size in enumerate(given))
+    return open_shape(name, (size if size >= 0 else None for size in given))
 
 
 def contents(tensor: Any, data: Array) -> Array:
@@ -97,9 +100,8 @@ def quantization_of(tensor: Any) -> Quantization | None:
     if given is None or given.scale is None or not given.scale.any() or dtype_of(tensor).kind not in "iu":
         return None
     scale, shape = np.array(given.scale, np.float32), numbers(tensor.shape)
-    zero_point = np.broadcast_to(
-        np.array(numbers(given.zeroPoint) or 0).astype(dtype_of(tensor)), scale.shape
-    ).copy()
+    listed = np.array(numbers(given.zeroPoint) or 0).astype(dtype_of(tensor))
+    zero_point = np.broadcast_to(listed, scale.shape).copy()
     if len(scale) == 1:
         return Quantization(scale.reshape(()), zero_point.reshape(()), None)
     axis = given.quantizedDimension if len(shape) > 1 else 0  # old files give a bias the axis of its weights

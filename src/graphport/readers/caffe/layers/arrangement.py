@@ -6,11 +6,10 @@ from itertools import pairwise
 from graphport.errors import InputError
 from graphport.graph import Value
 from graphport.ops import multi, op, transpose
+from graphport.ops.lengths import BEYOND, joined, lengths
 from graphport.readers.caffe.definition import block_shape
 from graphport.readers.caffe.registry import Layer, layer
-from graphport.readers.caffe.shapes import joined, regroup, require_rank, require_shape, rows, sizes_of
-
-_TO_THE_END = 2**63 - 1
+from graphport.readers.caffe.shapes import regroup, require_rank, require_shape, rows
 
 
 @layer("Split")
@@ -52,7 +51,7 @@ def reshape(layer: Layer) -> Value:
     if len(fixed) == len(sizes):
         return regroup(x, start, end, fixed)
     # ONNX reads 0 and -1 as Caffe does, but has no way to say "and the axes after these".
-    return op("Reshape", x, joined([0] * start, target, sizes_of(x, end)))
+    return op("Reshape", x, joined(*[0] * start, *target, lengths(x, end)))
 
 
 @layer("Permute", block="permute_param")
@@ -79,8 +78,8 @@ def concat(layer: Layer) -> Value:
     axis = layer.axis(_axis_field(layer, "concat_dim"))
     shape = layer.bottom.shape
     for index, part in enumerate(layer.bottoms):
-        length = require_rank(part, len(shape), len(shape)).shape[axis]
-        require_shape(f"bottom {index}", part, (*shape[:axis], length, *shape[axis + 1 :]))
+        size = require_rank(part, len(shape), len(shape)).shape[axis]
+        require_shape(f"bottom {index}", part, (*shape[:axis], size, *shape[axis + 1 :]))
     return op("Concat", *layer.bottoms, axis=axis) if len(layer.bottoms) > 1 else layer.bottom
 
 
@@ -94,10 +93,10 @@ def slice_(layer: Layer) -> Sequence[Value]:
             raise InputError(f"it cannot cut an axis of size {length} into {count} equal parts.")
         points = list(range(length // count, length, length // count))
     if not points and count > 1:
-        return multi("Split", count, x, op("Div", sizes_of(x, axis, axis + 1), [count] * count), axis=axis)
+        return multi("Split", count, x, op("Div", lengths(x, axis, axis + 1), [count] * count), axis=axis)
     if not points:
         return [x]
-    parts = list(pairwise([0, *points, length if isinstance(length, int) else _TO_THE_END]))
+    parts = list(pairwise([0, *points, length if isinstance(length, int) else BEYOND]))
     if any(start >= end for start, end in parts):
         raise InputError(f"its slice_point {points} must rise, and lie inside an axis of size {length}.")
     if isinstance(length, int):
@@ -128,7 +127,7 @@ def crop(layer: Layer) -> Value:
         raise InputError(
             f"a bottom of shape {x.shape} is too small to crop to {reference.shape} at {offsets}."
         )
-    wanted = sizes_of(reference, axes[0])
+    wanted = lengths(reference, axes[0])
     return op("Slice", x, offsets, op("Add", wanted, offsets) if any(offsets) else wanted, axes)
 
 

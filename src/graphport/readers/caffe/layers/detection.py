@@ -7,16 +7,17 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.formats.prototxt import Message
 from graphport.graph import Array, Value
-from graphport.ops import cast, constant, multi, op
+from graphport.ops import cast, constant, multi, op, transpose
+from graphport.ops.lengths import joined, lengths, positions
+from graphport.readers.boxes import DROPPED, all_dropped, decoded, surviving
 from graphport.readers.caffe.registry import Layer, layer
-from graphport.readers.caffe.shapes import image, joined, require_rank, require_shape, rows, sizes_of
+from graphport.readers.caffe.shapes import image, require_rank, require_shape, rows
 from graphport.readers.caffe.weights import check_computable
 
 _CODES = ("CORNER", "CENTER_SIZE", "CORNER_SIZE")
 _SAME_RATIO = 1e-6
 _ALL = -1  # as top_k or keep_top_k
 _ROW = 7  # image, label, score and four corners
-_DROPPED = np.array([-np.inf], np.float32)
 
 
 @layer("PriorBox", block="prior_box_param", bottoms=2)
@@ -31,8 +32,8 @@ def prior_box(layer: Layer) -> Value:
     offset, clips = parameters.number("offset", 0.5), parameters.flag("clip", False)
 
     # Each of these is (height, width).
-    cells = sizes_of(grid, 2)
-    pixels = _pair(parameters, "img_size", "img_h", "img_w") or cast(sizes_of(picture, 2), np.float32)
+    cells = lengths(grid, 2)
+    pixels = _pair(parameters, "img_size", "img_h", "img_w") or cast(lengths(picture, 2), np.float32)
     step = _pair(parameters, "step", "step_h", "step_w") or op("Div", pixels, cast(cells, np.float32))
     corner_axes = [1, 0, 1, 0]
     scale, step = op("Gather", pixels, corner_axes), op("Gather", step, corner_axes)
@@ -48,7 +49,7 @@ def prior_box(layer: Layer) -> Value:
     across = op("Mul", op("Reshape", x, [-1, 1, 1]), [1.0, 0, 1, 0])
     down = op("Mul", op("Reshape", y, [-1, 1, 1, 1]), [0.0, 1, 0, 1])
     corners = op("Div", op("Add", op("Mul", op("Add", across, down), step), reach), scale)
-    spread = op("Expand", np.array(variances, np.float32), sizes_of(corners))
+    spread = op("Expand", np.array(variances, np.float32), lengths(corners))
     halves = (
         op("Reshape", half, [1, 1, -1]) for half in (op("Clip", corners, 0, 1) if clips else corners, spread)
     )
@@ -85,7 +86,7 @@ def _pair(parameters: Message, both: str, *each: str) -> Value | None:
 
 
 def _counting(count: Value) -> Value:
-    return cast(op("Range", 0, count, 1), np.float32)
+    return cast(positions(count), np.float32)
 
 
 @layer("DetectionOutput", block="detection_output_param", bottoms=3)
@@ -94,10 +95,8 @@ def detection_output(layer: Layer) -> Value:
     parameters, suppression = layer.parameters, layer.parameters.message("nms_param")
     parameters.ignore("save_output_param", "visualize", "visualize_threshold", "save_file")
     layer.fields.ignore("transform_param")  # for drawing the result
-    class_count, background = (
-        parameters.integer("num_classes", least=1),
-        parameters.integer("background_label_id", 0),
-    )
+    class_count = parameters.integer("num_classes", least=1)
+    background = parameters.integer("background_label_id", 0)
     is_shared = parameters.flag("share_location", True)
     box_count = 1 if is_shared else class_count
 
@@ -113,43 +112,37 @@ def detection_output(layer: Layer) -> Value:
         raise InputError("its only class is the background.")
 
     # From here on the axes are image, label, candidate.
-    scores = op(
-        "Gather", op("Transpose", op("Reshape", scores, [0, -1, class_count]), perm=[0, 2, 1]), labels, axis=1
-    )
+    scores = transpose(op("Reshape", scores, [0, -1, class_count]), [0, 2, 1])
+    scores = op("Gather", scores, labels, axis=1)
     if is_shared:
         offsets = op("Reshape", offsets, [0, -1, 4])
     else:
-        by_label = op("Transpose", op("Reshape", offsets, [0, -1, class_count, 4]), perm=[0, 2, 1, 3])
+        by_label = transpose(op("Reshape", offsets, [0, -1, class_count, 4]), [0, 2, 1, 3])
         offsets = op("Gather", by_label, labels, axis=1)
     scores, best = _best(scores, suppression.integer("top_k", _ALL, least=_ALL))
-    decoded = _decoded(offsets, priors, parameters)
-    boxes = op("GatherND", decoded, op("Unsqueeze", best, [3]), batch_dims=decoded.rank - 2)
+    corners = _corners(offsets, priors, parameters)
+    boxes = op("GatherND", corners, op("Unsqueeze", best, [3]), batch_dims=corners.rank - 2)
 
     kept = _suppressed(boxes, scores, parameters)
     if (most := parameters.integer("keep_top_k", _ALL, least=_ALL)) != _ALL:
         per_image = rows(kept)
         values, places = _best(per_image, most)
-        kept = op(
-            "Reshape", op("ScatterElements", _all_dropped(per_image), places, values, axis=1), sizes_of(kept)
-        )
-    return _listed(op("Greater", kept, _DROPPED), scores, boxes, labels)
+        limited = op("ScatterElements", all_dropped(per_image), places, values, axis=1)
+        kept = op("Reshape", limited, lengths(kept))
+    return _listed(op("Greater", kept, DROPPED), scores, boxes, labels)
 
 
 def _best(scores: Value, most: int) -> tuple[Value, ...]:
     """The highest scores along the last axis, falling, and their places."""
-    length = sizes_of(scores, -1)
+    length = lengths(scores, -1)
     return multi("TopK", 2, scores, length if most == _ALL else op("Min", length, most), axis=-1)
-
-
-def _all_dropped(like: Value) -> Value:
-    return op("ConstantOfShape", sizes_of(like), value=_DROPPED)
 
 
 def _halves(boxes: Value) -> tuple[Value, ...]:
     return multi("Split", 2, boxes, [2, 2], axis=-1)
 
 
-def _decoded(offsets: Value, priors: Value, parameters: Message) -> Value:
+def _corners(offsets: Value, priors: Value, parameters: Message) -> Value:
     corners, variances = (
         op("Reshape", op("Slice", priors, [0, row], [1, row + 1]), [-1, 4]) for row in (0, 1)
     )
@@ -162,9 +155,7 @@ def _decoded(offsets: Value, priors: Value, parameters: Message) -> Value:
     if code == "CORNER_SIZE":
         return op("Add", op("Mul", offsets, op("Concat", size, size, axis=-1)), corners)
     shift, growth = _halves(offsets)
-    centre = op("Add", op("Mul", shift, size), op("Mul", op("Add", low, high), 0.5))
-    reach = op("Mul", op("Exp", growth), op("Mul", size, 0.5))
-    return op("Concat", op("Sub", centre, reach), op("Add", centre, reach), axis=-1)
+    return decoded(shift, growth, op("Mul", op("Add", low, high), 0.5), size)
 
 
 def _suppressed(boxes: Value, scores: Value, parameters: Message) -> Value:
@@ -180,20 +171,16 @@ def _suppressed(boxes: Value, scores: Value, parameters: Message) -> Value:
         boxes = op("Concat", low, op("Max", low, high), axis=-1)
     least = parameters.number("confidence_threshold", float(np.finfo(np.float32).min))
     # Each label of each image has candidates of its own, so each is a batch item for NonMaxSuppression.
-    count = sizes_of(scores, -1)
-    lists = op("Reshape", scores, joined([-1, 1], count))
-    boxes = op("Reshape", boxes, joined([-1], count, [4]))
+    count = lengths(scores, -1)
+    lists = op("Reshape", scores, joined(-1, 1, count))
+    boxes = op("Reshape", boxes, joined(-1, count, 4))
     chosen = op("NonMaxSuppression", boxes, lists, count, [float(min(overlap, 1))], [float(least)])
-    return op(
-        "Reshape",
-        op("ScatterND", _all_dropped(lists), chosen, op("GatherND", lists, chosen)),
-        sizes_of(scores),
-    )
+    return op("Reshape", surviving(lists, chosen), lengths(scores))
 
 
 def _listed(is_kept: Value, scores: Value, boxes: Value, labels: Array) -> Value:
     """A row for each kept box. If there is none at all, a row for each image: its number, then -1."""
-    places = op("Transpose", op("NonZero", is_kept), perm=[1, 0])
+    places = transpose(op("NonZero", is_kept), [1, 0])
     images, label_places, _ = multi("Split", 3, places, [1, 1, 1], axis=1)
     columns = [
         cast(images, np.float32),
@@ -201,7 +188,7 @@ def _listed(is_kept: Value, scores: Value, boxes: Value, labels: Array) -> Value
         op("Unsqueeze", op("GatherND", scores, places), [1]),
         op("GatherND", boxes, places),
     ]
-    none_found = cast(op("Equal", sizes_of(places, 0, 1), 0), np.int64)
-    numbers = _counting(op("Squeeze", op("Mul", sizes_of(scores, 0, 1), none_found), [0]))
+    none_found = cast(op("Equal", lengths(places, 0, 1), 0), np.int64)
+    numbers = _counting(op("Squeeze", op("Mul", lengths(scores, 0, 1), none_found), [0]))
     blanks = op("Pad", op("Unsqueeze", numbers, [1]), [0, 0, 0, _ROW - 1], -1)
     return op("Unsqueeze", op("Concat", op("Concat", *columns, axis=1), blanks, axis=0), [0, 1])

@@ -9,8 +9,9 @@ from graphport.errors import InputError
 from graphport.formats.prototxt import Message
 from graphport.graph import Array, Size, Value, sizes
 from graphport.ops import cast, constant, op
+from graphport.ops.lengths import joined, lengths
 from graphport.readers.caffe.registry import Layer, layer
-from graphport.readers.caffe.shapes import joined, regroup, require_shape, rows, sizes_of
+from graphport.readers.caffe.shapes import regroup, require_shape, rows
 from graphport.readers.caffe.weights import check_computable
 
 
@@ -61,15 +62,14 @@ class _Window(NamedTuple):
         y = op(kind, regroup(x, 0, self.channel_axis, [-1]), *blobs, group=group, **self.attributes)
         # Inference gives up on a window that does not fit, so a fixed size then becomes unknown.
         planes = zip(x.shape[self.channel_axis + 1 :], (y.facts.shape or ())[2:], strict=False)
-        if y.facts.shape is None or any(
-            isinstance(n, int) and not (isinstance(m, int) and m) for n, m in planes
-        ):
+        is_lost = any(isinstance(old, int) and not (isinstance(new, int) and new) for old, new in planes)
+        if y.facts.shape is None or is_lost:
             raise InputError(
                 f"its kernel of size {self.kernel} and its padding do not fit a bottom of shape {x.shape}."
             )
         if self.channel_axis == 1:
             return y
-        return op("Reshape", y, joined(sizes_of(x, 0, self.channel_axis), sizes_of(y, 1)))
+        return op("Reshape", y, joined(lengths(x, 0, self.channel_axis), lengths(y, 1)))
 
 
 @layer("Convolution", block="convolution_param", bottoms=(1, None))
@@ -125,10 +125,8 @@ def im2col(layer: Layer) -> Value:
 def inner_product(layer: Layer) -> Value:
     """A matrix product over all axes from `axis` on; `transpose` says how the matrix is stored."""
     axis, outputs = layer.axis(), layer.parameters.integer("num_output", least=1)
-    inputs, is_transposed = (
-        sizes.product(layer.bottom.shape[axis:]),
-        layer.parameters.flag("transpose", False),
-    )
+    inputs = sizes.product(layer.bottom.shape[axis:])
+    is_transposed = layer.parameters.flag("transpose", False)
     matrix, *bias = _with_bias(layer, (inputs, outputs) if is_transposed else (outputs, inputs), outputs)
     x = rows(layer.bottom, axis)
     if axis == 1:

@@ -11,9 +11,10 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Size, Value
 from graphport.ops import cast, multi, op
+from graphport.ops.lengths import lengths
 from graphport.readers.caffe.layers.linear import per_axis
 from graphport.readers.caffe.registry import Layer, layer
-from graphport.readers.caffe.shapes import image, require_shape, rows, sizes_of
+from graphport.readers.caffe.shapes import image, require_shape, rows
 
 _METHODS = ("MAX", "AVE", "STOCHASTIC")
 _LOWEST = float(np.finfo(np.float32).min)
@@ -41,7 +42,9 @@ def _slide(
     for size, k, s, p in zip(x.shape[2:], kernel, stride, pad, strict=True):
         if p >= k:
             raise InputError(f"its padding of {p} must be less than its kernel of {k}.")
-        overhang = 0 if not rounds_up else -(size + 2 * p - k) % s if isinstance(size, int) else s - 1
+        overhang = 0
+        if rounds_up:
+            overhang = -(size + 2 * p - k) % s if isinstance(size, int) else s - 1
         if isinstance(size, int) and size + 2 * p + overhang < k:
             raise InputError(f"its kernel of size {kernel} is too large for a bottom of shape {x.shape}.")
         starts_outside = p + overhang >= k
@@ -68,14 +71,14 @@ def _extended(x: Value, amounts: list[int], fill: float) -> Value:
 
 def _maximum(x: Value, axes: list[_Axis]) -> Value:
     # Caffe's maximum starts from the lowest float, so that is what an empty window holds.
-    amounts = [0 if not axis.has_empty_window else axis.stride - 1 for axis in axes]
+    amounts = [axis.stride - 1 if axis.has_empty_window else 0 for axis in axes]
     axes = [axis._replace(end_pad=0) if axis.has_empty_window else axis for axis in axes]
     return op("MaxPool", _extended(x, amounts, _LOWEST), **_attributes(axes))
 
 
 def _maximum_and_mask(x: Value, axes: list[_Axis]) -> list[Value]:
     values, positions = multi("MaxPool", 2, x, **_attributes(axes))
-    plane = op("ReduceProd", sizes_of(x, 2), keepdims=0)  # ONNX counts through all planes, Caffe within one
+    plane = op("ReduceProd", lengths(x, 2), keepdims=0)  # ONNX counts through all planes, Caffe within one
     mask, empty = cast(op("Mod", positions, plane), np.float32), _empty_windows(x, axes)
     return [_extended(values, empty, _LOWEST), _extended(mask, empty, _NO_POSITION)]
 
@@ -92,6 +95,9 @@ def _average(x: Value, axes: list[_Axis]) -> Value:
     at_end = [count * (axis.size % axis.stride == 0) for count, axis in zip(empty, axes, strict=True)]
     beyond = [count - nan for count, nan in zip(empty, at_end, strict=True)]
     return _extended(_extended(y, beyond, 0), at_end, np.nan)
+
+
+_POOLS = {"MAX": _maximum, "AVE": _average}
 
 
 def _empty_windows(x: Value, axes: list[_Axis]) -> list[int]:
@@ -129,30 +135,21 @@ def pooling(layer: Layer) -> Value | list[Value]:
     else:
         return _global(x, method)
     axes = _slide(x, kernel, stride, pad, rounds_up)
-    return (
-        _maximum_and_mask(x, axes)
-        if has_mask
-        else _maximum(x, axes)
-        if method == "MAX"
-        else _average(x, axes)
-    )
+    return _maximum_and_mask(x, axes) if has_mask else _POOLS[method](x, axes)
 
 
 @layer("SPP", block="spp_param")
 def spatial_pyramid(layer: Layer) -> Value:
     """Pools into 1, 4, 16 ... bins and joins them. Above height 1 it needs a fixed image size."""
-    x, method, height = (
-        image(layer.bottom),
-        _method(layer),
-        layer.parameters.integer("pyramid_height", least=1),
-    )
+    x, method = image(layer.bottom), _method(layer)
+    height = layer.parameters.integer("pyramid_height", least=1)
     if height > _MAX_PYRAMID_HEIGHT:
         raise InputError(f"its pyramid_height is {height}, but can be at most {_MAX_PYRAMID_HEIGHT}.")
     levels = [_global(x, method)]
     for bins in (2**level for level in range(1, height)):
         kernel = [-(-x.size(axis) // bins) for axis in (2, 3)]
         pad = [(size * bins - x.size(axis) + 1) // 2 for axis, size in enumerate(kernel, 2)]
-        levels.append((_maximum if method == "MAX" else _average)(x, _slide(x, kernel, kernel, pad)))
+        levels.append(_POOLS[method](x, _slide(x, kernel, kernel, pad)))
     return op("Concat", *map(rows, levels), axis=1) if height > 1 else levels[0]
 
 
@@ -162,10 +159,5 @@ def roi_pooling(layer: Layer) -> Value:
     x, regions, parameters = image(layer.bottom), rows(layer.bottoms[1]), layer.parameters
     require_shape("list of regions", regions, (regions.shape[0], 5))
     bins = [parameters.integer(name, least=1) for name in ("pooled_h", "pooled_w")]
-    return op(
-        "MaxRoiPool",
-        x,
-        regions,
-        pooled_shape=bins,
-        spatial_scale=float(parameters.number("spatial_scale", 1)),
-    )
+    scale = float(parameters.number("spatial_scale", 1))
+    return op("MaxRoiPool", x, regions, pooled_shape=bins, spatial_scale=scale)

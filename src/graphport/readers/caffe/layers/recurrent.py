@@ -12,10 +12,12 @@ import numpy as np
 
 from graphport.errors import InputError
 from graphport.graph import Array, Size, Value
-from graphport.ops import constant, loop, multi, op
+from graphport.ops import constant, multi, op
 from graphport.ops.evaluation import evaluated
+from graphport.ops.lengths import joined, lengths
 from graphport.readers.caffe.registry import Layer, layer
-from graphport.readers.caffe.shapes import joined, require_rank, require_shape, rows, sizes_of
+from graphport.readers.caffe.shapes import require_rank, require_shape, rows
+from graphport.readers.recurrence import Gates, fused, scanned
 
 #: From the gates before their activation, and the states after `h`, to all new states.
 _Cell = Callable[..., Sequence[Value]]
@@ -53,9 +55,11 @@ def rnn(layer: Layer) -> list[Value]:
     """The same options as LSTM. The top is a second tanh layer on the state."""
     units = layer.parameters.integer("num_output", least=1)
     net, (weights, bias) = _read(layer, gates=1, state_count=1, more_blobs=[(units, units), (units,)])
-    states, *last = _fused(net, "RNN", gate_order=[0]) or _looped(
-        net, lambda h: [op("Tanh", h)], state_count=1
-    )
+
+    def cell(gate: Value) -> list[Value]:
+        return [op("Tanh", gate)]
+
+    states, *last = _fused(net, "RNN", gate_order=[0]) or _looped(net, cell, state_count=1)
     return [op("Tanh", op("Add", op("MatMul", states, weights.T), bias)), *last]
 
 
@@ -88,17 +92,14 @@ def _fused(net: _Recurrence, kind: str, gate_order: list[int]) -> list[Value] | 
         return None
 
     def reordered(blob: Array) -> Array:
-        return blob.reshape(len(gate_order), -1)[gate_order].reshape(1, *blob.shape)
+        return blob.reshape(len(gate_order), -1)[gate_order].reshape(blob.shape)
 
     x, weights = net.x, net.input_weights
     if net.static and net.static_weights is not None:
-        x = op("Concat", x, op("Expand", net.static, joined(sizes_of(x, 0, 1), [1, 1])), axis=2)
+        x = op("Concat", x, op("Expand", net.static, joined(lengths(x, 0, 1), 1, 1)), axis=2)
         weights = np.hstack([weights, net.static_weights])
-    biases = np.hstack([reordered(net.bias), np.zeros_like(net.bias)[None]])
-    states = [op("Mul", state, cont[0, :, None]) for state in net.states]
-    blobs, units = (reordered(weights), reordered(net.state_weights), biases), net.state_weights.shape[1]
-    y, *last = multi(kind, 1 + len(states), x, *blobs, None, *states, hidden_size=units)
-    return [op("Squeeze", y, [1]), *last]
+    gates = Gates(reordered(weights), reordered(net.state_weights), reordered(net.bias))
+    return fused(kind, x, gates, [op("Mul", state, cont[0, :, None]) for state in net.states])
 
 
 def _looped(net: _Recurrence, cell: _Cell, state_count: int) -> list[Value]:
@@ -108,13 +109,11 @@ def _looped(net: _Recurrence, cell: _Cell, state_count: int) -> list[Value]:
         drive = op("Add", drive, op("Gemm", net.static, net.static_weights, transB=1))
     cont, state_weights = op("Unsqueeze", net.cont, [2]), constant(net.state_weights)
 
-    def step(time: Value, condition: Value, *states: Value) -> list[Value]:
-        keep = op("Gather", cont, time, axis=0)
+    def step(drive: Value, keep: Value, *states: Value) -> Sequence[Value]:
         h, *rest = (op("Mul", state, keep) for state in states)
-        new = cell(op("Gemm", h, state_weights, op("Gather", drive, time, axis=0), transB=1), *rest)
-        return [condition, *new, new[0]]
+        return cell(op("Gemm", h, state_weights, drive, transB=1), *rest)
 
-    zeros = op("ConstantOfShape", joined(sizes_of(net.x, 1, 2), [state_weights.size(1)]))
+    zeros = op("ConstantOfShape", joined(lengths(net.x, 1, 2), state_weights.size(1)))
     initial = [op("Squeeze", state, [0]) for state in net.states] or [zeros] * state_count
-    *last, y = loop(op("Squeeze", sizes_of(net.x, 0, 1), [0]), None, initial, step)
+    y, *last = scanned(step, [drive, cont], initial)
     return [y, *(op("Unsqueeze", state, [0]) for state in last if net.states)]

@@ -5,8 +5,9 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Value
 from graphport.ops import cast, constant, op
+from graphport.ops.lengths import joined, lengths
 from graphport.readers.caffe.registry import Layer, layer
-from graphport.readers.caffe.shapes import image, joined, require_shape, rows, sizes_of
+from graphport.readers.caffe.shapes import image, require_shape, rows
 
 
 @layer("Upsample", block="upsample_param", bottoms=(1, 2))
@@ -32,10 +33,10 @@ def _unpool(layer: Layer) -> Value:
             [parameters.integer(name, least=1) for name in ("upsample_h", "upsample_w")], np.int64
         )
     else:
-        plane = op("Sub", op("Mul", sizes_of(x, 2), scales), trims)
-    zeros = op("ConstantOfShape", joined(sizes_of(x, 0, 2), op("ReduceProd", plane)))
+        plane = op("Sub", op("Mul", lengths(x, 2), scales), trims)
+    zeros = op("ConstantOfShape", joined(lengths(x, 0, 2), op("ReduceProd", plane)))
     placed = op("ScatterElements", zeros, cast(rows(mask, 2), np.int32), rows(x, 2), axis=2)
-    return op("Reshape", placed, joined([0, 0], plane))
+    return op("Reshape", placed, joined(0, 0, plane))
 
 
 @layer("Interp", block="interp_param", bottoms=(1, 2))
@@ -48,7 +49,7 @@ def interp(layer: Layer) -> Value:
     if any(isinstance(size, int) and size + before + after < 1 for size in x.shape[2:]):
         raise InputError(f"its pad_beg and pad_end leave nothing of a bottom of shape {x.shape}.")
     if before or after:
-        x = op("Slice", x, [-before] * 2, op("Add", sizes_of(x, 2), after), [2, 3])
+        x = op("Slice", x, [-before] * 2, op("Add", lengths(x, 2), after), [2, 3])
     has_factor = "zoom_factor" in parameters or "shrink_factor" in parameters
     has_size = "height" in parameters or "width" in parameters
     if has_factor + has_size + (len(layer.bottoms) == 2) != 1:
@@ -59,9 +60,9 @@ def interp(layer: Layer) -> Value:
         plane = constant([parameters.integer(name, least=1) for name in ("height", "width")], np.int64)
     elif has_factor:
         zoom, shrink = (parameters.integer(name, 1, least=1) for name in ("zoom_factor", "shrink_factor"))
-        gaps = op("Sub", sizes_of(x, 2), 1)  # the factors apply to the gaps between pixels
+        gaps = op("Sub", lengths(x, 2), 1)  # the factors apply to the gaps between pixels
         plane = op("Add", op("Mul", op("Div", gaps, shrink), zoom), 1)
     else:
-        plane = sizes_of(image(layer.bottoms[1]), 2)
-    target = joined(sizes_of(x, 0, 2), plane)
+        plane = lengths(image(layer.bottoms[1]), 2)
+    target = joined(lengths(x, 0, 2), plane)
     return op("Resize", x, None, None, target, mode="linear", coordinate_transformation_mode="align_corners")

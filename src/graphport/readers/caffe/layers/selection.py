@@ -5,10 +5,9 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Value
 from graphport.ops import cast, multi, op
+from graphport.ops.lengths import flipped, lengths
 from graphport.readers.caffe.registry import Layer, layer
-from graphport.readers.caffe.shapes import require_rank, require_shape, rows, sizes_of, with_rank
-
-_PAST_THE_START = -(2**63)
+from graphport.readers.caffe.shapes import require_rank, require_shape, rows, with_rank
 
 
 @layer("ArgMax", block="argmax_param")
@@ -30,8 +29,8 @@ def _largest(x: Value, count: int, axis: int) -> tuple[Value, Value]:
     if count == 1:
         return cast(op("ArgMax", x, axis=axis, select_last_index=1), np.float32), op("ReduceMax", x, [axis])
     # TopK prefers the first of equal values, so it must see them in reverse.
-    _, from_end = multi("TopK", 2, op("Slice", x, [-1], [_PAST_THE_START], [axis], [-1]), [count], axis=axis)
-    indices = op("Sub", op("Sub", sizes_of(x, axis, axis + 1), 1), from_end)
+    _, from_end = multi("TopK", 2, flipped(x, axis), [count], axis=axis)
+    indices = op("Sub", op("Sub", lengths(x, axis, axis + 1), 1), from_end)
     return cast(indices, np.float32), multi("TopK", 2, x, [count], axis=axis)[0]
 
 

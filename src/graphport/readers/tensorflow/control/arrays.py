@@ -8,9 +8,9 @@ import numpy as np
 
 from graphport.graph import DType, Value
 from graphport.ops import cast, constant, op
+from graphport.ops.lengths import flat, length, lengths, reshaped, scalar
 from graphport.readers.tensorflow.call import Call
 from graphport.readers.tensorflow.control.lists import TensorList, counts_up
-from graphport.readers.tensorflow.operators.lengths import flat, length, lengths, reshaped, scalar
 from graphport.readers.tensorflow.registry import operator
 
 

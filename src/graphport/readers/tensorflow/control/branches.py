@@ -6,10 +6,10 @@ from functools import partial
 from graphport.formats.tensorflow.graph import FunctionDef
 from graphport.graph import Value
 from graphport.ops import branch, cast, op
+from graphport.ops.lengths import scalar
 from graphport.readers.tensorflow.call import Call, Item
 from graphport.readers.tensorflow.control.carrying import as_tensor, assign, fitted, holding, like, nested
 from graphport.readers.tensorflow.control.lists import TensorList
-from graphport.readers.tensorflow.operators.lengths import scalar
 from graphport.readers.tensorflow.registry import operator
 
 _Branch = Callable[[], Sequence[Value]]
@@ -51,10 +51,8 @@ def _search(index: Value, first: int, branches: Sequence[_Branch]) -> Sequence[V
         is_low = op("Equal", index, first)
     else:
         is_low = op("And", op("Greater", index, first - 1), op("Less", index, first + half))
-    low, high = (
-        partial(_search, index, first, branches[:half]),
-        partial(_search, index, first + half, branches[half:]),
-    )
+    low = partial(_search, index, first, branches[:half])
+    high = partial(_search, index, first + half, branches[half:])
     return branch(is_low, low, high)
 
 

@@ -28,9 +28,7 @@ def _rebuild_loops(function: FunctionDef) -> FunctionDef:
     exits: dict[str, list[NodeDef]] = {}
     for node in nodes.values():
         if is_a(node, "Exit"):
-            exits.setdefault(
-                _source(nodes, _source(nodes, node, 0, "Switch"), 1, "LoopCond").name, []
-            ).append(node)
+            exits.setdefault(_test_of(nodes, node).name, []).append(node)
 
     rebuilt: dict[str, NodeDef] = {}
     outside: dict[str, NodeDef] = {}
@@ -41,7 +39,7 @@ def _rebuild_loops(function: FunctionDef) -> FunctionDef:
             continue
         node = rebuilt.get(name) or nodes[name]
         if is_a(node, "Exit"):
-            test = _source(nodes, _source(nodes, node, 0, "Switch"), 1, "LoopCond")
+            test = _test_of(nodes, node)
             rebuilt.update((new.name, new) for new in _while(nodes, fed, test, exits[test.name]))
             node = rebuilt[name]
         elif is_a(node, "Enter", "NextIteration", "LoopCond"):
@@ -130,6 +128,11 @@ def _as_plain_node(node: NodeDef, test: NodeDef) -> NodeDef:
     if is_a(node, "Switch") and node.inputs[1:] == (Ref(test.name),):
         return NodeDef(node.name, "IdentityN", node.inputs[:1] * 2, node.controls)
     return node
+
+
+def _test_of(nodes: Mapping[str, NodeDef], end: NodeDef) -> NodeDef:
+    """The LoopCond of the loop that an Exit leaves."""
+    return _source(nodes, _source(nodes, end, 0, "Switch"), 1, "LoopCond")
 
 
 def _source(nodes: Mapping[str, NodeDef], node: NodeDef, index: int, op: str) -> NodeDef:

@@ -16,7 +16,7 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import DType, Facts, Size, Value
 from graphport.ops import cast, constant, op
-from graphport.readers.tensorflow.operators.lengths import (
+from graphport.ops.lengths import (
     filled,
     flat,
     joined,
@@ -24,6 +24,7 @@ from graphport.readers.tensorflow.operators.lengths import (
     lengths,
     unsqueezed,
 )
+from graphport.ops.matching import scalar_of
 
 
 class Write(NamedTuple):
@@ -149,8 +150,7 @@ def counts_up(indices: Value) -> bool:
     if indices.constant is not None:
         return indices.ints == tuple(range(indices.constant.size))
     steps = indices.made_by("Range")
-    bounds = [steps.input(0).constant, steps.input(2).constant] if steps else [None, None]
-    return [bound if bound is None else bound.item() for bound in bounds] == [0, 1]
+    return steps is not None and (scalar_of(steps.input(0)), scalar_of(steps.input(2))) == (0, 1)
 
 
 def _lengthened(rows: Value, more: Value) -> Value:

@@ -12,13 +12,13 @@ from functools import partial
 
 import numpy as np
 
-from graphport.formats.tensorflow.graph import FunctionDef, Ref
 from graphport.graph import Value, sizes
 from graphport.ops import constant, loop, op
 from graphport.readers.tensorflow.call import Call, Item
 from graphport.readers.tensorflow.control.branches import truth
 from graphport.readers.tensorflow.control.carrying import as_tensor, assign, fitted, holding, like, nested
 from graphport.readers.tensorflow.control.lists import TensorList, Write
+from graphport.readers.tensorflow.planning import origin
 from graphport.readers.tensorflow.registry import operator
 
 
@@ -64,9 +64,9 @@ class _While:
         while more := self.call.uses(self.body, needed) - needed:
             needed |= more
         body = self.call.importer.plan(self.body, needed)[0]
-        return [
-            place for place in sorted(needed) if _original(body, body.results[place]) != body.arguments[place]
-        ]
+        arguments = set(body.arguments)
+        sources = {place: origin(body.nodes, body.results[place], arguments) for place in sorted(needed)}
+        return [place for place, source in sources.items() if source != body.arguments[place]]
 
     def _goes_on(self, items: Sequence[Item]) -> Value:
         return truth(as_tensor(self.call.invoke(self.test, items)[0]))
@@ -135,22 +135,14 @@ class _While:
         return self._loop(goes, stored, (place, constant(np.zeros((0, *rest), stack.dtype))))[-1]
 
 
-def _original(function: FunctionDef, ref: Ref) -> Ref:
-    while ref not in function.arguments and function.nodes[ref.node].op in ("Identity", "IdentityN"):
-        ref = function.nodes[ref.node].inputs[ref.port]
-    return ref
-
-
 def _is_blank(item: Item) -> bool:
     return isinstance(item, TensorList) and item.is_blank
 
 
 def _knows_more(blank: TensorList, item: Value) -> bool:
     """Whether the list knows sizes that a scan output would lose if the loop took no step."""
-    is_shaped = (
-        blank.items is not None and blank.items.facts.shape is not None and 0 not in blank.items.shape[1:]
-    )
-    return is_shaped and not item.is_static
+    shape = None if blank.items is None else blank.items.facts.shape
+    return shape is not None and 0 not in shape[1:] and not item.is_static
 
 
 def _is_number(item: Item, number: int) -> bool:

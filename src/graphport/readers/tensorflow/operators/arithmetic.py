@@ -9,7 +9,7 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import DType, NotKnown, Value, sizes
 from graphport.ops import Operand, cast, constant, op, traits
-from graphport.readers.tensorflow.operators.lengths import unsqueezed
+from graphport.ops.lengths import unsqueezed
 from graphport.readers.tensorflow.registry import translates
 
 Binary = Callable[[Operand, Operand], Value]

@@ -8,13 +8,13 @@ again on the original tensor, with dilations. The first spelling is then unused,
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphport.errors import InputError
 from graphport.graph import Node, NotKnown, Permutation, Value
 from graphport.ops import constant, op, rebuild, traits, transpose
+from graphport.ops.lengths import int64, length, lengths, reshaped
 from graphport.ops.parameters import axes_in, permutation, window
 from graphport.readers.tensorflow.call import Call
 from graphport.readers.tensorflow.operators.arithmetic import div, mul, sub
-from graphport.readers.tensorflow.operators.lengths import int64, length, lengths, reshaped
+from graphport.readers.tensorflow.operators.channels import channels_first
 from graphport.readers.tensorflow.operators.shapes import onnx_pads
 from graphport.readers.tensorflow.operators.windows import unless_all
 from graphport.readers.tensorflow.registry import operator, translates
@@ -73,24 +73,19 @@ def _blocks_first(count: int, rank: int) -> Permutation:
 def _as_dilated(y: Value, block: tuple[int, ...], crops: Value, memory: Memory) -> Value | None:
     chain: list[tuple[Node, Value]] = []  # each node, with its input that lies on the way up
     while y not in memory:
-        if y.node is None or len(chain) > _LONGEST_CHAIN:
+        node, shape = y.node, y.facts.shape
+        if node is None or not node.given or not shape or len(chain) > _LONGEST_CHAIN:
             return None
-        node = y.node
-        if not node.given:
-            return None
-        y = next(
-            (value for value in node.given if value.facts.shape and value.shape[0] == y.shape[0]),
-            node.given[0],
-        )
+        same_batch = [value for value in node.given if (value.facts.shape or ())[:1] == shape[:1]]
+        y = (same_batch or node.given)[0]
         chain.append((node, y))
     source = memory[y]
     if source.block != block:
         return None
     # Cells that are padded only to be cropped again need not exist.
-    x = source.x
-    amounts = sub(int64(source.paddings), int64(crops))
-    rates: Sequence[int] = (1, *block, *[1] * (x.rank - 1 - len(block)))
-    x = _padded(x, amounts)
+    x = _padded(source.x, sub(int64(source.paddings), int64(crops)))
+    thinned = (1, *block, *[1] * (source.x.rank - 1 - len(block)))
+    rates: Sequence[int] = thinned
     try:
         for node, through in reversed(chain):
             step = _replayed(node, through, x, rates)
@@ -99,7 +94,7 @@ def _as_dilated(y: Value, block: tuple[int, ...], crops: Value, memory: Memory) 
             x, rates = step
     except NotKnown:
         return None
-    return x if tuple(rates) == (1, *block, *[1] * (x.rank - 1 - len(block))) else None
+    return x if tuple(rates) == thinned else None
 
 
 def _replayed(node: Node, old: Value, x: Value, rates: Sequence[int]) -> tuple[Value, Sequence[int]] | None:
@@ -120,9 +115,8 @@ def _replayed(node: Node, old: Value, x: Value, rates: Sequence[int]) -> tuple[V
         return rebuild(node, *inputs)[0], permutation(node).apply(rates)
     if node.kind == "Unsqueeze" and 0 not in (axes := axes_in(node.input(1).ints, node.output.rank)):
         remaining = iter(rates)
-        return rebuild(node, *inputs)[0], [
-            1 if a in axes else next(remaining) for a in range(node.output.rank)
-        ]
+        widened = [1 if axis in axes else next(remaining) for axis in range(node.output.rank)]
+        return rebuild(node, *inputs)[0], widened
     if node.kind == "Squeeze" and node.optional(1):
         axes = axes_in(node.input(1).ints, old.rank)
         if 0 not in axes and all(rates[axis] == 1 for axis in axes):
@@ -147,16 +141,6 @@ def move_blocks(call: Call) -> Value:
         raise call.error(f"its block {list(block)} is empty")
     move = space_to_batch if call.node.op.startswith("Space") else batch_to_space
     return move(call.input(0), block, call.input(-1), call.importer.memory.setdefault(__name__, {}))
-
-
-def channels_first(kind: str, x: Value, *rest: Value, data_format: str, **attributes: float) -> Value:
-    """An operator that ONNX has only for channels-first tensors."""
-    if data_format in ("NCHW", "NCDHW"):
-        return op(kind, x, *rest, **attributes)
-    if data_format not in ("NHWC", "NDHWC"):
-        raise InputError(f"the data format {data_format} is not supported")
-    order = Permutation.channels_first(len(data_format) if x.facts.shape is None else x.rank)
-    return transpose(op(kind, transpose(x, order), *rest, **attributes), order.inverse)
 
 
 @translates("DepthToSpace")

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from graphport.errors import InputError
 from graphport.graph import NotKnown, Permutation, Size, Value
 from graphport.ops import constant, op, reshape, transpose
+from graphport.ops.lengths import element, int64, joined, length, reshaped
 from graphport.readers.tensorflow.call import Call
 from graphport.readers.tensorflow.operators.arithmetic import add
-from graphport.readers.tensorflow.operators.lengths import element, int64, joined, length, reshaped
 from graphport.readers.tensorflow.operators.resizing import resize_bilinear
 from graphport.readers.tensorflow.operators.shapes import mirror_pad
 from graphport.readers.tensorflow.operators.slicing import Cut, sliced
@@ -83,7 +83,7 @@ def convolve_transposed(
     """The gradient of a convolution whose input has the shape `sizes`, or just those spatial sizes."""
     spatial = slide.rank - 2
     whole = sizes.size(0) == slide.rank
-    first = (1 if slide.channels_last else 2) if whole else 0
+    first = slide.first_spatial if whole else 0
     space = [element(sizes, first + axis) for axis in range(spatial)]
     channels = element(sizes, -1 if slide.channels_last else 1)
     if not groups and whole and channels.constant is not None:
@@ -109,23 +109,16 @@ def spread(x: Value, weights: Value, space: Sequence[Value], slide: Sliding, gro
         "group": groups if groups > 1 else None,
     }
     try:
-        before, after, extra = zip(
-            *(_crops(x, space, kernel, slide, a) for a in range(len(kernel))), strict=True
-        )
+        crops = [_crops(x, space, kernel, slide, axis) for axis in range(len(kernel))]
     except NotKnown:  # several sizes fit, and only the run tells which: make the largest, and cut
         y = op("ConvTranspose", x, weights, output_padding=[stride - 1 for stride in slide.strides], **common)
         start = (
             slide.same_pads(joined(*space), kernel)[0] if slide.same else constant(slide.pads[: len(kernel)])
         )
         return op("Slice", y, start, add(start, joined(*space)), range(2, slide.rank))
-    return op(
-        "ConvTranspose",
-        x,
-        weights,
-        pads=unless_all(0, before + after),
-        output_padding=unless_all(0, extra),
-        **common,
-    )
+    before, after, extra = zip(*crops, strict=True)
+    pads, added = unless_all(0, before + after), unless_all(0, extra)
+    return op("ConvTranspose", x, weights, pads=pads, output_padding=added, **common)
 
 
 def _crops(

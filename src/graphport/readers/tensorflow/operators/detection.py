@@ -5,23 +5,19 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Value
 from graphport.ops import cast, constant, multi, op, transpose
-from graphport.readers.tensorflow.operators.arithmetic import add, mul, sub, where
-from graphport.readers.tensorflow.operators.lengths import (
+from graphport.ops.lengths import (
     flat,
     int64,
     joined,
     length,
-    lengths,
     positions,
     reshaped,
     scalar,
     unsqueezed,
 )
+from graphport.readers.boxes import DROPPED, boxes_in, surviving
+from graphport.readers.tensorflow.operators.arithmetic import add, mul, sub, where
 from graphport.readers.tensorflow.registry import translates
-
-
-def _column(table: Value, index: int) -> Value:
-    return op("Gather", table, np.int64(index), axis=1)
 
 
 def _survivors(boxes: Value, scores: Value, most: Value, overlap: Value, least: Value | None) -> Value:
@@ -36,9 +32,8 @@ def _filled_up(vector: Value, most: Value) -> Value:
 
 @translates("NonMaxSuppressionV2", "NonMaxSuppressionV3")
 def suppress(boxes: Value, scores: Value, most: Value, overlap: Value, least: Value | None = None) -> Value:
-    return cast(
-        _column(_survivors(unsqueezed(boxes, 0), unsqueezed(scores, 0, 1), most, overlap, least), 2), np.int32
-    )
+    rows = _survivors(unsqueezed(boxes, 0), unsqueezed(scores, 0, 1), most, overlap, least)
+    return cast(boxes_in(rows), np.int32)
 
 
 @translates("NonMaxSuppression")
@@ -85,11 +80,10 @@ def suppress_combined(
     groups = images if shared else mul(images, classes)  # a class with boxes of its own counts as an image
     scores = reshaped(scores, groups, -1, count)
     rows = _survivors(reshaped(boxes, groups, count, 4), scores, per_class, overlap, least)
-    dropped = op("Expand", np.float32(-np.inf), lengths(scores))
-    ranked = reshaped(op("ScatterND", dropped, rows, op("GatherND", scores, rows)), images, -1)
+    ranked = reshaped(surviving(scores, rows), images, -1)
     most = op("Min", flat(total), mul(flat(per_class), classes)) if pad_per_class else flat(total)
-    best, places = multi("TopK", 2, op("Pad", ranked, joined(0, 0, 0, most), np.float32(-np.inf)), most)
-    valid = op("Greater", best, -np.inf)
+    best, places = multi("TopK", 2, op("Pad", ranked, joined(0, 0, 0, most), DROPPED), most)
+    valid = op("Greater", best, DROPPED)
     places = where(valid, places, 0)
     box = op("Mod", places, count) if shared else places
     found = op("GatherND", reshaped(boxes, images, -1, 4), unsqueezed(box, 2), batch_dims=1)

@@ -7,10 +7,10 @@ import numpy as np
 
 from graphport.graph import NotKnown, Value
 from graphport.ops import cast, constant, op
+from graphport.ops.lengths import length, reshaped, unsqueezed
 from graphport.readers.tensorflow.operators.arithmetic import add, div, mul, square, sub, where
+from graphport.readers.tensorflow.operators.channels import all_but_channels
 from graphport.readers.tensorflow.operators.indexing import one_hot
-from graphport.readers.tensorflow.operators.lengths import length, reshaped, unsqueezed
-from graphport.readers.tensorflow.operators.reductions import all_but_channels
 from graphport.readers.tensorflow.operators.shapes import aligned_shapes
 from graphport.readers.tensorflow.registry import translates
 

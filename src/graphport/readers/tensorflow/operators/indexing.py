@@ -7,8 +7,7 @@ import numpy as np
 
 from graphport.graph import DType, Value
 from graphport.ops import cast, constant, multi, op, transpose
-from graphport.readers.tensorflow.operators.arithmetic import add, div, where
-from graphport.readers.tensorflow.operators.lengths import (
+from graphport.ops.lengths import (
     filled,
     flat,
     int64,
@@ -20,6 +19,7 @@ from graphport.readers.tensorflow.operators.lengths import (
     unsqueezed,
     zeros,
 )
+from graphport.readers.tensorflow.operators.arithmetic import add, div, where
 from graphport.readers.tensorflow.operators.reductions import INT32
 from graphport.readers.tensorflow.operators.shapes import MOST_PARTS, concatenated
 from graphport.readers.tensorflow.registry import translates

@@ -2,10 +2,9 @@
 
 from graphport.graph import Value
 from graphport.ops import cast, constant, op
+from graphport.ops.lengths import filled, lengths, scalar
 from graphport.readers.tensorflow.operators.arithmetic import add, div, mul, rsqrt, square, sub
-from graphport.readers.tensorflow.operators.blocks import channels_first
-from graphport.readers.tensorflow.operators.lengths import filled, lengths, scalar
-from graphport.readers.tensorflow.operators.reductions import all_but_channels, per_channel
+from graphport.readers.tensorflow.operators.channels import all_but_channels, channels_first, per_channel
 from graphport.readers.tensorflow.registry import translates
 
 _RESERVED = tuple(f"reserve_space_{number}" for number in range(1, 6))

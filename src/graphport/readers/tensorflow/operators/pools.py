@@ -9,10 +9,10 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import NotKnown, Value
 from graphport.ops import cast, constant, multi, op
+from graphport.ops.lengths import element, filled, joined, lengths, reshaped, zeros
 from graphport.readers.tensorflow.call import Call
 from graphport.readers.tensorflow.operators.arithmetic import add, div, mul
 from graphport.readers.tensorflow.operators.convolutions import spread
-from graphport.readers.tensorflow.operators.lengths import element, filled, joined, lengths, reshaped, zeros
 from graphport.readers.tensorflow.operators.slicing import Cut, sliced
 from graphport.readers.tensorflow.operators.windows import Sliding, in_fewest_axes, spatial
 from graphport.readers.tensorflow.registry import operator
@@ -22,10 +22,10 @@ _MOST_TAPS = 4096
 
 def _pooling(call: Call) -> tuple[tuple[int, ...], Sliding]:
     """The window and how it slides."""
-    as_inputs = call.node.op.endswith("V2")
-    sizes, strides = (
-        (call.input(-2).ints, call.input(-1).ints) if as_inputs else (call.attribute("ksize"), None)
-    )
+    if call.node.op.endswith("V2"):
+        sizes, strides = call.input(-2).ints, call.input(-1).ints
+    else:
+        sizes, strides = call.attribute("ksize"), call.attribute("strides")
     slide = Sliding.of(call, len(sizes), strides)
     return spatial(sizes, slide.rank, slide.channels_last), slide
 
@@ -95,8 +95,7 @@ def max_pool_gradient(call: Call) -> Value:
 @operator("AvgPoolGrad", "AvgPool3DGrad")
 def average_pool_gradient(call: Call) -> Value:
     kernel, slide = _pooling(call)
-    first = 1 if slide.channels_last else 2
-    space = [element(call.input(0), first + axis) for axis in range(len(kernel))]
+    space = [element(call.input(0), slide.first_spatial + axis) for axis in range(len(kernel))]
     gradient = slide.entering(call.input(1))
     if slide.same:
         gradient = div(gradient, _coverage(joined(*space), gradient, kernel, slide))

@@ -5,8 +5,8 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Value
 from graphport.ops import cast, constant, op
+from graphport.ops.lengths import unsqueezed
 from graphport.readers.tensorflow.operators.arithmetic import add, clip_by_value, div, mul, sub, where
-from graphport.readers.tensorflow.operators.lengths import unsqueezed
 from graphport.readers.tensorflow.registry import translates
 
 

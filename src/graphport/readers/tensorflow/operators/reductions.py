@@ -10,8 +10,7 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import DType, Permutation, Value
 from graphport.ops import cast, constant, multi, op, transpose
-from graphport.readers.tensorflow.operators.arithmetic import add, mul, square, where
-from graphport.readers.tensorflow.operators.lengths import (
+from graphport.ops.lengths import (
     flat,
     length,
     of_rank,
@@ -19,6 +18,8 @@ from graphport.readers.tensorflow.operators.lengths import (
     scalar,
     unsqueezed,
 )
+from graphport.readers.tensorflow.operators.arithmetic import add, mul, square, where
+from graphport.readers.tensorflow.operators.channels import per_channel
 from graphport.readers.tensorflow.registry import translates
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -126,15 +127,14 @@ def cumprod(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = F
     return op("ReduceProd", where(counted, unsqueezed(x, along), 1), [along + 1], keepdims=0)
 
 
-def swapped(matrix: Value, swap: bool = True) -> Value:
+def _swapped(matrix: Value, swap: bool) -> Value:
     return transpose(matrix, Permutation.swapping(matrix.rank, -1, -2)) if swap else matrix
 
 
 @translates("MatMul")
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
-    return op(
-        "MatMul", transpose(a, (1, 0)) if transpose_a else a, transpose(b, (1, 0)) if transpose_b else b
-    )
+    a, b = (transpose(x, (1, 0)) if flips else x for x, flips in ((a, transpose_a), (b, transpose_b)))
+    return op("MatMul", a, b)
 
 
 @translates("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
@@ -143,7 +143,7 @@ def batch_matmul(
 ) -> Value:
     if Tout is not None:
         a, b = cast(a, Tout), cast(b, Tout)
-    return op("MatMul", swapped(a, adj_x), swapped(b, adj_y))
+    return op("MatMul", _swapped(a, adj_x), _swapped(b, adj_y))
 
 
 @translates("Einsum")
@@ -159,13 +159,3 @@ def einsum(*operands: Value, equation: str) -> Value:
 @translates("BiasAdd", "BiasAddV1")
 def bias_add(x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
     return add(x, per_channel(bias, x, data_format))
-
-
-def per_channel(vector: Value, x: Value, data_format: str) -> Value:
-    """A vector, shaped to broadcast along the channels of `x`."""
-    return unsqueezed(vector, *range(1, x.rank - 1)) if data_format.startswith("NC") else vector
-
-
-def all_but_channels(x: Value, data_format: str) -> list[int]:
-    channels = 1 if data_format.startswith("NC") else x.rank - 1
-    return [axis for axis in range(x.rank) if axis != channels]

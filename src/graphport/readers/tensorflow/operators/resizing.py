@@ -8,8 +8,8 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Array, NotKnown, Permutation, Value, sizes
 from graphport.ops import cast, op, transpose
+from graphport.ops.lengths import int64, joined, lengths
 from graphport.readers.tensorflow.call import Call
-from graphport.readers.tensorflow.operators.lengths import int64, joined, lengths
 from graphport.readers.tensorflow.registry import operator, translates
 
 _TO_FIRST = Permutation.channels_first(4)

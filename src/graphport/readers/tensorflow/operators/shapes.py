@@ -8,10 +8,8 @@ from graphport.errors import InputError
 from graphport.graph import DType, Value
 from graphport.graph.protos import code_of
 from graphport.ops import cast, constant, multi, op, transpose
-from graphport.readers.tensorflow.call import Call, Item
-from graphport.readers.tensorflow.operators.arithmetic import add, div, is_never_negative, mul, sub, where
-from graphport.readers.tensorflow.operators.lengths import (
-    ENDLESS,
+from graphport.ops.lengths import (
+    BEYOND,
     filled,
     flat,
     int64,
@@ -22,9 +20,13 @@ from graphport.readers.tensorflow.operators.lengths import (
     unsqueezed,
     zeros,
 )
+from graphport.readers.tensorflow.call import Call, Item
+from graphport.readers.tensorflow.operators.arithmetic import add, div, is_never_negative, mul, sub, where
 from graphport.readers.tensorflow.operators.reductions import INT32
 from graphport.readers.tensorflow.registry import operator, translates
 
+#: How many outputs one node may have.
+MOST_PARTS = 1 << 16
 _LARGEST_SPELLED_FILL = 1 << 20
 _PASSING = """CheckNumerics CheckNumericsV2 DeepCopy EnsureShape GuaranteeConst
     Identity PlaceholderWithDefault PreventGradient Print RefIdentity Snapshot StopGradient"""
@@ -161,9 +163,6 @@ def split_by_sizes(x: Value, sizes: Value, axis: Value, *, num_split: int) -> Se
     return multi("Split", num_split, x, sizes, axis=along)
 
 
-MOST_PARTS = 1 << 16
-
-
 def _check_parts(x: Value, axis: int, count: int) -> None:
     size = None if x.facts.shape is None else x.shape[axis]
     if not 0 < count <= MOST_PARTS or (isinstance(size, int) and size % count):
@@ -190,7 +189,7 @@ def mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
     if paddings.array.max(initial=0) <= 1:
         return op("Pad", x, onnx_pads(paddings), mode="edge")
     for axis, (before, after) in enumerate(paddings.array.tolist()):
-        head = [op("Slice", x, [before - 1], [-ENDLESS], [axis], [-1])] if before else []
+        head = [op("Slice", x, [before - 1], [-BEYOND], [axis], [-1])] if before else []
         tail = [op("Slice", x, [-1], [-after - 1], [axis], [-1])] if after else []
         x = concatenated([*head, x, *tail], axis)
     return x

@@ -8,10 +8,8 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Permutation, Value
 from graphport.ops import constant, op, transpose
-from graphport.readers.tensorflow.call import Call
-from graphport.readers.tensorflow.operators.arithmetic import add, is_never_negative, sub, where
-from graphport.readers.tensorflow.operators.lengths import (
-    ENDLESS,
+from graphport.ops.lengths import (
+    BEYOND,
     element,
     int64,
     joined,
@@ -23,6 +21,8 @@ from graphport.readers.tensorflow.operators.lengths import (
     unsqueezed,
     zeros,
 )
+from graphport.readers.tensorflow.call import Call
+from graphport.readers.tensorflow.operators.arithmetic import add, is_never_negative, sub, where
 from graphport.readers.tensorflow.registry import operator, translates
 
 
@@ -45,21 +45,23 @@ def sliced(x: Value, cuts: Sequence[Cut]) -> Value:
 
 
 def _bounds(x: Value, cut: Cut) -> tuple[Value | int, Value | int, int, int] | None:
+    """TensorFlow clamps bounds as Python does. ONNX does too, but for a backward slice that starts before the axis."""
     size = None if x.facts.shape is None else x.shape[cut.axis]
     axis = cut.axis if size is None else cut.axis % x.rank
     start, end = (bound if bound is None or bound.constant is None else bound.ints[0] for bound in cut[1:3])
     if isinstance(size, int) and not isinstance(start, Value) and not isinstance(end, Value):
-        taken = range(size)[start : end : cut.step]  # TensorFlow clamps as Python does, and ONNX not quite
+        taken = range(size)[start : end : cut.step]
         if taken == range(size):
             return None
-        return (
-            (taken.start, taken.stop if taken.stop >= 0 else -ENDLESS, axis, cut.step)
-            if taken
-            else (0, 0, axis, 1)
-        )
-    first, beyond = (0, ENDLESS) if cut.step > 0 else (-1, -ENDLESS)
-    bounds = first if start is None else start, beyond if end is None else end, axis, cut.step
-    return None if bounds == (0, ENDLESS, axis, 1) else bounds
+        if not taken:
+            return 0, 0, axis, 1
+        return taken.start, taken.stop if taken.stop >= 0 else -BEYOND, axis, cut.step
+    first, beyond = (0, BEYOND) if cut.step > 0 else (-1, -BEYOND)
+    start, end = first if start is None else start, beyond if end is None else end
+    if cut.step < 0 and start != -1 and cut.start and not is_never_negative(cut.start):
+        starts_before = op("Less", add(cut.start, length(x, axis)), 0)
+        end = where(starts_before, 0, joined(end))
+    return None if (start, end, cut.step) == (0, BEYOND, 1) else (start, end, axis, cut.step)
 
 
 @translates("Slice")
@@ -72,7 +74,7 @@ def slice_by_size(x: Value, begin: Value, size: Value) -> Value:
         if count.constant == -1:
             end = None
         elif not is_never_negative(count):
-            end = where(op("Less", count, 0), np.int64(ENDLESS), end)
+            end = where(op("Less", count, 0), np.int64(BEYOND), end)
         cuts.append(Cut(axis, start, end))
     return sliced(x, cuts)
 
@@ -129,7 +131,7 @@ def _picked(x: Value, cuts: list[Cut], indices: dict[int, Value]) -> Value:
             index = add(index, x.size(axis))
         return op("Gather", x, np.int64(index.ints[0]), axis=axis)
     for axis, index in indices.items():
-        after = where(op("Equal", index, -1), np.int64(ENDLESS), add(index, 1))
+        after = where(op("Equal", index, -1), np.int64(BEYOND), add(index, 1))
         cuts = [*cuts, Cut(axis, index, after)]
     x = sliced(x, cuts)
     return op("Squeeze", x, list(indices)) if indices else x
@@ -199,7 +201,7 @@ def band_part(x: Value, below: Value, above: Value) -> Value:
     kept = []
     for distance, count in ((op("Neg", offsets), int64(below)), (offsets, int64(above))):
         if count.constant is None or count.constant >= 0:
-            kept.append(op("LessOrEqual", distance, where(op("Less", count, 0), np.int64(ENDLESS), count)))
+            kept.append(op("LessOrEqual", distance, where(op("Less", count, 0), np.int64(BEYOND), count)))
     if not kept:
         return x
     band = kept[0] if len(kept) == 1 else op("And", *kept)

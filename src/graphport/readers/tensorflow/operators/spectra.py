@@ -8,10 +8,7 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Array, DType, Value
 from graphport.ops import cast, constant, op, transpose
-from graphport.readers.tensorflow.call import Call, Item
-from graphport.readers.tensorflow.operators import shapes  # noqa: F401  (registers what this module extends)
-from graphport.readers.tensorflow.operators.arithmetic import add, atan2, mul, square, sub
-from graphport.readers.tensorflow.operators.lengths import (
+from graphport.ops.lengths import (
     joined,
     length,
     lengths,
@@ -19,6 +16,9 @@ from graphport.readers.tensorflow.operators.lengths import (
     unsqueezed,
     zeros,
 )
+from graphport.readers.tensorflow.call import Call, Item
+from graphport.readers.tensorflow.operators import shapes  # noqa: F401  (registers what this module extends)
+from graphport.readers.tensorflow.operators.arithmetic import add, atan2, mul, square, sub
 from graphport.readers.tensorflow.operators.slicing import Cut, sliced
 from graphport.readers.tensorflow.registry import OPERATORS, operator, translates
 
@@ -70,16 +70,15 @@ def _extend(name: str, handler: Callable[[Call], Item]) -> None:
 
     def either(call: Call) -> Item:
         makes = name == "Cast" and getattr(call.attribute("DstT"), "kind", "") == "c"
-        takes = any(
-            isinstance(i, ComplexTensor) or (isinstance(i, Value) and _is_complex(i)) for i in call.items
-        )
-        return handler(call) if makes or takes else entry.handler(call)
+        return handler(call) if makes or any(map(_is_complex, call.items)) else entry.handler(call)
 
     OPERATORS[name] = entry._replace(handler=either)
 
 
-def _is_complex(value: Value) -> bool:
-    return value.facts.dtype is not None and value.dtype.kind == "c"
+def _is_complex(item: Item) -> bool:
+    if isinstance(item, Value):
+        return item.facts.dtype is not None and item.dtype.kind == "c"
+    return isinstance(item, ComplexTensor)
 
 
 def _part_by_part(call: Call) -> Item:
@@ -116,10 +115,11 @@ def _converted(call: Call) -> Item:
 
 
 _LINEAR = "Add AddV2 ConcatV2 ExpandDims Neg Pad Reshape Shape Slice Squeeze StridedSlice Sub Transpose"
-for _name, _handler in (
-    dict.fromkeys(_LINEAR.split(), _part_by_part) | {"Cast": _converted, "Exp": _exponential, "Mul": _product}
-).items():
-    _extend(_name, _handler)
+for _name in _LINEAR.split():
+    _extend(_name, _part_by_part)
+_extend("Cast", _converted)
+_extend("Exp", _exponential)
+_extend("Mul", _product)
 
 
 def _fitted(x: Value, size: int) -> Value:
@@ -155,9 +155,8 @@ def inverse_real_fft(call: Call) -> Value:
     z, (size,) = _complex(call), call.input(1).ints
     bases = _basis(size, size, z.real.dtype)
     bins = np.arange(size // 2 + 1)
-    weights = (np.where((bins == 0) | (2 * bins == size), 1, 2) / size).astype(
-        z.real.dtype
-    )  # the rest have a twin
+    counts = np.where((bins == 0) | (2 * bins == size), 1, 2)  # the other bins stand for their twins too
+    weights = (counts / size).astype(z.real.dtype)
     parts = zip((z.real, z.imaginary), bases, strict=True)
     return add(*(op("MatMul", _fitted(part, len(bins)), (basis * weights).T) for part, basis in parts))
 
@@ -195,13 +194,9 @@ def mel_cepstrum(
     lowest, highest = mel(np.array([lower_frequency_limit, upper_frequency_limit]))
     peaks, spacing = np.linspace(lowest, highest, bands + 2, retstep=True)
     triangles = np.maximum(1 - np.abs(mel(bins * per_bin)[:, None] - peaks[1:-1]) / spacing, 0)
-    triangles[
-        (bins < int(1.5 + lower_frequency_limit / per_bin)) | (bins > int(upper_frequency_limit / per_bin))
-    ] = 0
+    first, last = int(1.5 + lower_frequency_limit / per_bin), int(upper_frequency_limit / per_bin)
+    triangles[(bins < first) | (bins > last)] = 0
     cosines = np.cos(np.pi / bands * np.outer(np.arange(bands) + 0.5, np.arange(dct_coefficient_count)))
     energies = op("MatMul", op("Sqrt", power), triangles.astype(np.float32))
-    return op(
-        "MatMul",
-        op("Log", op("Max", energies, _QUIETEST_BAND)),
-        (np.sqrt(2 / bands) * cosines).astype(np.float32),
-    )
+    levels = op("Log", op("Max", energies, _QUIETEST_BAND))
+    return op("MatMul", levels, (np.sqrt(2 / bands) * cosines).astype(np.float32))

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from graphport.graph import Value
 from graphport.ops import constant, op
+from graphport.ops.lengths import joined, lengths, unsqueezed
 from graphport.readers.tensorflow.call import Call
 from graphport.readers.tensorflow.operators.arithmetic import add, div, mul, rsqrt, square, sub
 from graphport.readers.tensorflow.operators.indexing import SCATTERS, gather, scattered
-from graphport.readers.tensorflow.operators.lengths import joined, lengths, unsqueezed
 from graphport.readers.tensorflow.registry import operator
 from graphport.readers.tensorflow.variables import VARIABLE_OPS, Variable
 
@@ -39,8 +39,9 @@ def _writes(*names: str) -> Callable[[Update], Update]:
     def register(update: Update) -> Update:
         @operator(*names)
         def write(call: Call) -> Variable:
-            values = update(call, *call.inputs)
-            return [call.variable(index).assign(value) for index, value in enumerate(values)][0]  # noqa: RUF015
+            for index, value in enumerate(update(call, *call.inputs)):
+                call.variable(index).assign(value)
+            return call.variable(0)
 
         return update
 

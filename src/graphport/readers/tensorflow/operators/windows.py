@@ -10,10 +10,11 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import NotKnown, Permutation, Value
 from graphport.ops import op, transpose
+from graphport.ops.lengths import joined, lengths
 from graphport.ops.parameters import Window
 from graphport.readers.tensorflow.call import Call
 from graphport.readers.tensorflow.operators.arithmetic import add, div, sub
-from graphport.readers.tensorflow.operators.lengths import joined, lengths
+from graphport.readers.tensorflow.operators.channels import has_channels_last
 
 
 class Sliding(NamedTuple):
@@ -30,12 +31,9 @@ class Sliding(NamedTuple):
         call: Call, rank: int, strides: Sequence[int] | None = None, dilations: str = "dilations"
     ) -> Sliding:
         """From the attributes of a node whose input has `rank` axes."""
-        layout, padding = call.attribute("data_format", "NHWC"), call.attribute("padding")
-        if layout not in _CHANNELS_LAST:
-            raise InputError(f"the data format {layout} is not supported")
+        last, padding = has_channels_last(call.attribute("data_format", "NHWC")), call.attribute("padding")
         if padding not in ("SAME", "VALID", "EXPLICIT"):
             raise InputError(f"{padding!r} is not a kind of padding")
-        last = _CHANNELS_LAST[layout]
         amounts = call.attribute("explicit_paddings") if padding == "EXPLICIT" else [0] * (2 * rank)
         return Sliding(
             spatial(strides or call.attribute("strides"), rank, last),
@@ -48,6 +46,11 @@ class Sliding(NamedTuple):
     @property
     def rank(self) -> int:
         return len(self.strides) + 2
+
+    @property
+    def first_spatial(self) -> int:
+        """The first spatial axis of a tensor in the operator's own layout."""
+        return 1 if self.channels_last else 2
 
     def entering(self, x: Value) -> Value:
         """`x` with its channels first."""
@@ -101,11 +104,6 @@ class Sliding(NamedTuple):
         return Sliding(strides, dilations, pads, self.same, self.channels_last)
 
 
-_CHANNELS_LAST = dict.fromkeys(("NHWC", "NDHWC", "CHANNELS_LAST"), True) | dict.fromkeys(
-    ("NCHW", "NCDHW", "CHANNELS_FIRST"), False
-)
-
-
 def spatial(numbers: Sequence[int], rank: int, channels_last: bool, neutral: int = 1) -> tuple[int, ...]:
     """The spatial part of an attribute that has a number for every axis."""
     if len(numbers) != rank or min(numbers) < neutral:
@@ -128,7 +126,7 @@ def in_fewest_axes(
     TensorFlow spells a 1-D operator as a 2-D one after ExpandDims. Then `build` gets the tensor from
     before that, and the spatial axis that it lacks.
     """
-    expansion, first = x.made_by("Unsqueeze"), 1 if slide.channels_last else 2
+    expansion, first = x.made_by("Unsqueeze"), slide.first_spatial
     if expansion and slide.rank == 4 and x.facts.shape and expansion.input(1).constant is not None:
         axes = [axis % slide.rank - first for axis in expansion.input(1).ints]
         axis = axes[0]

@@ -75,13 +75,8 @@ def l2_normalization(operator: Operator) -> Value:
 def segment_product(operator: Operator) -> Any:
     """The converter multiplies sizes this way for an Einsum. Spelled out, they can be followed as symbols."""
     x, ids, count = operator.items
-    if (
-        x.facts.sizes is None
-        or x.rank != 1
-        or ids.constant is None
-        or count.constant is None
-        or count.array > x.size(0)
-    ):
+    is_known = x.facts.sizes is not None and ids.constant is not None and count.constant is not None
+    if not is_known or x.rank != 1 or count.array > x.size(0):
         return operator.tensorflow("UnsortedSegmentProd", operator.items)
     segments = (np.flatnonzero(ids.array == segment) for segment in range(count.ints[0]))
     return op("Concat", *(op("ReduceProd", op("Gather", x, members)) for members in segments), axis=0)

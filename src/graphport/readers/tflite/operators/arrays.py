@@ -6,7 +6,7 @@ import numpy as np
 
 from graphport.graph import Value
 from graphport.ops import cast, constant, op
-from graphport.readers.tensorflow.operators.lengths import element, int64, length
+from graphport.ops.lengths import element, int64, length
 from graphport.readers.tensorflow.operators.slicing import Cut, sliced
 from graphport.readers.tflite.operator import Operator, builtin
 from graphport.readers.tflite.operators.borrowed import borrow

@@ -1,6 +1,7 @@
 """Builtins that are TensorFlow's operators under another name, and are read by its handlers."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from graphport.readers.tflite.operator import Operator, builtin
@@ -15,18 +16,15 @@ def borrow(table: str | Mapping[str, str], family: str, *, copies: bool = False)
     rows = dict.fromkeys(table.split(), "") if isinstance(table, str) else table
     for names, listed in rows.items():
         kind, _, theirs = names.partition("=")
-        options = {
-            name: option or _camel(name) for name, _, option in (w.partition("=") for w in listed.split())
-        }
+        pairs = (word.partition("=") for word in listed.split())
+        options = {attribute: option or _camel(attribute) for attribute, _, option in pairs}
+        builtin(kind, family=family, copies=copies)(partial(_borrowed, theirs or _pascal(kind), options))
 
-        def handler(
-            operator: Operator, name: str = theirs or _pascal(kind), options: dict[str, str] = options
-        ) -> Any:
-            attributes = {attribute: operator.option(option) for attribute, option in options.items()}
-            result = operator.tensorflow(name, operator.items, **attributes)
-            return operator.activated(result) if operator.option("fusedActivationFunction") else result
 
-        builtin(kind, family=family, copies=copies)(handler)
+def _borrowed(kind: str, options: Mapping[str, str], operator: Operator) -> Any:
+    attributes = {attribute: operator.option(option) for attribute, option in options.items()}
+    result = operator.tensorflow(kind, operator.items, **attributes)
+    return operator.activated(result) if operator.option("fusedActivationFunction") else result
 
 
 def _pascal(name: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from graphport.graph import Value
 from graphport.ops import branch, cast, loop
-from graphport.readers.tensorflow.operators.lengths import scalar
+from graphport.ops.lengths import scalar
 from graphport.readers.tflite.operator import Operator, builtin
 
 

@@ -52,4 +52,4 @@ def transposed_convolution(operator: Operator) -> Value:
         raise InputError(f"it is supported only with positive strides and at the size {list(source[1:3])}")
     slide = Sliding((down, across), (1, 1), (0,) * 4, padding == _SAME_PADDING)
     space = [constant([size]) for size in numbers(operator.result().shape)[1:3]]
-    return spread_with_bias(x, weights(operator, 0, 1, (3, 0, 1, 2)), operator.input(2), space, slide)
+    return spread_with_bias(x, weights(operator, (3, 0, 1, 2)), operator.input(2), space, slide)

@@ -7,7 +7,8 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Value
 from graphport.ops import cast, multi, op, transpose
-from graphport.readers.tensorflow.operators.lengths import joined, length, reshaped
+from graphport.ops.lengths import joined, length, reshaped
+from graphport.readers.boxes import boxes_in, classes_in, decoded
 from graphport.readers.tflite.operator import Operator, builtin
 from graphport.readers.tflite.operators.custom import settings
 
@@ -31,11 +32,10 @@ def detect(operator: Operator) -> list[Value]:
     most, regular = given["max_detections"], given.get("use_regular_nms", False)
     if not regular and min(given["max_classes_per_detection"], given["num_classes"]) != 1:
         raise InputError("more than one class per detection is not supported. Export it with one")
-    boxes = _decoded(operator.input(0), operator.input(2), [float(given[f"{part}_scale"]) for part in "yxhw"])
+    boxes = _corners(operator.input(0), operator.input(2), [float(given[f"{part}_scale"]) for part in "yxhw"])
     scores = operator.input(1)
-    scores = op(
-        "Slice", scores, [scores.size(2) - given["num_classes"]], [scores.size(2)], [2]
-    )  # less the background
+    columns = scores.size(2)
+    scores = op("Slice", scores, [columns - given["num_classes"]], [columns], [2])  # less the background
     ranked = transpose(scores, (0, 2, 1)) if regular else reshaped(op("ReduceMax", scores, [2]), 1, 1, -1)
     # ONNX keeps scores above the threshold, and this operator also those at it.
     least = np.nextafter(np.array([given["nms_score_threshold"]], np.float32), np.float32(-np.inf))
@@ -45,11 +45,10 @@ def detect(operator: Operator) -> list[Value]:
     if regular:
         best, order = multi("TopK", 2, best, count)
         rows = op("Gather", rows, order)
-    chosen = op("Gather", rows, np.int64(2), axis=1)
-    if regular:
-        classes = op("Gather", rows, np.int64(1), axis=1)
-    else:
-        classes = op("Gather", reshaped(op("ArgMax", scores, axis=2), -1), chosen)
+    chosen = boxes_in(rows)
+    classes = (
+        classes_in(rows) if regular else op("Gather", reshaped(op("ArgMax", scores, axis=2), -1), chosen)
+    )
     spare = op("Sub", most, count)
     corners = op("Pad", op("Gather", boxes, chosen, axis=1), joined(0, 0, 0, 0, spare, 0))
     filled = [
@@ -58,13 +57,11 @@ def detect(operator: Operator) -> list[Value]:
     return [reshaped(corners, 1, most, 4), *filled, cast(count, np.float32)]
 
 
-def _decoded(encodings: Value, anchors: Value, scales: list[float]) -> Value:
+def _corners(encodings: Value, anchors: Value, scales: list[float]) -> Value:
     """From centres and sizes relative to the anchors to corners. Keypoints may follow each box's four numbers."""
 
     def pair(table: Value, start: int) -> Value:
         return op("Slice", table, [start], [start + 2], [-1])
 
     offset, growth = (op("Div", pair(encodings, start), scales[start : start + 2]) for start in (0, 2))
-    centre = op("Add", op("Mul", offset, pair(anchors, 2)), pair(anchors, 0))
-    half = op("Mul", op("Exp", growth), op("Mul", pair(anchors, 2), 0.5))
-    return op("Concat", op("Sub", centre, half), op("Add", centre, half), axis=2)
+    return decoded(offset, growth, pair(anchors, 0), pair(anchors, 2))

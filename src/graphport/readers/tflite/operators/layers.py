@@ -8,14 +8,16 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Permutation, Value
 from graphport.ops import constant, op, rebuild, transpose
+from graphport.ops.lengths import element, reshaped, unsqueezed
 from graphport.readers.tensorflow.operators.convolutions import spread
-from graphport.readers.tensorflow.operators.lengths import element, reshaped, unsqueezed
 from graphport.readers.tensorflow.operators.pools import pool
 from graphport.readers.tensorflow.operators.windows import Sliding, in_fewest_axes
 from graphport.readers.tflite.operator import Operator, builtin
 from graphport.readers.tflite.operators.borrowed import borrow
 from graphport.readers.tflite.tensors import Quantization
 
+#: The place of the weights among the inputs of every layer.
+_KERNEL = 1
 #: From the order in which a builtin stores its kernel to ONNX's.
 _KERNEL_ORDERS = {
     "CONV_2D": (0, 3, 1, 2),
@@ -37,8 +39,8 @@ borrow(
 
 @builtin("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", family="Layers")
 def convolution(operator: Operator) -> Value:
-    kernel = weights(operator, 0, 1, _KERNEL_ORDERS[operator.kind])
-    slide, bias = _sliding(operator, kernel.rank), _bias(operator, 0, 1, 2)
+    kernel = weights(operator, _KERNEL_ORDERS[operator.kind])
+    slide, bias = _sliding(operator, kernel.rank), _bias(operator)
 
     def build(x: Value, slide: Sliding, dropped: int | None) -> Value:
         has_groups = isinstance(x.shape[1], int) or operator.kind == "DEPTHWISE_CONV_2D"
@@ -59,11 +61,11 @@ def convolution(operator: Operator) -> Value:
 
 @builtin("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", family="Layers")
 def transposed_convolution(operator: Operator) -> Value:
-    kernel = weights(operator, 2, 1, _KERNEL_ORDERS[operator.kind])
+    kernel = weights(operator, _KERNEL_ORDERS[operator.kind], data=2)
     space = [element(operator.input(0), axis) for axis in range(1, kernel.rank - 1)]
     slide = _sliding(operator, kernel.rank)
     return operator.activated(
-        spread_with_bias(operator.input(2), kernel, _bias(operator, 2, 1, 3), space, slide)
+        spread_with_bias(operator.input(2), kernel, _bias(operator, data=2, index=3), space, slide)
     )
 
 
@@ -71,13 +73,10 @@ def spread_with_bias(
     x: Value, kernel: Value, bias: Value | None, space: Sequence[Value], slide: Sliding
 ) -> Value:
     y = spread(slide.entering(x), kernel, space, slide, 1)
-    if bias is not None:
-        node = y.made_by("ConvTranspose")
-        y = (
-            rebuild(node, *node.inputs, bias)[0]
-            if node
-            else op("Add", y, unsqueezed(bias, *range(1, y.rank - 1)))
-        )
+    if bias and (node := y.made_by("ConvTranspose")):
+        (y,) = rebuild(node, *node.inputs, bias)
+    elif bias:
+        y = op("Add", y, unsqueezed(bias, *range(1, y.rank - 1)))
     return slide.leaving(y)
 
 
@@ -99,45 +98,43 @@ def fully_connected(operator: Operator) -> Value:
     """Unless it keeps the axes, it takes its input as rows of the weights' width, whatever its shape."""
     if operator.option("weightsFormat"):
         raise InputError("its weights are shuffled for one kind of processor. Export the model without that")
-    bias = _bias(operator, 0, 1, 2)
+    bias = _bias(operator)
     x, raw = operator.input(0), operator.raw(0)
     if operator.option("keepNumDims") and x.rank != 2:
-        y = op("MatMul", x, weights(operator, 0, 1, (1, 0)))
+        y = op("MatMul", x, weights(operator, (1, 0)))
         return operator.activated(y if bias is None else op("Add", y, bias))
-    matrix = weights(operator, 0, 1, (0, 1))
+    matrix = weights(operator, (0, 1))
     if x.facts.shape is None or x.shape[1:] != matrix.shape[1:]:
         x, quantization = reshaped(raw, -1, matrix.size(1)), operator.quantization(0)
         x = quantization.dequantized(x) if quantization else x
     return operator.activated(op("Gemm", x, matrix, bias, transB=1))
 
 
-def weights(operator: Operator, data: int, index: int, order: Sequence[int]) -> Value:
-    """Transposed as they are stored: constant folding leaves quantized weights alone."""
-    value, permutation = operator.input(index), Permutation(order)
+def weights(operator: Operator, order: Sequence[int], data: int = 0) -> Value:
+    """The kernel for the input `data`. It is transposed here, since folding leaves quantized weights alone."""
+    value, permutation = operator.input(_KERNEL), Permutation(order)
     if value.rank != len(order):
         raise InputError(f"its weights have {value.rank} axes, not {len(order)}")
     node = value.made_by("DequantizeLinear")
     if node is None or not node.input(0).is_stored:
         return transpose(value, permutation)
     stored, scale, zero_point = (each.array for each in node.given)
-    if stored.dtype == np.uint8 and operator.quantization(index) and not operator.quantization(data):
-        stored, zero_point = (
-            stored.view(np.int8),
-            np.zeros_like(zero_point, np.int8),
-        )  # as the first such files had it
+    if stored.dtype == np.uint8 and operator.quantization(_KERNEL) and not operator.quantization(data):
+        # The first files with float activations called their int8 weights uint8.
+        stored, zero_point = stored.view(np.int8), np.zeros_like(zero_point, np.int8)
     axis = permutation.index(node.attr("axis")) if scale.ndim else None
     moved = constant(stored.transpose(permutation), name=node.input(0).name)
     return Quantization(scale, zero_point, axis).dequantized(moved)
 
 
-def _bias(operator: Operator, data: int, kernel: int, index: int) -> Value | None:
+def _bias(operator: Operator, data: int = 0, index: int = 2) -> Value | None:
     """An integer bias is added to the integer sum, so its scale is that of the products, whatever the file says."""
     bias = operator.optional(index)
     if bias is None or bias.facts.shape == (0,):
         return None
     if bias.dtype.kind == "f":
         return bias if bias.rank == 1 else reshaped(bias, -1)
-    of_data, of_kernel = operator.quantization(data), operator.quantization(kernel)
+    of_data, of_kernel = operator.quantization(data), operator.quantization(_KERNEL)
     if of_data is None or of_kernel is None:
         raise InputError("its bias is an integer, but its input or its weights have no scale")
     scale: Any = np.asarray(of_data.scale * of_kernel.scale)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from graphport.errors import InputError
 from graphport.graph import Array, Value
-from graphport.ops import loop, multi, op, transpose
+from graphport.ops import op, transpose
 from graphport.ops.evaluation import evaluated
-from graphport.readers.tensorflow.operators.lengths import joined, length, scalar
+from graphport.ops.lengths import flipped, joined, length
+from graphport.readers import recurrence
 from graphport.readers.tflite.operator import ACTIVATIONS, Operator, builtin
 from graphport.readers.tflite.tensors import quantization_of
 
@@ -21,10 +22,13 @@ _NORM_EPSILON = 1e-8
 _ONNX_ACTIVATIONS = {"RELU": "Relu", "TANH": "Tanh"}
 _TIME_FIRST = (1, 0, 2)
 
+# Places among the inputs. The weights of a cell are listed by `Cell.of`, from the first on.
+_LSTM_WEIGHTS, _LSTM_STATES, _LSTM_NORMS = 1, (18, 19), 20
+_BACKWARD_WEIGHTS, _FORWARD_STATES, _BACKWARD_STATES, _AUXILIARY_INPUT = 18, (35, 36), (37, 38), 39
+_RNN_STATE = 4
+
 #: By gate: input, forget, cell and output. A gate without a tensor is left out.
 Gates = dict[str, Array]
-#: From an input and the states to the next states, of which the first is the output.
-Step = Callable[..., Sequence[Value]]
 
 
 @dataclass
@@ -88,46 +92,44 @@ class Cell:
 
     def fused(self, x: Value, states: Sequence[Value], *, backward: bool) -> list[Value]:
         def stacked(gates: Gates, order: str = "iofc") -> Array:
-            return np.concatenate([gates[name] for name in order])[None]
+            return np.concatenate([gates[name] for name in order])
 
-        bias, squash = stacked(self.biases), _ONNX_ACTIVATIONS[self.activation]
-        y, *last = multi(
-            "LSTM",
-            3,
-            x,
-            stacked(self.kernels),
-            stacked(self.recurrent),
-            np.concatenate([bias, np.zeros_like(bias)], axis=1),
-            None,
-            *(None if _is_zero(state) else op("Unsqueeze", state, [0]) for state in states),
-            stacked(self.peepholes, "iof") if self.peepholes else None,
-            hidden_size=len(self.biases["f"]),
-            direction="reverse" if backward else None,
-            activations=None if squash == "Tanh" else ["Sigmoid", squash, squash],
+        peepholes = stacked(self.peepholes, "iof") if self.peepholes else None
+        gates = recurrence.Gates(
+            stacked(self.kernels), stacked(self.recurrent), stacked(self.biases), peepholes
         )
-        return [op("Squeeze", y, [1]), *(op("Squeeze", state, [0]) for state in last)]
+        initial = [None if _is_zero(state) else op("Unsqueeze", state, [0]) for state in states]
+        squash = _ONNX_ACTIVATIONS[self.activation]
+        activations = None if squash == "Tanh" else ["Sigmoid", squash, squash]
+        direction = "reverse" if backward else None
+        y, *last = recurrence.fused("LSTM", x, gates, initial, direction=direction, activations=activations)
+        return [y, *(op("Squeeze", state, [0]) for state in last)]
+
+    def looped(self, x: Value, states: Sequence[Value], *, backward: bool) -> list[Value]:
+        y, *last = recurrence.scanned(self.step, [flipped(x, 0) if backward else x], states)
+        return [flipped(y, 0) if backward else y, *last]
 
 
 @builtin("LSTM", family="Recurrent")
 def lstm_step(operator: Operator) -> Value:
-    x = operator.input(0)
-    states = Cell.of(operator, 1, norms=20).step(x, *(_state(operator, index, x, 0) for index in (18, 19)))
-    _keep(operator, (18, 19), states)
+    x, cell = operator.input(0), Cell.of(operator, _LSTM_WEIGHTS, _LSTM_NORMS)
+    states = cell.step(x, *(_state(operator, index, x, 0) for index in _LSTM_STATES))
+    _keep(operator, _LSTM_STATES, states)
     return states[0]
 
 
 @builtin("UNIDIRECTIONAL_SEQUENCE_LSTM", family="Recurrent")
 def lstm(operator: Operator) -> Value:
-    return _lstm(operator, Cell.of(operator, 1, norms=20), (18, 19), backward=False)
+    return _lstm(operator, Cell.of(operator, _LSTM_WEIGHTS, _LSTM_NORMS), _LSTM_STATES, backward=False)
 
 
 @builtin("BIDIRECTIONAL_SEQUENCE_LSTM", family="Recurrent")
 def bidirectional_lstm(operator: Operator) -> list[Value]:
-    if operator.tensor(39) is not None:
+    if operator.tensor(_AUXILIARY_INPUT) is not None:
         raise InputError("an auxiliary input is not supported")
     both = [
-        _lstm(operator, Cell.of(operator, first), states, backward=first > 1)
-        for first, states in ((1, (35, 36)), (18, (37, 38)))
+        _lstm(operator, Cell.of(operator, _LSTM_WEIGHTS), _FORWARD_STATES, backward=False),
+        _lstm(operator, Cell.of(operator, _BACKWARD_WEIGHTS), _BACKWARD_STATES, backward=True),
     ]
     return [op("Concat", *both, axis=2)] if operator.option("mergeOutputs") else both
 
@@ -139,65 +141,41 @@ def rnn(operator: Operator) -> Value:
         return [ACTIVATIONS[operator.activation](op("Gemm", hidden, operator.input(2), total, transB=1))]
 
     if operator.kind == "RNN":
-        (y,) = states = step(operator.input(0), _state(operator, 4, operator.input(0), 0))
+        (y,) = states = step(operator.input(0), _state(operator, _RNN_STATE, operator.input(0), 0))
     else:
         x = _in_time(operator, operator.input(0))
-        y, *states = _scanned(step, x, [_state(operator, 4, x, 1)], backward=False)
+        y, *states = recurrence.scanned(step, [x], [_state(operator, _RNN_STATE, x, 1)])
         y = _in_time(operator, y)
-    _keep(operator, [4], states)
+    _keep(operator, [_RNN_STATE], states)
     return y
 
 
 def _lstm(operator: Operator, cell: Cell, indices: Sequence[int], *, backward: bool) -> Value:
     x = _in_time(operator, operator.input(0))
     states = [_state(operator, index, x, 1) for index in indices]
-    plain = (
-        "i" in cell.kernels
-        and cell.projection is None
-        and not cell.norms
-        and cell.activation in _ONNX_ACTIVATIONS
-    )
-    # With Tanh, a cell that starts at zero moves by less than 1 a step.
-    steps = x.shape[0]
-    bounded = (
-        cell.activation == "TANH"
-        and _is_zero(states[1])
-        and isinstance(steps, int)
-        and steps <= cell.cell_clip
-    )
-    if plain and cell.cell_clip > 0 and not bounded:
-        plain = (
-            cell.cell_clip >= CONVERTER_CELL_CLIP
-            and cell.activation == "TANH"
-            and not operator.scope.importer.options.exact
-        )
-        if plain:
-            operator.warn(
-                f"LiteRT clips an LSTM's cell at {cell.cell_clip:g} and ONNX, like Keras, does not, so results "
-                "differ once a cell has been that large. --exact keeps the clip, in a slower Loop."
-            )
-    y, *states = (
-        cell.fused(x, states, backward=backward)
-        if plain
-        else _scanned(cell.step, x, states, backward=backward)
-    )
+    is_plain = "i" in cell.kernels and cell.projection is None and not cell.norms
+    fuses = is_plain and cell.activation in _ONNX_ACTIVATIONS and _may_drop_clip(operator, cell, x, states[1])
+    y, *states = (cell.fused if fuses else cell.looped)(x, states, backward=backward)
     _keep(operator, indices, states)
     return _in_time(operator, y)
 
 
-def _scanned(step: Step, x: Value, states: Sequence[Value], *, backward: bool) -> list[Value]:
-    """The outputs of all steps, then the last states."""
-
-    def flipped(sequence: Value) -> Value:
-        return op("Slice", sequence, [-1], [np.iinfo(np.int64).min], [0], [-1]) if backward else sequence
-
-    def body(time: Value, condition: Value, *states: Value) -> list[Value]:
-        following = step(op("Gather", inputs, time), *states)
-        return [condition, *following, following[0]]
-
-    inputs = flipped(x)
-    *last, y = loop(scalar(length(x, 0)), None, states, body)
-    return [flipped(y), *last]
+def _may_drop_clip(operator: Operator, cell: Cell, x: Value, start: Value) -> bool:
+    """ONNX's LSTM cannot clip its cell. This warns if leaving the clip out may show."""
+    if not cell.cell_clip > 0:
+        return True
+    if cell.activation != "TANH":
+        return False
+    steps = x.shape[0]
+    if _is_zero(start) and isinstance(steps, int) and steps <= cell.cell_clip:
+        return True  # the cell moves by less than 1 a step
+    if cell.cell_clip < CONVERTER_CELL_CLIP or operator.scope.importer.options.exact:
+        return False
+    operator.warn(
+        f"LiteRT clips an LSTM's cell at {cell.cell_clip:g} and ONNX, like Keras, does not, so results "
+        "differ once a cell has been that large. --exact keeps the clip, in a slower Loop."
+    )
+    return True
 
 
 def _in_time(operator: Operator, sequence: Value) -> Value:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from graphport.graph import Facts, Value, sizes
-from graphport.ops import cast, constant, op
+from graphport.ops.build import cast, constant, op
 
-ENDLESS = 2**63 - 1
-"""A bound of a Slice that lies beyond every axis."""
+#: A bound of a Slice that lies beyond every axis.
+BEYOND = 2**63 - 1
 
 
 def int64(x: Value) -> Value:
-    """ONNX wants sizes and axes as int64, where TensorFlow mostly has int32."""
+    """ONNX wants sizes and axes as int64. A constant stays one."""
     return cast(x, np.int64) if x.constant is None else constant(x.constant, np.int64)
 
 
@@ -35,7 +35,7 @@ def length(x: Value, axis: int) -> Value:
 
 def element(vector: Value, index: int) -> Value:
     """One entry of an integer vector, as a length."""
-    taken = op("Slice", int64(vector), [index], [index + 1 or ENDLESS])
+    taken = op("Slice", int64(vector), [index], [index + 1 or BEYOND])
     return taken if taken.constant is None else constant(taken.constant)
 
 
@@ -49,7 +49,7 @@ def joined(*parts: Value | int) -> Value:
 
 
 def reshaped(x: Value, *parts: Value | int) -> Value:
-    """`x` in the shape that these parts spell. As in TensorFlow, a 0 is a size and copies nothing."""
+    """`x` in the shape that these parts spell. A 0 is a size and copies nothing."""
     target = joined(*parts)
     may_be_zero = target.constant is None or not target.constant.all()
     return op("Reshape", x, target, allowzero=may_be_zero or None)
@@ -84,3 +84,8 @@ def of_rank(x: Value, rank: int) -> Value:
 
 def unsqueezed(x: Value, *axes: int) -> Value:
     return op("Unsqueeze", x, axes) if axes else x
+
+
+def flipped(x: Value, axis: int) -> Value:
+    """`x` in reverse order along one axis."""
+    return op("Slice", x, [-1], [-BEYOND], [axis], [-1])
