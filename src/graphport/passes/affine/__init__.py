@@ -1,3 +1,3 @@
 """Constant scales and offsets: into the weights next to them, into each other, and past joins."""
 
-from graphport.passes.affine import biases, folding, joins, runs  # noqa: F401
+from graphport.passes.affine import biases, folding, joins, runs, splits  # noqa: F401

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphport.graph import Node
+from graphport.graph import Node, Value
 from graphport.passes.affine import maps
 from graphport.passes.affine.maps import MAX_CANCELLATION, Affine, affine_of, movable_affine
 from graphport.passes.affine.passage import passable_run, passed, replayed
@@ -15,13 +15,19 @@ def fold_affine_backward(node: Node) -> Outcome:
     """Conv(x, W, b) * s + t = Conv(x, W s, b s + t); likewise ConvTranspose, Gemm, MatMul, normalizations and
     embeddings, also across reshapes, pools and Relu"""
     operand = next((value for value in node.given if value.constant is None), None)
-    if operand is None:
+    if operand is None or not passable_run(operand)[0].made_by(*INTO_RESULT):  # before any constant is read
         return NO_MATCH
-    source, run = passable_run(operand)
+    affine = affine_of(node.output)
+    return (affine and into_weights_before(affine)) or NO_MATCH
+
+
+def into_weights_before(affine: Affine) -> Value | None:
+    """The result of a map, from an operator upstream that takes it in."""
+    source, run = passable_run(affine.x)
     maker = source.made_by(*INTO_RESULT)
-    affine = maker and passed(affine_of(node.output), run, forward=False)
-    result = INTO_RESULT[maker.kind](maker, affine) if maker and affine else None
-    return NO_MATCH if result is None else replayed(run, result)
+    moved = maker and passed(affine, run, forward=False)
+    result = INTO_RESULT[maker.kind](maker, moved) if maker and moved else None
+    return result and replayed(run, result)
 
 
 @rule(*INTO_INPUT, exact=False, ties=True)

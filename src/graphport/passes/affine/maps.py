@@ -35,6 +35,10 @@ class Affine:
     def shifts(self) -> bool:
         return bool(self.shift.any())
 
+    @property
+    def scale_only(self) -> Affine:
+        return replace(self, shift=_ZERO)
+
     def after(self, first: Affine) -> Affine:
         """`first` and then this, as one map."""
         carried = first.shift * self.scale

@@ -32,8 +32,9 @@ def _scaled(weights: Value, factors: Array) -> Value | Array:
     return Deferred(weights, compute) if array.nbytes >= LARGE_BYTES else compute()
 
 
-def _bias(node: Node, index: int, scale: Array, shift: Array) -> Array | None:
-    old = node.optional(index)
+def _bias(node: Node, scale: Array, shift: Array) -> Array | None:
+    """The node's bias, which is its third input, after the map."""
+    old = node.optional(2)
     if old is None and not shift.any():
         return None
     return narrowed(shift if old is None else old.array * scale + shift, node.output.dtype)
@@ -54,7 +55,7 @@ def _conv_result(node: Node, affine: Affine) -> Value | None:
     if (vectors := affine.along(1)) is None:
         return None
     (scale, shift), weights = vectors, node.input(1)
-    bias = _bias(node, 2, scale, shift)
+    bias = _bias(node, scale, shift)
     factors = (
         _per_kernel(scale, weights)
         if node.kind == "Conv"
@@ -74,22 +75,18 @@ def _conv_input(node: Node, affine: Affine) -> Value | None:
             raise Refused("the offset does not reach the padding")
         _require_small_offset(affine)
         sums = weights.array.reshape(weights.size(0), weights.size(1), -1).sum(2, np.float64)
-        bias = _bias(
-            node,
-            2,
-            np.ones(()),
-            (sums * _per_group_column(shift, weights, groups).reshape(sums.shape)).sum(1),
-        )
+        offsets = sums * _per_group_column(shift, weights, groups).reshape(sums.shape)
+        bias = _bias(node, np.ones(()), offsets.sum(1))
     factors = _per_group_column(scale, weights, groups) if is_plain else _per_kernel(scale, weights)
     return rebuild(node, affine.x, _scaled(weights, factors), bias)[0]
 
 
 def _gemm_result(node: Node, affine: Affine) -> Value | None:
-    vectors = Affine(affine.x, affine.scale, np.zeros(())).along(1)
+    vectors = affine.scale_only.along(1)
     if vectors is None:
         return None
     scale = vectors[0]
-    bias = _bias(node, 2, scale * node.attr("beta"), affine.shift)
+    bias = _bias(node, scale * node.attr("beta"), affine.shift)
     weights = _scaled(node.input(1), scale[:, None] if node.attr("transB") else scale)
     return rebuild(node, node.input(0), weights, bias, beta=None)[0]
 
@@ -103,9 +100,8 @@ def _gemm_input(node: Node, affine: Affine) -> Value | None:
         return rebuild(node, affine.x, scaled, node.optional(2))[0]
     _require_small_offset(affine)
     offset = _times(shift, weights.array.T if node.attr("transB") else weights.array) * node.attr("alpha")
-    return rebuild(node, affine.x, scaled, _bias(node, 2, np.asarray(node.attr("beta")), offset), beta=None)[
-        0
-    ]
+    bias = _bias(node, np.asarray(node.attr("beta")), offset)
+    return rebuild(node, affine.x, scaled, bias, beta=None)[0]
 
 
 def _matmul_result(node: Node, affine: Affine) -> Value | None:
@@ -113,7 +109,7 @@ def _matmul_result(node: Node, affine: Affine) -> Value | None:
     a, b = node.given
     if not affine.scales or min(a.rank, b.rank) < 2:
         return None
-    only_scale = Affine(affine.x, affine.scale, np.zeros(()))
+    only_scale = affine.scale_only
     if b.constant is not None and (columns := only_scale.along(-1)):
         (product,) = rebuild(node, a, _scaled(b, columns[0]))
     elif a.constant is not None and (rows := only_scale.along(-2)):
@@ -148,7 +144,7 @@ def _channel_norm_result(node: Node, affine: Affine) -> Value | None:
     if node.input(1).dtype != node.output.dtype:
         return None
     return rebuild(
-        node, node.input(0), _scaled(node.input(1), scale), _bias(node, 2, scale, shift), *node.inputs[3:]
+        node, node.input(0), _scaled(node.input(1), scale), _bias(node, scale, shift), *node.inputs[3:]
     )[0]
 
 
@@ -162,7 +158,7 @@ def _layer_norm_result(node: Node, affine: Affine) -> Value | None:
     scale, shift = arrays
     if node.kind == "RMSNormalization":
         return None if affine.shifts else rebuild(node, node.input(0), _scaled(node.input(1), scale))[0]
-    return rebuild(node, node.input(0), _scaled(node.input(1), scale), _bias(node, 2, scale, shift))[0]
+    return rebuild(node, node.input(0), _scaled(node.input(1), scale), _bias(node, scale, shift))[0]
 
 
 def _table_result(node: Node, affine: Affine) -> Value | None:
