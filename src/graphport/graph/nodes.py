@@ -214,7 +214,7 @@ class Node:
     @property
     def given(self) -> list[Value]:
         """The inputs that are not omitted."""
-        return [value for value in self.inputs if value is not None]
+        return list(filter(None, self.inputs))
 
     @property
     def output(self) -> Value:
@@ -228,11 +228,10 @@ class Node:
 
     def operands(self) -> Iterator[Value]:
         """All that must exist for this node to run: its inputs and the outputs of its subgraphs."""
-        for value in self.inputs:
-            if value is not None:
-                yield value
-        for graph in self.subgraphs:
-            yield from graph.outputs
+        given = filter(None, self.inputs)
+        return (
+            itertools.chain(given, *(graph.outputs for graph in self.subgraphs)) if self.subgraphs else given
+        )
 
     @property
     def label(self) -> str:

@@ -36,7 +36,7 @@ class Refused(Exception):
 Outcome: TypeAlias = Value | Sequence[Value | None] | Decline
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Phase:
     """A set of steps that run together.
 

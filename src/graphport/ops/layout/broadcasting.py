@@ -8,6 +8,7 @@ from graphport.ops.layout.followers import OUTPUT, Follower, Pinned, Spelling
 from graphport.ops.layout.labels import Axes, Order
 from graphport.ops.layout.registry import follows
 from graphport.ops.layout.targets import Target
+from graphport.ops.parameters import axis_of
 
 
 def aligned(operands: Sequence[Value | None], rank: int) -> list[range | None]:
@@ -45,7 +46,7 @@ def quantizer(node: Node, target: Target) -> Axes | Follower:
         if node.attr("block_size"):
             return Pinned()
         return first_operand(node, target)
-    axis = node.attr("axis") % len(axes)
+    axis = axis_of(node)
 
     def respell(order: Order) -> Spelling:
         return Spelling({"axis": order.place(axis)})

@@ -11,6 +11,7 @@ from graphport.ops.layout.labels import Axes, Order
 from graphport.ops.layout.layouts import UNIT
 from graphport.ops.layout.registry import follows
 from graphport.ops.layout.targets import Target
+from graphport.ops.parameters import axis_of
 
 #: For operators with one `axis`, how many inputs have the shape of the data. `None` is all of them.
 _SHAPED_INPUTS = {"Compress": 1, "Concat": None, "GatherElements": 2, "ScatterElements": 3, "Split": 1}
@@ -28,7 +29,7 @@ def along_an_axis(node: Node, target: Target) -> Axes | None:
     axes = range(node.input(0).rank)
     if node.attr("axis") is None or not axes:
         return None
-    axis = node.attr("axis") % len(axes)
+    axis = axis_of(node)
     return Axes(
         [axes] * (_SHAPED_INPUTS[node.kind] or len(node.inputs)),
         [axes] * len(node.outputs),
@@ -98,7 +99,7 @@ def constant_of_shape(node: Node, target: Target) -> Axes:
 def gather(node: Node, target: Target) -> Axes:
     """The axes of the indices stay side by side in the result, where the gathered axis was."""
     data, indices = node.input(0), node.input(1)
-    axis = node.attr("axis") % data.rank
+    axis = axis_of(node)
     block = range(axis, axis + max(indices.rank, 1))
     after = range(block.stop, block.stop + data.rank - axis - 1)
     data_labels = [*range(axis + 1), *after]

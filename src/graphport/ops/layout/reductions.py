@@ -12,7 +12,7 @@ from graphport.ops.layout.layouts import UNIT, Layout, plain, shape_in, within
 from graphport.ops.layout.registry import follows
 from graphport.ops.layout.targets import Target
 from graphport.ops.matching import fits_within
-from graphport.ops.parameters import reduced_axes
+from graphport.ops.parameters import axis_of, reduced_axes
 from graphport.ops.traits import REDUCTIONS, SOFTMAXES
 
 _EXTREMES = ("ReduceMax", "ReduceMin")
@@ -64,7 +64,7 @@ class _Reduction(Follower):
 @follows("ArgMax", "ArgMin")
 def extreme_index(node: Node, target: Target) -> Axes:
     axes = range(node.input(0).rank)
-    axis = node.attr("axis") % len(axes)
+    axis = axis_of(node)
     kept = [label for label in axes if label != axis]
     result = axes if node.attr("keepdims") else kept
     return Axes([axes], [result], lambda order: Spelling({"axis": order.place(axis)}), kept, any_rank=True)
@@ -73,7 +73,7 @@ def extreme_index(node: Node, target: Target) -> Axes:
 @follows(*SOFTMAXES, "LpNormalization", "TopK")
 def along_one_axis(node: Node, target: Target) -> Axes:
     axes = range(node.input(0).rank)
-    axis = node.attr("axis") % len(axes)
+    axis = axis_of(node)
     last_only = node.kind in target.last_axis_only or (
         node.kind in SOFTMAXES and target.opset < _SOFTMAX_ON_ANY_AXIS
     )
@@ -114,7 +114,7 @@ def trailing_normalization(node: Node, target: Target) -> Axes | None:
     if not all(fits_within(value, node.input(0)) for value in node.given[1:]):
         return None  # ONNX Runtime also takes a flattened scale
     axes = range(node.input(0).rank)
-    axis = node.attr("axis") % len(axes)
+    axis = axis_of(node)
 
     def respell(order: Order) -> Spelling | None:
         start = int(order.places(axes[axis:]).min())

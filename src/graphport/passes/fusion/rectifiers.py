@@ -39,8 +39,12 @@ def _slopes(value: Value, x: Value, depth: int = MAX_DEPTH) -> tuple[Array, Arra
         scaled, factor = sorted(node.given, key=lambda operand: operand.constant is not None)
         inner = factor.constant is not None and fits_within(factor, x) and _slopes(scaled, x, depth - 1)
         return (inner[0] * factor.array, inner[1] * factor.array) if inner else None
-    operands = [_slopes(operand, x, depth - 1) for operand in node.given]
-    return _SLOPES[node.kind](*operands) if all(operands) else None
+    operands = []
+    for operand in reversed(node.given):  # a chain of sums is deep on its left, and fails on its right
+        if (slopes := _slopes(operand, x, depth - 1)) is None:
+            return None
+        operands.append(slopes)
+    return _SLOPES[node.kind](*reversed(operands))
 
 
 @rule("Add", "Sub", "Max", exact=False)

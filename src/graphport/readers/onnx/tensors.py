@@ -13,7 +13,6 @@ from graphport.formats import wire
 from graphport.graph import Array, protos
 from graphport.readers.onnx.text import parse_with_valid_text
 
-_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 #: Smaller tensors are left to protobuf's parser.
 _MAPPED_FROM = 1024
 #: Smaller external files are read.
@@ -33,28 +32,27 @@ class Weights:
     def parse(self, file: memoryview) -> onnx.ModelProto:
         parts: list[bytes | memoryview] = []
         for field in wire.fields(file):
-            if field.number == _GRAPH:
+            if field.number == onnx.ModelProto.GRAPH_FIELD_NUMBER:
                 graph = b"".join(self._lightened(part) for part in field.fields())
-                parts += [wire.header(_GRAPH, len(graph)), graph]
+                parts += [wire.header(field.number, len(graph)), graph]
             else:
                 parts.append(field.whole)
         return parse_with_valid_text(b"".join(parts))
 
     def _lightened(self, field: wire.Field) -> bytes | memoryview:
-        if field.number != _INITIALIZER or len(field.payload) < _MAPPED_FROM:
+        if field.number != onnx.GraphProto.INITIALIZER_FIELD_NUMBER or len(field.payload) < _MAPPED_FROM:
             return field.whole
         parts = list(field.fields())
         marker = onnx.TensorProto()
-        if raw := [part.payload for part in parts if part.number == _RAW_DATA]:
+        if raw := [part.payload for part in parts if part.number == marker.RAW_DATA_FIELD_NUMBER]:
             key = f"{_LEFT_IN_FILE}{len(self._views)}"
             self._views[key] = raw[-1]
             marker.data_location = onnx.TensorProto.EXTERNAL
             for entry, value in (("location", key), ("offset", "0"), ("length", str(len(raw[-1])))):
                 marker.external_data.add(key=entry, value=value)
-        tensor = (
-            b"".join(part.whole for part in parts if part.number != _RAW_DATA) + marker.SerializeToString()
-        )
-        return wire.header(_INITIALIZER, len(tensor)) + tensor
+        tensor = b"".join(part.whole for part in parts if part.number != marker.RAW_DATA_FIELD_NUMBER)
+        tensor += marker.SerializeToString()
+        return wire.header(field.number, len(tensor)) + tensor
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         try:

@@ -14,14 +14,14 @@ from graphport.graph import Array, Model, protos
 from graphport.graph.storage import release
 from graphport.writers.onnx.graph import Skeleton
 
-_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
-
 #: Protobuf cannot parse a larger message, so the weights of such a model go to a file beside it.
 MAX_SINGLE_FILE_BYTES = 2**31 - 2**20
 #: Tensors below this size stay in the model's own file, where shape inference can read them.
 MIN_EXTERNAL_BYTES = 1024
 #: Lets a runtime map each external tensor on every operating system.
 EXTERNAL_ALIGNMENT = 1 << 16
+#: What a tensor takes besides its name and its data, at most.
+TENSOR_HEADER_BYTES = 64
 CHUNK_BYTES = 1 << 24
 
 
@@ -39,10 +39,8 @@ def write(model: Model, path: Path) -> None:
     """
     skeleton = Skeleton(model)
     proto, arrays = skeleton.proto, skeleton.arrays
-    if (
-        proto.ByteSize() + sum(array.nbytes + len(name) + 64 for name, array in arrays.items())
-        > MAX_SINGLE_FILE_BYTES
-    ):
+    weight_bytes = sum(array.nbytes + len(name) + TENSOR_HEADER_BYTES for name, array in arrays.items())
+    if proto.ByteSize() + weight_bytes > MAX_SINGLE_FILE_BYTES:
         large = {
             name: a
             for name, a in arrays.items()
@@ -56,7 +54,8 @@ def write(model: Model, path: Path) -> None:
     tensors = [_inline(name, array) for name, array in arrays.items()]
     with path.open("wb") as file:
         file.write(proto.SerializeToString(deterministic=True))
-        file.write(wire.header(_GRAPH, len(graph) + sum(len(head) + body.nbytes for head, body in tensors)))
+        length = len(graph) + sum(len(head) + body.nbytes for head, body in tensors)
+        file.write(wire.header(proto.GRAPH_FIELD_NUMBER, length))
         file.write(graph)
         for head, body in tensors:
             file.write(head)
@@ -66,10 +65,11 @@ def write(model: Model, path: Path) -> None:
 def _inline(name: str, array: Array) -> tuple[bytes, Array]:
     """An initializer field, as the bytes before its raw data and the array that follows them."""
     if protos.is_plain(array.dtype):
-        head = _description(name, array).SerializeToString() + wire.header(_RAW_DATA, array.nbytes)
+        tensor = _description(name, array)
+        head = tensor.SerializeToString() + wire.header(tensor.RAW_DATA_FIELD_NUMBER, array.nbytes)
     else:
         head, array = numpy_helper.from_array(array, name).SerializeToString(), np.empty(0)
-    return wire.header(_INITIALIZER, len(head) + array.nbytes) + head, array
+    return wire.header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + array.nbytes) + head, array
 
 
 def _write_external(arrays: dict[str, Array], path: Path) -> list[onnx.TensorProto]:

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 
 from graphport.graph import Array, Facts, Graph, Model, Node, Value, protos, schemas
 from graphport.graph.names import Names
-from graphport.ops.spelling import spell
+from graphport.ops.spelling import LEGACY, spell
 
 #: From this version on, an initializer need not be listed as an input.
 LOWEST_IR_VERSION = 4
@@ -35,7 +35,7 @@ class Skeleton:
     def _header(self) -> onnx.ModelProto:
         model, proto = self._model, onnx.ModelProto()
         proto.CopyFrom(model.header or onnx.ModelProto(producer_name="graphport"))
-        used = {node.domain for nodes in self._nodes.values() for node in nodes} - {"", "legacy"}
+        used = {node.domain for nodes in self._nodes.values() for node in nodes} - {"", LEGACY}
         opsets = {"": model.opset} | dict.fromkeys(sorted(used), 1) | model.opsets
         proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in opsets.items())
         needed = min(row[1] for row in onnx.helper.VERSION_TABLE if row[2] >= model.opset)
@@ -57,10 +57,8 @@ class Skeleton:
                 self._copy(value, name, proto)
         proto.output.extend(self._end(name, value.facts) for name, value in ends)
         if any(entry.domain.startswith("qonnx.") for entry in self.proto.opset_import):
-            stored = ((name, value) for value, name in self._names.items() if value.is_stored)
-            proto.value_info.extend(
-                _info(name, value.facts) for name, value in stored
-            )  # qonnx looks only here
+            # qonnx looks for the shapes of initializers only here.
+            proto.value_info.extend(_info(name, v.facts) for v, name in self._names.items() if v.is_stored)
         noted = {name: value for value, name in self._names.items()} | dict(ends)
         for name, value in noted.items():
             if value.notes and name:
