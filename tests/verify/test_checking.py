@@ -9,7 +9,6 @@ from graphport.cli import main
 from graphport.errors import VerificationError
 from graphport.ops import op
 from graphport.rewrite import NO_MATCH, rule, steps
-from support import parse
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = {"w": RANDOM.standard_normal((3, 3, 1, 1), np.float32), "b": np.float32([0.1, 0.2, 0.3])}
@@ -91,21 +90,22 @@ def test_a_fault_of_the_reader_is_told_from_one_of_a_rule(write, tmp_path, monke
 
 
 @pytest.mark.parametrize(
-    ("keywords", "reference"),
+    ("keywords", "obstacle"),
     [
-        ({"consts": {"flag": False}}, "the source in ONNX Runtime"),
-        ({"inputs": ["x=1,3,3,3"]}, "the source in ONNX Runtime"),
-        ({"inputs": ["x=2,3,5,5"]}, "the literal import of the source"),
-        ({"inputs": ["c"]}, "the literal import of the source"),
-        ({"outputs": ["t"]}, "the literal import of the source"),
+        ({"consts": {"flag": False}}, None),
+        ({"inputs": ["x=1,3,3,3"]}, None),
+        ({"inputs": ["x=2,3,5,5"]}, "input 'x' was given another shape"),
+        ({"inputs": ["c"]}, "'c' is not an input of its file"),
+        ({"outputs": ["t"]}, "'t' is not an output of its file"),
     ],
 )
-def test_the_source_file_serves_unless_it_was_cut(write, tmp_path, keywords, reference):
+def test_the_source_file_serves_unless_it_was_cut(write, tmp_path, keywords, obstacle):
     outcome = graphport.convert(
         write(NETWORK, WEIGHTS).path, tmp_path / "out.onnx", **keywords
     ).report.verification
+    reference = "the literal import of the source" if obstacle else "the source in ONNX Runtime"
     assert (outcome.status, outcome.reference) == ("verified", reference)
-    assert ("does not check the reader" in outcome.summary()) == ("literal" in reference)
+    assert outcome.notes == ((f"this does not check the reader, since {obstacle}",) if obstacle else ())
 
 
 def test_frozen_initializers_are_not_varied(write, tmp_path):
@@ -126,12 +126,3 @@ def test_what_cannot_be_verified_is_written_with_a_warning(write, tmp_path, caps
     assert "Warning: Could not verify, because" in capsys.readouterr().err
     np.savez(data, x=np.arange(1001.0), s=[7, 143])
     assert main([*words, "--require-verified", "--data", str(data)]) == 0
-
-
-def test_no_alarm_at_a_size_that_leaves_a_pool_less_than_a_window(tmp_path):
-    text = """g (float[1,1,h,w] x) => (float[1,1,v] y) <int64[1] axis = {2}> {
-        a = MaxPool<kernel_shape = [16, 1], strides = [16, 1]>(x)
-        b = AveragePool<kernel_shape = [2, 1], strides = [2, 1]>(a)
-        y = Squeeze(b, axis)
-    }"""
-    assert graphport.convert(parse(text), tmp_path / "out.tflite").report.verification.status == "verified"

@@ -1,12 +1,14 @@
 """Whatever a model does to its runtime, the caller gets an answer."""
 
 import os
+import re
 import signal
 import threading
 
 import numpy as np
 import pytest
 
+from graphport.cli import main
 from graphport.runtimes import process
 from graphport.verify import Verifier, reference, verify
 
@@ -16,15 +18,33 @@ ENDLESS = """y = Loop("", yes, x) <body = b (int64 i, bool c, float[2] v) => (bo
 YES = {"yes": np.array(True)}
 
 
-def test_an_endless_loop_is_not_verified(check, monkeypatch):
+@pytest.fixture
+def warning_of_convert(write, tmp_path, capsys):
+    """Converts the endless loop with the command, which must write the file all the same."""
+
+    def convert():
+        source, out = write(f"g {VECTOR} {{ {ENDLESS} }}", YES).path, tmp_path / "out.onnx"
+        assert main(["convert", str(source), "-o", str(out), "-q"]) == 0
+        assert out.exists()
+        return " ".join(capsys.readouterr().err.split())
+
+    return convert
+
+
+def test_an_endless_loop_is_not_verified(warning_of_convert, monkeypatch):
     monkeypatch.setattr(reference, "LOOP_SECONDS", 0.3)
-    outcome = check(VECTOR, ENDLESS, ENDLESS, YES)
-    assert outcome.summary().startswith("Could not verify, because")
+    assert re.search("Could not verify, because .* did not finish", warning_of_convert())
+
+
+def test_a_result_that_never_ends_where_the_source_did_is_a_mismatch(check, monkeypatch):
+    monkeypatch.setattr(reference.Reference, "patience", lambda _: 0.3)
+    outcome = check(VECTOR, "y = Neg(x)", ENDLESS, YES)
+    assert outcome.status == "mismatch"
     assert "did not finish" in outcome.reason
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_a_crash_is_not_verified_and_the_next_check_works(check, monkeypatch):
+def test_a_crash_is_not_verified_and_the_next_check_works(warning_of_convert, check, monkeypatch):
     ask = process._Child.ask
 
     def crash_in_run(child, kind, *arguments):
@@ -34,9 +54,7 @@ def test_a_crash_is_not_verified_and_the_next_check_works(check, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(process._Child, "ask", crash_in_run)
-        outcome = check(VECTOR, ENDLESS, ENDLESS, YES)
-    assert outcome.status == "unverified"
-    assert "the runtime crashed" in outcome.reason
+        assert re.search("Could not verify, because .*the runtime crashed", warning_of_convert())
     assert check(VECTOR, "y = Neg(x)", "y = Neg(x)").status == "verified"
 
 

@@ -6,7 +6,8 @@ import pytest
 import graphport
 from graphport.formats import tflite
 from graphport.verify import Subject, verify
-from graphport.verify.tflite_file import _packed
+from graphport.verify.tflite_edits import packed
+from support.tflite_files import File
 
 pytest.importorskip("ai_edge_litert")
 
@@ -42,7 +43,7 @@ def edited(path, change):
     model = tflite.schema().ModelT.InitFromPackedBuf(bytearray(path.read_bytes()), 0)
     change(model, model.subgraphs[0])
     copy = path.with_name(f"{change.__name__}.tflite")
-    copy.write_bytes(_packed(model))
+    copy.write_bytes(packed(model))
     return Subject(copy, "tflite")
 
 
@@ -60,7 +61,7 @@ def test_int8_is_verified_layer_by_layer(quantized, keywords):
     assert "layer by layer" in outcome.summary()
 
 
-@pytest.mark.parametrize("factor", [0.9, 1.03])
+@pytest.mark.parametrize("factor", [0.9, 1.03, 1.005, 0.999])
 def test_a_wrong_scale_in_one_int8_layer_is_found(quantized, factor):
     def rescale(model, graph):
         for index in operators(model, graph, "CONV_2D")[2].inputs[1:]:
@@ -69,6 +70,70 @@ def test_a_wrong_scale_in_one_int8_layer_is_found(quantized, factor):
     outcome = verify(quantized, edited(converted(quantized)[0], rescale))
     assert outcome.status == "mismatch"
     assert (outcome.parting.operator, outcome.parting.counterpart) == ("CONV_2D", "q3")
+
+
+@pytest.mark.parametrize("source_is_tflite", [False, True])
+def test_a_scale_that_is_half_a_percent_off_in_the_last_layer_is_found(quantized, source_is_tflite):
+    def rescale(model, graph):
+        for index in operators(model, graph, "CONV_2D")[-1].inputs[1:]:
+            graph.tensors[index].quantization.scale = graph.tensors[index].quantization.scale * 1.005
+
+    right = converted(quantized)[0]
+    wrong = edited(right, rescale)
+    other = Subject(right, "tflite") if source_is_tflite else quantized
+    assert verify(other, wrong).status == "mismatch"
+    assert verify(wrong, other).status == "mismatch"
+
+
+def binary_layer(write, operator, step):
+    """An operator between quantizers whose steps are powers of two, so that many results are ties."""
+    weights = {"s": np.array(1 / 32, np.float32), "t": np.array(step, np.float32), "z": np.array(0, np.int8)}
+    body = f"""p = QuantizeLinear(a, s, z) q = QuantizeLinear(b, s, z) c = DequantizeLinear(p, s, z)
+        d = DequantizeLinear(q, s, z) e = {operator}(c, d) r = QuantizeLinear(e, t, z) y = DequantizeLinear(r, t, z)"""
+    return write(f"g (float[16,16] a, float[16,16] b) => (float[16,16] y) {{ {body} }}", weights)
+
+
+@pytest.mark.parametrize("operator", ["Add", "Sub", "Mul", "MatMul"])
+def test_ties_in_an_integer_kernel_neither_alarm_nor_hide_a_wrong_scale(write, operator):
+    def rescale(_, graph):
+        operand = graph.tensors[graph.operators[-2].inputs[0]].quantization
+        operand.scale = operand.scale * np.float32(1.005)
+
+    source = binary_layer(write, operator, step=1 / 16)
+    path, outcome = converted(source)
+    assert "layer by layer" in outcome.summary()
+    assert verify(source, edited(path, rescale)).status == "mismatch"
+
+
+def test_a_file_that_writes_a_variable_says_why_the_reader_goes_unchecked(tmp_path):
+    file, x = File(), np.float32([1, 2, 3])
+    graph, first = file.main, file.subgraph()
+    options = tflite.schema().VarHandleOptionsT("", "total")
+    first_handle, handle = (g.add("VAR_HANDLE", [], [g.tensor("RESOURCE")], options) for g in (first, graph))
+    first.add("ASSIGN_VARIABLE", [first_handle, first.constant(x)], [])
+    graph.add("CALL_ONCE", [], [], tflite.schema().CallOnceOptionsT(first.index))
+    total = graph.add(
+        "ADD", [graph.add("READ_VARIABLE", [handle], [graph.tensor(shape=[3])]), graph.input(x)]
+    )
+    graph.add("ASSIGN_VARIABLE", [handle, total], [])
+    graph.output(total)
+    outcome = graphport.convert(file.save(tmp_path), tmp_path / "out.onnx").report.verification
+    assert outcome.status == "verified"
+    assert outcome.notes == ("this does not check the reader, since its variables became inputs and outputs",)
+
+
+def test_ends_that_share_a_name_are_all_checked_in_litert(tmp_path):
+    def saved(name, last):
+        file = File()
+        a, b = (file.main.input(np.float32([1, 2]), name="t") for _ in range(2))
+        results = (file.main.add(kind, [a, b], [file.main.tensor(name="t")]) for kind in (last, "SUB"))
+        file.main.output(*results)
+        return file.save(tmp_path, name)
+
+    source = saved("source.tflite", "MUL")
+    outcome = graphport.convert(source, tmp_path / "out.onnx").report.verification
+    assert (outcome.status, outcome.reference) == ("verified", "the source in LiteRT")
+    assert graphport.compare(source, saved("other.tflite", "ADD")).status == "mismatch"
 
 
 def test_dynamic_range_error_neither_alarms_nor_hides_a_fault(write):

@@ -19,6 +19,7 @@ from graphport.passes import pipeline
 from graphport.verify import Subject, Values
 
 RUNTIMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "tensorflow": "TensorFlow"}
+BIPOLAR = Values(choices=(1, -1))
 
 
 def is_qonnx(model: graph.Model) -> bool:
@@ -64,9 +65,8 @@ class References:
     def __iter__(self) -> Iterator[Subject]:
         if not self.why_not_native():
             yield self._native()
-        with contextlib.suppress(
-            InputError
-        ):  # a model that only TFLite can hold, or a quantizer of varying width
+        # There is none for a model that only TFLite can hold, or with a quantizer of varying width.
+        with contextlib.suppress(InputError):
             yield self.literal
 
     def why_not_native(self) -> str:
@@ -132,9 +132,7 @@ def _promises(model: graph.Model) -> dict[str, Values]:
     from graphport.ops.qonnx.datatypes import promised
 
     return {
-        value.name or "": Values(choices=(1, -1))
-        if known.bipolar
-        else Values(int(known.low), int(known.high))
+        value.name or "": BIPOLAR if known.bipolar else Values(int(known.low), int(known.high))
         for value in annotated
         if (known := promised(value))
     }

@@ -54,17 +54,9 @@ class Program:
 class _Child:
     def __init__(self, *expected: str) -> None:
         self.parent = os.getpid()
+        command = [sys.executable, "-c", _BOOTSTRAP, " ".join(expected), *map(os.path.abspath, sys.path)]
         self.process = subprocess.Popen(
-            [
-                sys.executable,
-                "-c",
-                _BOOTSTRAP,
-                " ".join(expected),
-                *map(os.path.abspath, sys.path),
-            ],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
 
     def ask(self, kind: str, argument: Any, seconds: float) -> Any:
@@ -134,8 +126,8 @@ class Session:
     """A model that is loaded in a child process for the length of a `with` block."""
 
     def __init__(self, program: Program, seconds: float = LONGEST_WAIT) -> None:
+        self.program = program
         self.seconds = seconds  # for each run
-        self._program = program
         self._child: _Child | None = None
         self._aborted = False
 
@@ -151,7 +143,7 @@ class Session:
         child, self._child = self._child, None
         if child is None or not child.usable():
             return
-        if _idle or self._program.runtime == "tensorflow":  # which never gives its memory back
+        if _idle or self.program.runtime == "tensorflow":  # which never gives its memory back
             child.stop()
             return
         with contextlib.suppress(RunFailure):
@@ -174,5 +166,5 @@ class Session:
         child = self._child = _take_child()
         if self._aborted:
             raise Crashed("the check was stopped")
-        child.ask(self._program.runtime, self._program.arguments, LONGEST_WAIT)
+        child.ask(self.program.runtime, self.program.arguments, LONGEST_WAIT)
         return child

@@ -23,15 +23,13 @@ REACHES_OUT = re.compile("File|PyFunc|Dataset|Debug|Immutable|Rpc|Send|Recv|Save
 
 def load(path: str, signature: str | None, inputs: list[str], outputs: list[str]) -> Run:
     """Load a SavedModel, checkpoint or GraphDef."""
-
     meta, checkpoint = _meta_graph(Path(path))
-    names = [{name: name if ":" in name else f"{name}:0" for name in ends} for ends in (inputs, outputs)]
+    feeds, fetches = ({n: n if ":" in n else f"{n}:0" for n in ends} for ends in (inputs, outputs))
     if Path(path).is_dir():
         public = [key for key in meta.signature_def if not key.startswith("__")]
         chosen = meta.signature_def[signature or ("serving_default" if public[1:] else public[0])]
-        for known, keys in zip(names, (chosen.inputs, chosen.outputs), strict=True):
+        for known, keys in ((feeds, chosen.inputs), (fetches, chosen.outputs)):
             known.update((key, keys[key].name) for key in keys if key in known)
-    feeds, fetches = names
 
     config = tf.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
     config.intra_op_parallelism_threads = threads()
@@ -93,8 +91,8 @@ def _refuse_effects(graph: Any, wanted: list[str], fed: list[str], allowed: re.P
         if (stateful and not allowed.fullmatch(node.op)) or REACHES_OUT.search(node.op):
             raise ValueError(f"its {node.op} node has effects outside the model")
         called = [node.op, *(f.name for value in node.attr.values() for f in (value.func, *value.list.func))]
-        for name in called:
-            pending += [(inner, False) for inner in functions.pop(name).node_def] if name in functions else []
+        for name in functions.keys() & called:
+            pending += [(inner, False) for inner in functions.pop(name).node_def]
         for name in {node_name(tensor) for tensor in node.input if outermost and tensor not in cut} - seen:
             seen.add(name)
             pending.append((nodes[name], True))

@@ -29,14 +29,7 @@ def read_data(path: Path, ports: Mapping[str, Port], pinned: Mapping[str, Array]
             f"{path} has no array for the input {missing[0]!r}. Save each under its input's name."
         )
 
-    stacked = all(
-        ports[name].shape is not None and a.ndim == len(ports[name].shape or ()) + 1
-        for name, a in feed.items()
-    )
-    counts = {len(array) for array in feed.values()} if stacked else set()
-    feeds = [feed]
-    if len(counts) == 1 and 0 not in counts:
-        feeds = [{name: array[row, ...] for name, array in feed.items()} for row in range(counts.pop())]
+    feeds = _rows(feed, ports) or [feed]
     for name, array in feeds[0].items():
         shape = ports[name].shape
         if shape is not None and not sizes_agree(array.shape, shape):
@@ -45,6 +38,15 @@ def read_data(path: Path, ports: Mapping[str, Port], pinned: Mapping[str, Array]
                 f"{path}: {name!r} has the shape {list(array.shape)}, but the model takes [{wanted}]."
             )
     return feeds
+
+
+def _rows(feed: Tensors, ports: Mapping[str, Port]) -> list[Tensors]:
+    """The runs in arrays that all have one more axis, of one length, than their inputs. Else there are none."""
+    if not all((shape := ports[n].shape) is not None and a.ndim == len(shape) + 1 for n, a in feed.items()):
+        return []
+    counts = {len(array) for array in feed.values()}
+    rows = range(counts.pop() if len(counts) == 1 else 0)
+    return [{name: array[row, ...] for name, array in feed.items()} for row in rows]
 
 
 def _arrays(path: Path) -> Tensors:
@@ -68,11 +70,11 @@ def _arrays(path: Path) -> Tensors:
 def _as_type(path: Path, port: Port, array: Array) -> Array:
     """NumPy's default types are wider than most models', so narrow floats, and integers that fit."""
     dtype = np.dtype(port.dtype)
-    if (array.dtype.kind in "SU") == (dtype.kind == "O") and array.dtype.kind in "biufSU":
+    if dtype.kind == "O" and array.dtype.kind in "SU":
+        return array.astype(str).astype(object)
+    if dtype.kind != "O" and array.dtype.kind in ("biufc" if dtype.kind == "c" else "biuf"):
         with np.errstate(all="ignore"):
-            converted = (
-                array.astype(str).astype(object) if dtype.kind == "O" else array.astype(dtype, order="C")
-            )
+            converted = array.astype(dtype, order="C")
         if dtype.kind not in "biu" or np.array_equal(converted, array):
             return converted
     raise InputError(

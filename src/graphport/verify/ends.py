@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from graphport.runtimes.process import LONGEST_WAIT, Session
+from graphport.verify.codes import UNSIGNED_OFFSET
 from graphport.verify.files import open_file
 from graphport.verify.onnx_edits import opset_of
 from graphport.verify.onnx_file import OnnxFile
-from graphport.verify.outline import NOTHING, Port, same_name, streams_for
+from graphport.verify.outline import NOTHING, Port, fed_as, same_name, streams_for
 from graphport.verify.reference import Reference
 from graphport.verify.subject import Array, Subject, Tensors
 
@@ -26,8 +27,8 @@ class Candidate:
         self.subject, self.file, self._reference = subject, open_file(subject), reference
         self._inputs = self._counterparts(reference.file.inputs, self.file.inputs)
         self.outputs = self._counterparts(reference.file.outputs, self.file.outputs)
-        for name in reference.file.outputs.keys() - self.outputs.keys():
-            raise Mismatch(f"{subject.label} has no output {name!r}")
+        if missing := [name for name in reference.file.outputs if name not in self.outputs]:
+            raise Mismatch(f"{subject.label} has no output {missing[0]!r}")
         self._defaults: Tensors = {}
         for name, port in reference.file.inputs.items():
             if name not in self._inputs and not port.optional and name not in reference.pinned:
@@ -47,6 +48,11 @@ class Candidate:
         streams = streams_for(self.file.draws, self._reference.file.draws)
         with Session(self.file.program(streams, shown, fed), seconds) as session:
             yield lambda feed: self._from_result(session.run(self._to_result(feed)))
+
+    def show(self, feed: Tensors, shown: Collection[str], fed: Mapping[str, Array] = NOTHING) -> Tensors:
+        """One run with probes: see `ModelFile.program`."""
+        with self.loaded(shown, fed) as result:
+            return result(feed | {fed_as(name): array for name, array in fed.items()})
 
     def has_the_same_runtime(self) -> bool:
         """Whether both models are ONNX of one opset, so that they have the same kernels to choose from."""
@@ -75,9 +81,9 @@ class Candidate:
             array = outputs[port.name]
             if len(order := self.subject.permutations.get(name, ())) == array.ndim > 0:
                 array = array.transpose(np.argsort(order))
-            converted[name] = (
-                _retyped(array, port, self._reference.file.outputs[name]) if self.subject.retyped else array
-            )
+            if self.subject.retyped:
+                array = _retyped(array, port, self._reference.file.outputs[name])
+            converted[name] = array
         return converted
 
 
@@ -87,10 +93,10 @@ def _retyped(array: Array, old: Port, new: Port) -> Array:
         return array
     values: Any = array
     if old.grid and (new.grid or new.dtype.kind == "f"):
-        values = (array.astype(np.float32) - old.grid[1]) * np.float32(old.grid[0])
+        values = (array.astype(np.float32) - old.grid.zero) * np.float32(old.grid.step)
     if new.grid and values.dtype.kind == "f":
         limits = np.iinfo(new.dtype)
-        values = np.clip(np.round(values / np.float32(new.grid[0])) + new.grid[1], limits.min, limits.max)
-    elif old.dtype.itemsize == new.dtype.itemsize == 1 and {old.dtype.kind, new.dtype.kind} == {"i", "u"}:
-        values = values.view(np.uint8) ^ 0x80 if values is array else values
+        values = np.clip(np.round(values / np.float32(new.grid.step)) + new.grid.zero, limits.min, limits.max)
+    elif {old.dtype.name, new.dtype.name} == {"int8", "uint8"}:
+        values = array.view(np.uint8) ^ UNSIGNED_OFFSET
     return np.asarray(values).astype(new.dtype)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from graphport.runtimes.process import Program, RunFailure, Session
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import NOTHING, ModelFile, same_name, sizes_agree
-from graphport.verify.subject import Array, Subject, Unverifiable
+from graphport.verify.subject import Array, Shape, Subject, Unverifiable
 from graphport.verify.tflite_file import TfliteFile
 
 
@@ -27,11 +27,13 @@ class TensorFlowFile(OnnxFile):
         streams: Sequence[int],
         shown: Collection[str] = (),
         fed: Mapping[str, Array] = NOTHING,
+        *,
         shaken: bool = False,
+        guards: Mapping[str, Sequence[int]] | None = None,
     ) -> Program:
-        """See `ModelFile`."""
-        if shown or shaken:
-            return super().program(streams, shown, fed, shaken)
+        """See `OnnxFile`. Only the twin can be changed."""
+        if shown or shaken or guards:
+            return super().program(streams, shown, fed, shaken=shaken, guards=guards)
         path, signature = str(self._subject.path.absolute()), self._subject.signature
         ends = {"inputs": [*self.inputs, *self._subject.constants], "outputs": list(self.outputs)}
         return Program("tensorflow", {"path": path, "signature": signature, **ends})
@@ -47,14 +49,24 @@ def open_file(subject: Subject) -> ModelFile:
     else:
         file = OnnxFile(subject.path, subject.outputs, subject.codes)
     if subject.inputs is not None:
-        fed = {same_name(name, file.inputs) for name in (*subject.inputs, *subject.constants)}
-        needed = {name for name, port in file.inputs.items() if not port.optional}
-        if None in fed or not needed <= fed or not all(same_name(n, file.outputs) for n in subject.outputs):
-            raise Unverifiable("the graph was cut")
-        for name, shape in subject.inputs.items():
-            if not sizes_agree(shape, file.inputs[same_name(name, file.inputs) or name].shape, strictly=True):
-                raise Unverifiable(f"input {name!r} was given another shape")
+        _check_ends(subject, subject.inputs, file)
     return file
+
+
+def _check_ends(subject: Subject, shapes: Mapping[str, Shape | None], file: ModelFile) -> None:
+    fed = {name: same_name(name, file.inputs) for name in (*shapes, *subject.constants)}
+    for name, own in fed.items():
+        if own is None:
+            raise Unverifiable(f"{name!r} is not an input of its file")
+        if not sizes_agree(shapes.get(name), file.inputs[own].shape, strictly=True):
+            raise Unverifiable(f"input {name!r} was given another shape")
+    for name in subject.outputs:
+        if not same_name(name, file.outputs):
+            raise Unverifiable(f"{name!r} is not an output of its file")
+    given = set(fed.values())
+    for name, port in file.inputs.items():
+        if not port.optional and name not in given:
+            raise Unverifiable(f"its file also needs the input {name!r}")
 
 
 def fits(subject: Subject) -> bool:
@@ -68,14 +80,9 @@ def fits(subject: Subject) -> bool:
 
 def is_loadable(subject: Subject) -> bool:
     """Whether LiteRT takes a TFLite file. It checks the structure, so that the file is then safe to parse."""
-    arguments: dict[str, object] = {
-        "path": str(subject.path.absolute()),
-        "content": None,
-        "inputs": {},
-        "outputs": {},
-    }
+    path = str(subject.path.absolute())
     try:
-        with Session(Program("tflite", arguments)):
+        with Session(Program("tflite", {"path": path, "content": None, "inputs": {}, "outputs": {}})):
             return True
     except RunFailure:
         return False

@@ -5,12 +5,12 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from graphport.verify.onnx_edits import all_graphs
+from graphport.verify import windows
+from graphport.verify.onnx_edits import all_graphs, attribute
 from graphport.verify.subject import Values
 
 # These hand on the values of their first input; the first group also keeps each in its place.
@@ -20,6 +20,7 @@ KEEP_VALUES = KEEP_AXES | frozenset(
 )
 KEEP_SHAPE = KEEP_AXES | frozenset("Add Clip DequantizeLinear Div Mul Pad QuantizeLinear Relu Sub".split())
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+KEEP_CONSTANT = KEEP_AXES | {"DequantizeLinear"}
 MOST_CHOICES = 1024
 
 
@@ -31,6 +32,7 @@ class Hints:
     ranks: dict[str, int] = field(default_factory=dict)
     sizes: dict[str, dict[int, int]] = field(default_factory=dict)  # by axis, which may count from the end
     stride: int = 1  # the most by which the graph shrinks an axis
+    windows: dict[str, list[int]] = field(default_factory=dict)  # see `windows.least_shapes`
 
 
 def hints_from(graph: GraphProto, inputs: list[str]) -> Hints:
@@ -44,6 +46,7 @@ def hints_from(graph: GraphProto, inputs: list[str]) -> Hints:
                 hints.values[name] = values
             _add_shape(index, name, hints)
         hints.stride = _total_stride(graph)
+        hints.windows = windows.least_shapes(graph, {name: index.dims(name) for name in index.constants})
     return hints
 
 
@@ -60,14 +63,11 @@ class _Index:
                     self.readers[name].append((node, place))
                 if node.op_type == "Constant" and (tensor := _constant(node)):
                     self.constants[node.output[0]] = tensor
-                elif (
-                    node.op_type in ("Cast", "DequantizeLinear", "Identity")
-                    and node.input[0] in self.constants
-                ):
+                elif node.op_type in KEEP_CONSTANT and node.input[0] in self.constants:
                     self.constants[node.output[0]] = self.constants[node.input[0]]
                 elif node.op_type == "Transpose" and node.input[0] in self.constants:
                     dims = self.constants[node.input[0]].dims
-                    order = _attribute(node, "perm", range(len(dims))[::-1])
+                    order = attribute(node, "perm", range(len(dims))[::-1])
                     self.constants[node.output[0]] = TensorProto(dims=[dims[axis] for axis in order])
 
     def dims(self, name: str) -> list[int]:
@@ -75,13 +75,11 @@ class _Index:
 
     def numbers(self, name: str) -> list[float]:
         tensor = self.constants.get(name)
-        if not tensor or tensor.data_type in (0, TensorProto.STRING) or tensor.external_data:
+        if not tensor or tensor.external_data or math.prod(tensor.dims) > MOST_CHOICES:
             return []
-        return (
-            list(numpy_helper.to_array(tensor).ravel().tolist())
-            if math.prod(tensor.dims) <= MOST_CHOICES
-            else []
-        )
+        if tensor.data_type in (TensorProto.UNDEFINED, TensorProto.STRING):
+            return []
+        return list(numpy_helper.to_array(tensor).ravel().tolist())
 
     def uses(self, name: str) -> Iterator[tuple[NodeProto, int]]:
         """The readers of the values of `name`, however they were moved on the way."""
@@ -100,7 +98,7 @@ def _values(index: _Index, name: str) -> Values | None:
     for node, place in index.uses(name):
         if node.op_type in ("Gather", "GatherElements") and place == 1:
             if dims := index.dims(node.input[0]):
-                limits.append(dims[_attribute(node, "axis", 0)])
+                limits.append(dims[attribute(node, "axis", 0)])
         elif node.op_type == "OneHot" and place == 0:
             limits += map(int, index.numbers(node.input[1]))
         elif node.op_type in COMPARISONS:
@@ -121,7 +119,7 @@ def _add_shape(index: _Index, name: str, hints: Hints) -> None:
         tensor, axes = pending.pop()
         for node, place in index.readers[tensor]:
             kernel = index.dims(node.input[1]) if place == 0 and len(node.input) > 1 else []
-            if node.op_type == "Transpose" and (order := _attribute(node, "perm", None)):
+            if node.op_type == "Transpose" and (order := attribute(node, "perm", None)):
                 pending.append((node.output[0], [axes[axis] if axes else axis for axis in order]))
                 hints.ranks[name] = len(order)
             elif node.op_type in KEEP_SHAPE and node.output[0] not in seen:
@@ -137,9 +135,9 @@ def _needed_size(node: NodeProto, kernel: list[int]) -> tuple[int, int] | None:
     if len(kernel) < 2:
         return None
     return {
-        "Conv": (1, kernel[1] * _attribute(node, "group", 1)),
+        "Conv": (1, kernel[1] * attribute(node, "group", 1)),
         "ConvTranspose": (1, kernel[0]),
-        "Gemm": (1 - _attribute(node, "transA", 0), kernel[_attribute(node, "transB", 0)]),
+        "Gemm": (1 - attribute(node, "transA", 0), kernel[attribute(node, "transB", 0)]),
         "MatMul": (-1, kernel[-2]),
     }.get(node.op_type)
 
@@ -147,17 +145,11 @@ def _needed_size(node: NodeProto, kernel: list[int]) -> tuple[int, int] | None:
 def _total_stride(graph: GraphProto) -> int:
     strides: dict[str, int] = {}
     for node in graph.node:
-        own = max(_attribute(node, "strides", None) or [1]) if node.op_type != "ConvTranspose" else 1
-        own *= _attribute(node, "blocksize", 1) if node.op_type == "SpaceToDepth" else 1
+        own = max(attribute(node, "strides", None) or [1]) if node.op_type != "ConvTranspose" else 1
+        own *= attribute(node, "blocksize", 1) if node.op_type == "SpaceToDepth" else 1
         if (total := own * max((strides.get(name, 1) for name in node.input), default=1)) > 1:
             strides.update(dict.fromkeys(node.output, total))
     return max(strides.values(), default=1)
-
-
-def _attribute(node: NodeProto, name: str, default: Any) -> Any:
-    return next(
-        (helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default
-    )
 
 
 def _constant(node: NodeProto) -> TensorProto | None:

@@ -14,6 +14,7 @@ from graphport.verify.sizes import Shapes, guesses
 from graphport.verify.subject import Array, Tensors, Unverifiable, Values
 
 MOST_COMBINATIONS = 8  # of the inputs that steer branches
+NEAR_ZERO = 1 / 64  # stands in for a default of 0, which no factor would vary
 WORDS = ("", "a", "net", "graph", "Port")
 
 
@@ -29,9 +30,8 @@ class Kind:
 
 NORMAL = Kind("normal", lambda draws: draws, (1, 5))
 ZEROS = Kind("zero", np.zeros_like, (0, 0))
-POSITIVE = Kind(
-    "positive", lambda draws: 0.1 + np.abs(draws) % 0.9, (1, 1)
-)  # what Log, Sqrt and rates accept
+# What Log, Sqrt and rates accept.
+POSITIVE = Kind("positive", lambda draws: 0.1 + np.abs(draws) % 0.9, (1, 1))
 ALWAYS = (NORMAL, Kind("mostly negative", lambda draws: 3 * draws - 3, (-6, 3), second_size=True), ZEROS)
 # For models that are cheap to run, and in place of runs that were dropped.
 FURTHER = (
@@ -86,15 +86,7 @@ class InputMaker:
             for name, port in self._ports.items()
             if name in self._values and self._values[name].choices and set(port.shape or ()) <= {1}
         }
-        settings: list[tuple[float, ...]]
-        if math.prod(map(len, switches.values())) <= MOST_COMBINATIONS:
-            settings = list(itertools.product(*switches.values()))
-        else:  # each value of each switch at least once, then at random
-            generator = np.random.default_rng(self._seed)
-            settings = [
-                tuple(c[row] if row < len(c) else c[generator.integers(len(c))] for c in switches.values())
-                for row in range(MOST_COMBINATIONS)
-            ]
+        settings = _settings(list(switches.values()), self._seed)
         kinds = [NORMAL] * (len(settings) - 1) + [*ALWAYS, *FURTHER]
         recipes = [
             Recipe(number, kind, dict(zip(switches, setting, strict=True)))
@@ -111,14 +103,24 @@ class InputMaker:
             if name in recipe.switches:
                 feed[name] = np.full(shape, recipe.switches[name]).astype(dtype)
             else:
-                feed[name] = np.asarray(
-                    _draw(generator, recipe.kind, dtype, shape, self._values.get(name)), dtype
-                )
+                drawn = _draw(generator, recipe.kind, dtype, shape, self._values.get(name))
+                feed[name] = np.asarray(drawn, dtype)
         for name, default in self._defaults.items() if recipe.kind.second_size else ():
             if default.dtype.kind == "f":  # near the default, and of its sign: it may be a variance
-                near = (default + (default == 0) / 64) * generator.uniform(0.5, 1.5, default.shape)
+                near = np.where(default == 0, NEAR_ZERO, default) * generator.uniform(0.5, 1.5, default.shape)
                 feed[name] = np.asarray(near, default.dtype)
         return feed
+
+
+def _settings(switches: list[tuple[float, ...]], seed: int) -> list[tuple[float, ...]]:
+    """Every combination of the switches' values; or of too many, each value once and the rest at random."""
+    if math.prod(map(len, switches)) <= MOST_COMBINATIONS:
+        return list(itertools.product(*switches))
+    generator = np.random.default_rng(seed)
+    return [
+        tuple(values[row if row < len(values) else generator.integers(len(values))] for values in switches)
+        for row in range(MOST_COMBINATIONS)
+    ]
 
 
 def _draw(
@@ -140,9 +142,8 @@ def _draw(
     low, high = (values.low, values.high) if values else kind.integers
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        if (
-            values is None and dtype.itemsize <= 2 and kind is not POSITIVE
-        ):  # pixels, samples or quantized values
+        # Narrow integers are pixels, samples or quantized values.
+        if values is None and dtype.itemsize <= 2 and kind is not POSITIVE:
             shrink = 4 if kind is NORMAL and limits.min else 1
             low, high = limits.min // shrink, limits.max // shrink
         low, high = max(low, limits.min), min(high, limits.max)

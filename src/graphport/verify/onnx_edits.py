@@ -33,9 +33,15 @@ ROUNDING = APPROXIMATED | frozenset(
 SUMMING = frozenset("AveragePool Conv ConvTranspose Einsum Gemm GlobalAveragePool MatMul".split())
 
 
+def attribute(node: NodeProto, name: str, default: Any) -> Any:
+    """The value of one of a node's attributes."""
+    found = (helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name)
+    return next(found, default)
+
+
 def subgraphs(node: NodeProto) -> list[GraphProto]:
     """The graphs among a node's attributes."""
-    return [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
+    return [entry.g for entry in node.attribute if entry.type == onnx.AttributeProto.GRAPH]
 
 
 def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
@@ -81,7 +87,7 @@ def flattened(model: ModelProto) -> ModelProto:
         raise Unverifiable(f"its random operators cannot be given fixed draws ({error})") from error
 
 
-class _Chain:
+class Chain:
     """New nodes, with names derived from one tensor's."""
 
     def __init__(self, nodes: list[NodeProto], stem: str) -> None:
@@ -89,17 +95,21 @@ class _Chain:
         self._names = (f"{stem}/graphport.{count}" for count in itertools.count())
 
     def name(self) -> str:
+        """A fresh one."""
         return next(self._names)
 
     def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        """Append a node, and give the name of its result."""
         self._nodes.append(helper.make_node(operator, inputs, [self.name()], **attributes))
         return str(self._nodes[-1].output[0])
 
     def constant(self, value: Any, kind: int) -> str:
+        """Append a Constant of an element type."""
         array = np.asarray(value, helper.tensor_dtype_to_np_dtype(kind))
         return self.add("Constant", value=numpy_helper.from_array(array))
 
     def finish(self, name: str) -> None:
+        """Give the last node's result this name."""
         self._nodes[-1].output[0] = name
 
 
@@ -110,23 +120,22 @@ def fix_draws(model: ModelProto, streams: Mapping[str, int]) -> None:
         nodes: list[NodeProto] = []
         for node in graph.node:
             if node.op_type in RANDOM and (name := node.output[0]) in streams:
-                _read_stream(_Chain(nodes, name), node, streams[name], types.get(name) or TensorProto.FLOAT)
+                _read_stream(Chain(nodes, name), node, streams[name], types.get(name) or TensorProto.FLOAT)
             else:
                 nodes.append(node)
         set_nodes(graph, nodes)
 
 
-def _read_stream(chain: _Chain, node: NodeProto, number: int, kind: int) -> None:
-    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+def _read_stream(chain: Chain, node: NodeProto, number: int, kind: int) -> None:
     if "Normal" in node.op_type:
-        table = stream(number, normal=True) * given.get("scale", 1) + given.get("mean", 0)
+        table = stream(number, normal=True) * attribute(node, "scale", 1) + attribute(node, "mean", 0)
     else:
-        table = stream(number, normal=False) * (given.get("high", 1) - given.get("low", 0)) + given.get(
-            "low", 0
-        )
-    shape = (
-        chain.add("Shape", node.input[0]) if node.input else chain.constant(given["shape"], TensorProto.INT64)
-    )
+        low, high = attribute(node, "low", 0), attribute(node, "high", 1)
+        table = stream(number, normal=False) * (high - low) + low
+    if node.input:
+        shape = chain.add("Shape", node.input[0])
+    else:
+        shape = chain.constant(attribute(node, "shape", ()), TensorProto.INT64)
     zero, one, length = (chain.constant(value, TensorProto.INT64) for value in (0, 1, len(table)))
     places = chain.add("Range", zero, chain.add("ReduceProd", shape, keepdims=0), one)
     draws = chain.add("Gather", chain.constant(table, TensorProto.FLOAT), chain.add("Mod", places, length))
@@ -148,20 +157,20 @@ def shake(model: ModelProto, results: Mapping[str, int], terms: Mapping[str, int
         for node in graph.node:
             for place, name in enumerate(node.input if node.op_type in SUMMING else ()):
                 if terms.get(name) in FLOATS:
-                    chain = _Chain(nodes, f"{node.output[0]}/term{place}")
+                    chain = Chain(nodes, f"{node.output[0]}/term{place}")
                     _add_noise(chain, name, terms[name], next(seeds), absolute=False)
                     node.input[place] = nodes[-1].output[0]
             nodes.append(node)
             for place, name in enumerate(node.output if node.op_type in ROUNDING else ()):
                 if results.get(name) in FLOATS:
-                    chain = _Chain(nodes, f"{name}/shaken")
+                    chain = Chain(nodes, f"{name}/shaken")
                     node.output[place] = quiet = chain.name()
                     _add_noise(chain, quiet, results[name], next(seeds), node.op_type in APPROXIMATED)
                     chain.finish(name)
         set_nodes(graph, nodes)
 
 
-def _add_noise(chain: _Chain, value: str, kind: int, seed: int, absolute: bool) -> None:
+def _add_noise(chain: Chain, value: str, kind: int, seed: int, absolute: bool) -> None:
     """The graph form of `tolerance.shaken`, in operators that every opset has."""
     size = NOISE[helper.tensor_dtype_to_np_dtype(kind)]
     wide = TensorProto.DOUBLE if kind == TensorProto.DOUBLE else TensorProto.FLOAT

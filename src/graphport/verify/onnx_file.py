@@ -1,5 +1,6 @@
 """An ONNX file as the verifier sees it."""
 
+import copy
 import functools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,11 +11,12 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from graphport.formats import wire
 from graphport.runtimes.process import Program
-from graphport.verify import onnx_edits
+from graphport.verify import onnx_edits, windows
 from graphport.verify.onnx_edits import all_graphs, subgraphs
 from graphport.verify.outline import NOTHING, Draw, Port, Step, fed_as, same_name, shown_as, varying
 from graphport.verify.subject import Array
 
+OVERRIDABLE_SINCE = 4  # below this IR version, an initializer that is listed as an input is a constant
 LARGEST_INLINE = 1 << 16  # bytes of a weight that are parsed; a larger one stays in the file
 
 QUANTIZERS = frozenset(
@@ -38,7 +40,7 @@ class OnnxFile:
         self._given_codes = codes
         graph = self.model.graph
         self._stored = {tensor.name: tensor for tensor in graph.initializer}
-        constant = self._stored if self.model.ir_version < 4 else ()
+        constant = self._stored if self.model.ir_version < OVERRIDABLE_SINCE else ()
         self.inputs = {
             v.name: _port(v, v.name in self._stored) for v in graph.input if v.name not in constant
         }
@@ -54,8 +56,7 @@ class OnnxFile:
 
     def default(self, name: str) -> Array:
         """The stored value of an optional input."""
-        tensor = TensorProto()
-        tensor.CopyFrom(self._stored[name])
+        tensor = copy.deepcopy(self._stored[name])  # reading loads its data into it
         return numpy_helper.to_array(tensor, str(self.path.parent))
 
     def steps(self) -> list[Step]:
@@ -73,9 +74,8 @@ class OnnxFile:
         if not self._given_codes and self.operators.isdisjoint(QUANTIZERS | STEPPED):
             return []
         steps = self.steps()
-        makers = QUANTIZERS | (
-            {"Round"} if self._given_codes else STEPPED
-        )  # not the steps of a threshold search
+        # Where the codes are given, a comparison is only a step in a search among thresholds.
+        makers = QUANTIZERS | ({"Round"} if self._given_codes else STEPPED)
         live, found = varying(steps, self.inputs), dict[str, None]()
         for step in (step for step in steps if step.inputs and step.outputs):
             pooled = step.operator in SELECTING and step.inputs[0] in found
@@ -99,23 +99,28 @@ class OnnxFile:
         streams: Sequence[int],
         shown: Collection[str] = (),
         fed: Mapping[str, Array] = NOTHING,
+        *,
         shaken: bool = False,
+        guards: Mapping[str, Sequence[int]] | None = None,
     ) -> Program:
-        """See `ModelFile`. A `shaken` model adds noise of the size of rounding errors to its arithmetic."""
+        """See `ModelFile`. A `shaken` model adds noise of the size of rounding errors to its arithmetic.
+
+        For `guards`, see `windows.guard`.
+        """
         outputs = [*self.outputs, *map(shown_as, shown)]
-        if not (streams or shown or shaken):
+        if not (streams or shown or shaken or guards):
             return Program("onnx", {"path": str(self.path), "content": None, "outputs": outputs})
-        model = ModelProto()
-        model.CopyFrom(self.model)
+        model = copy.deepcopy(self.model)
+        if guards:
+            windows.guard(model.graph, guards)
         if shaken:
             steps = self.steps()
             fixed = {name for step in steps for name in step.outputs} - varying(steps, self.inputs)
             results = {name: kind for name, kind in self.types.items() if name not in fixed}
             # Noise on weights is dear, and matters only where a threshold follows.
             onnx_edits.shake(model, results, self.types if self.codes() else {})
-        _probe(
-            model.graph, shown, {name: helper.np_dtype_to_tensor_dtype(a.dtype) for name, a in fed.items()}
-        )
+        if shown:
+            _probe(model.graph, shown, fed)
         if streams:
             onnx_edits.fix_draws(model, dict(zip((draw.tensor for draw in self.draws), streams, strict=True)))
         return Program(
@@ -133,19 +138,20 @@ class OnnxFile:
             yield from (n for n in (node, *inner) if n.op_type in onnx_edits.RANDOM)
 
 
-def _probe(graph: GraphProto, shown: Collection[str], fed: dict[str, int]) -> None:
+def _probe(graph: GraphProto, shown: Collection[str], fed: Mapping[str, Array]) -> None:
     renamed, nodes = set(shown), []
     for node in graph.node:
         nodes.append(node)
         for place, name in enumerate(node.output):
             if name in renamed:
                 node.output[place] = shown_as(name)
-                nodes.append(
-                    helper.make_node("Identity", [fed_as(name) if name in fed else shown_as(name)], [name])
-                )
+                passed_on = fed_as(name) if name in fed else shown_as(name)
+                nodes.append(helper.make_node("Identity", [passed_on], [name]))
     onnx_edits.set_nodes(graph, nodes)
     graph.output.extend(onnx.ValueInfoProto(name=shown_as(name)) for name in shown)
-    graph.input.extend(helper.make_tensor_value_info(fed_as(name), kind, None) for name, kind in fed.items())
+    for name, array in fed.items():
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        graph.input.append(helper.make_tensor_value_info(fed_as(name), kind, None))
 
 
 def _reads(node: NodeProto) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,21 @@ LOWER_BOUNDS = {"sigmoid": 0.0, "logistic": 0.0, "tanh": -1.0}
 REARRANGING = frozenset(
     "depthtospace depth_to_space flatten identity reshape squeeze transpose unsqueeze".split()
 )
+STREAM_LENGTH = 8191  # a prime, so that the rows of a tensor do not repeat
+
+
+class Grid(NamedTuple):
+    """The codes of a quantized tensor stand for `(code - zero) * step`."""
+
+    step: float
+    zero: int
+
+
+class Squash(NamedTuple):
+    """A Sigmoid or Tanh that makes an output."""
+
+    argument: str
+    lower_bound: float
 
 
 @dataclass(frozen=True)
@@ -28,7 +43,7 @@ class Port:
     name: str
     dtype: np.dtype[Any] | None  # None for anything but a tensor
     shape: Shape | None
-    grid: tuple[float, int] | None = None  # scale and zero point, if it is quantized
+    grid: Grid | None = None
     optional: bool = False  # an input with a default
 
 
@@ -99,21 +114,26 @@ def varying(steps: Iterable[Step], inputs: Iterable[str]) -> set[str]:
     return found
 
 
-def squashed(file: ModelFile) -> dict[str, tuple[str, float]]:
-    """For each output of such a function: the tensor that goes into it, and the lower bound of what comes out."""
+def squashed(file: ModelFile) -> dict[str, Squash]:
+    """The outputs that a Sigmoid or Tanh makes, rearranged at most."""
     makers, found = {name: step for step in file.steps() for name in step.outputs}, {}
     for output in file.outputs:
         step = makers.get(output)
         while step and step.operator.lower() in REARRANGING:
             step = makers.get(step.inputs[0])
         if step and step.operator.lower() in LOWER_BOUNDS and step.inputs[0] in makers:
-            found[output] = (step.inputs[0], LOWER_BOUNDS[step.operator.lower()])
+            found[output] = Squash(step.inputs[0], LOWER_BOUNDS[step.operator.lower()])
     return found
 
 
 def same_name(name: str, offered: Collection[str]) -> str | None:
     """The offered name that stands for `name`. TensorFlow's suffix `:0` is optional."""
     return next((n for n in (name, name.removesuffix(":0"), f"{name}:0") if n in offered), None)
+
+
+def under_names(tensors: Mapping[str, Array], offered: Collection[str]) -> dict[str, Array]:
+    """Those of the tensors that an offered name stands for, under that name."""
+    return {own: array for name, array in tensors.items() if (own := same_name(name, offered))}
 
 
 def sizes_agree(a: Shape | None, b: Shape | None, *, strictly: bool = False) -> bool:
@@ -127,9 +147,9 @@ def sizes_agree(a: Shape | None, b: Shape | None, *, strictly: bool = False) -> 
 
 
 def stream(number: int, normal: bool) -> Array:
-    """The numbers that stand in for a random operator's draws, over and over. Their count is a prime."""
+    """The numbers that stand in for a random operator's draws, over and over."""
     generator = np.random.default_rng(number)
-    return (generator.standard_normal if normal else generator.random)(8191, dtype=np.float32)
+    return (generator.standard_normal if normal else generator.random)(STREAM_LENGTH, dtype=np.float32)
 
 
 def streams_for(draws: Sequence[Draw], reference: Sequence[Draw]) -> list[int]:

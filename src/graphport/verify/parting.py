@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphport.runtimes.process import Session
 from graphport.verify.ends import Candidate
 from graphport.verify.matching import Match, Matcher
 from graphport.verify.outline import Step, shown_as
@@ -20,17 +19,17 @@ from graphport.verify.tolerance import Fault, gap, magnitude
 from graphport.verify.verdict import Parting
 
 AGREEING = 1e-4  # at most; relative to a tensor's largest magnitude
+FAULT_SHARE = 0.25  # of the fault in the output; a tensor that differs by more does not agree either
 SIMILAR = 0.25  # the mean difference, relative to the mean magnitude, up to which a tensor is a counterpart
+REAL_KINDS = "biuf"
 
 
 def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: Fault) -> Parting | None:
     """Where a fault begins."""
     theirs, ours = reference.file.tensors(), candidate.file.tensors()
-    with Session(reference.file.program(reference.streams, theirs)) as session:
-        known = run.feed | _numbers(session.run(run.feed), theirs)
-    with candidate.loaded(ours) as result:
-        found = _numbers(result(run.feed), ours)
-    known = {name: array for name, array in known.items() if array.dtype.kind in "biuf"}
+    known = {name: array for name, array in run.feed.items() if array.dtype.kind in REAL_KINDS}
+    known |= _numbers(reference.show(run.feed, theirs), theirs)
+    found = _numbers(candidate.show(run.feed, ours), ours)
     matcher, agreed = Matcher(known), set()
     nearest: dict[str, tuple[str, float]] = {}
 
@@ -42,7 +41,7 @@ def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: F
         namesake = name in known and known[name].shape == array.shape
         if namesake and match.name == name:  # in another order, it would be a wrong Transpose
             match = Match(name, known[name])
-        if _relative(array, match.values) <= min(AGREEING, fault.relative / 4):
+        if _relative(array, match.values) <= min(AGREEING, FAULT_SHARE * fault.relative):
             agreed.add(match.name)
             return False
         with np.errstate(all="ignore"):
@@ -59,14 +58,14 @@ def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: F
     lost = _upstream(reference.file.steps(), fault.output, lambda name: name not in agreed)
     ordered = [(name, step) for step in steps for name in step.outputs if name in suspects]
     # Tensors without a counterpart may be the inner steps of an operator that was spelled out.
-    paired = [(name, step) for name, step in ordered if name in nearest and nearest[name][0] in lost]
-    for name, step in paired:
-        return Parting(name, step.operator, step.name, *nearest[name])
+    for name, step in ordered:
+        if name in nearest and nearest[name][0] in lost:
+            return Parting(name, step.operator, step.name, *nearest[name])
     return next((Parting(name, step.operator, step.name) for name, step in ordered), None)
 
 
 def _numbers(outputs: Tensors, names: list[str]) -> Tensors:
-    return {name: array for name in names if (array := outputs[shown_as(name)]).dtype.kind in "biuf"}
+    return {name: array for name in names if (array := outputs[shown_as(name)]).dtype.kind in REAL_KINDS}
 
 
 def _relative(got: Array, expected: Array) -> float:

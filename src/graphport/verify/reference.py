@@ -1,24 +1,25 @@
 """Run the reference, once, and keep its answers."""
 
+import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from graphport.runtimes.process import LONGEST_WAIT, RunFailure, Session
+from graphport.runtimes.process import LONGEST_WAIT, Program, Rejected, RunFailure, Session
 from graphport.verify.data import read_data
 from graphport.verify.files import open_file
 from graphport.verify.hints import Hints, hints_from
 from graphport.verify.inputs import InputMaker
 from graphport.verify.onnx_file import OnnxFile
-from graphport.verify.outline import Port, same_name, squashed
+from graphport.verify.outline import Port, Squash, same_name, squashed
 from graphport.verify.search import SLOWDOWN, Run, Search
-from graphport.verify.subject import Array, Subject, Unverifiable
+from graphport.verify.subject import Array, Subject, Tensors, Unverifiable
 from graphport.verify.tolerance import Gap, granted_spread, magnitude
 
 # A model with a loop gets so long for a run, and as long again for each so many bytes of weights.
@@ -29,9 +30,8 @@ DATA_PATIENCE = 6  # times as long on the user's data, which is less likely to m
 # Up to these sizes a model gets every kind of input.
 CHEAP_BYTES = 1 << 22
 CHEAP_ELEMENTS = 1 << 15
-THRESHOLD_RUNS = (
-    24  # more for QONNX: a threshold that is a little off shows only when a value falls beside it
-)
+# So many more for QONNX: a threshold that is a little off shows only when a value falls beside it.
+THRESHOLD_RUNS = 24
 
 MOST_ELEMENTS = 1 << 28  # in the generated inputs of one run
 
@@ -53,12 +53,14 @@ class Reference:
         }
         self._loop_seconds = LOOP_SECONDS * (1 + self.file.size / LOOP_BYTES) * (DATA_PATIENCE if data else 1)
         seconds = self._loop_seconds if self.file.loops else LONGEST_WAIT
-        self._session = Session(self.file.program(self.streams), seconds)
-        self._search = Search(self._session, self.pinned, self.file.loops)
+        self._program = self.file.program(self.streams)
+        self._guarded: Program | None = None
         if data is None:
             make_runs = self._plan(seed)
         else:
-            make_runs = functools.partial(self._search.given, read_data(data, self._ports, self.pinned))
+            make_runs = functools.partial(Search.given, feeds=read_data(data, self._ports, self.pinned))
+        self._session = Session(self._guarded or self._program, seconds)
+        self._search = Search(self._session, self.pinned, self.file.loops)
         self._runs: Future[list[Run]] = Future()
         threading.Thread(target=self._collect, args=[make_runs, data is None], daemon=True).start()
 
@@ -70,6 +72,11 @@ class Reference:
     def dropped(self) -> int:
         """How many inputs could not serve."""
         return self._search.dropped
+
+    def show(self, feed: Tensors, shown: Collection[str]) -> Tensors:
+        """One more run, with these tensors shown: see `ModelFile.program`."""
+        with Session(self.file.program(self.streams, shown)) as session:
+            return session.run(feed)
 
     def patience(self) -> float:
         """How many seconds a run of another form of this model may take, if it has a loop."""
@@ -95,7 +102,7 @@ class Reference:
             return None
 
     @functools.cached_property
-    def squashed(self) -> dict[str, tuple[str, float]]:
+    def squashed(self) -> dict[str, Squash]:
         """See `outline.squashed`."""
         return squashed(self.file)
 
@@ -120,12 +127,14 @@ class Reference:
         assert isinstance(self.file, OnnxFile), "only ONNX has such inputs"
         return self.file.default(name)
 
-    def _plan(self, seed: int) -> Callable[[], list[Run]]:
+    def _plan(self, seed: int) -> Callable[[Search], list[Run]]:
         """Look at the model now, in the caller's thread, and leave the runs for later."""
         required = {name: port for name, port in self._ports.items() if not port.optional}
         hints = Hints()
         if not all(map(_is_plain, required.values())) and self.twin:
             hints = hints_from(self.twin.model.graph, list(required))
+        if hints.windows and type(self.file) is OnnxFile and not all(map(_is_static, required.values())):
+            self._guarded = self.file.program(self.streams, guards=hints.windows)
         varied = self._ports if self.subject.overridable is None else self.subject.overridable
         defaults = {
             name: self.default(name) for name in self._ports if name in varied and name not in required
@@ -136,17 +145,21 @@ class Reference:
         if elements > MOST_ELEMENTS:
             raise Unverifiable(f"its inputs have {elements:,} elements, too many to make up; pass --data")
         cheap = self.file.size <= CHEAP_BYTES and elements <= CHEAP_ELEMENTS
-        wanted = len(always) + (len(further) if cheap else self.file.branches) if required or defaults else 1
+        if not required and not defaults:
+            wanted = 1
+        elif cheap:
+            wanted = len(always) + len(further)
+        else:
+            wanted = len(always) + (1 if self.file.branches else 0)
         recipes = always + further
         if cheap and self.subject.codes:
             recipes += [replace(always[0], number=len(recipes) + n) for n in range(THRESHOLD_RUNS)]
             wanted += THRESHOLD_RUNS
-        return functools.partial(self._search.generated, maker, recipes, wanted)
+        return functools.partial(Search.generated, maker=maker, recipes=recipes, wanted=wanted)
 
-    def _collect(self, make_runs: Callable[[], list[Run]], generated: bool) -> None:
+    def _collect(self, make_runs: Callable[[Search], list[Run]], generated: bool) -> None:
         try:
-            with self._session:
-                runs = make_runs()
+            runs = self._search_for(make_runs)
         except RunFailure as failure:
             self._runs.set_exception(Unverifiable(f"{self.subject.label} does not load: {failure}"))
         except Exception as error:  # a bug, for the thread that waits
@@ -156,6 +169,17 @@ class Reference:
                 self._runs.set_result(runs)
             else:
                 self._runs.set_exception(self._no_usable_run(generated))
+
+    def _search_for(self, make_runs: Callable[[Search], list[Run]]) -> list[Run]:
+        if self._guarded:
+            with contextlib.suppress(Rejected), self._session:
+                if (runs := make_runs(self._search)) or self._search.broke_down:
+                    return runs
+            # A window that fits at no size is how the model is meant.
+            self._session.program = self._program
+            self._search = Search(self._session, self.pinned, self.file.loops)
+        with self._session:
+            return make_runs(self._search)
 
     def _no_usable_run(self, generated: bool) -> Unverifiable:
         inputs = "generated inputs" if generated else "the given data"
@@ -169,10 +193,13 @@ class Reference:
         return error
 
 
+def _is_static(port: Port) -> bool:
+    return port.shape is not None and all(isinstance(size, int) for size in port.shape)
+
+
 def _is_plain(port: Port) -> bool:
     """Whether an input takes any numbers in one known shape."""
-    static = port.shape is not None and all(isinstance(size, int) for size in port.shape)
-    return static and bool(port.grid or np.dtype(port.dtype).kind == "f")
+    return _is_static(port) and bool(port.grid or np.dtype(port.dtype).kind == "f")
 
 
 def _fitted(value: Array, port: Port | None) -> Array:

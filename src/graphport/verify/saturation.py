@@ -9,13 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphport.runtimes.process import Session
 from graphport.verify.ends import Candidate
 from graphport.verify.outline import shown_as, squashed
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run
 from graphport.verify.sensitivity import trials
-from graphport.verify.subject import Array
+from graphport.verify.subject import Array, Tensors
 from graphport.verify.tolerance import Fault, Gap, first_fault, gap, magnitude
 
 NEAR_BOUND = 1e-3
@@ -25,37 +24,42 @@ ALLOWANCE = 1e-5  # as a spread, relative to the largest magnitude
 
 def hidden_fault(reference: Reference, candidate: Candidate, run: Run) -> Fault | None:
     """A difference before the last function of an output that is saturated in `run`."""
-    theirs = {
-        name: t for name, (t, low) in reference.squashed.items() if _is_saturated(run.outputs[name], low)
-    }
-    if not theirs or reference.twin is not reference.file or reference.file.codes():
+    if reference.twin is not reference.file or not (theirs := _saturated_outputs(reference, run)):
         return None
     found = squashed(candidate.file)
-    ours = {name: found[port.name][0] for name, port in candidate.outputs.items() if port.name in found}
-    if not (names := [name for name in theirs if name in ours]):
+    ours = {name: found[port].argument for name in theirs if (port := candidate.outputs[name].name) in found}
+    if not ours or reference.file.codes():
         return None
-    probes = {theirs[name] for name in names}
-    with Session(reference.file.program(reference.streams, probes)) as session:
-        outputs = session.run(run.feed)
-    expected = {name: np.sort(outputs[shown_as(theirs[name])], axis=None) for name in names}
-    with candidate.loaded({ours[name] for name in names}) as result:
-        outputs = result(run.feed)
-    got = {name: np.sort(outputs[shown_as(ours[name])], axis=None) for name in names}
+    theirs = {name: theirs[name] for name in ours}
+    probes = set(theirs.values())
+    got = _sorted(candidate.show(run.feed, set(ours.values())), ours)
     expected = {
-        name: a for name, a in expected.items() if (a.shape, a.dtype) == (got[name].shape, got[name].dtype)
+        name: array
+        for name, array in _sorted(reference.show(run.feed, probes), theirs).items()
+        if (array.shape, array.dtype) == (got[name].shape, got[name].dtype)
     }
-
-    spreads = {name: Gap(*[ALLOWANCE * magnitude(array)] * 2) for name, array in expected.items()}
+    spreads = {name: Gap.even(ALLOWANCE * magnitude(array)) for name, array in expected.items()}
     if not first_fault(got, expected, spreads):
         return None
     for outputs in trials(reference, run, {}, probes):
-        for name, array in expected.items():
-            moved = np.sort(outputs[shown_as(theirs[name])], axis=None)
-            spreads[name] = (
-                spreads[name].widened(gap(moved, array)) if moved.shape == array.shape else spreads[name]
-            )
+        for name, moved in _sorted(outputs, theirs).items():
+            if name in expected and moved.shape == expected[name].shape:
+                spreads[name] = spreads[name].widened(gap(moved, expected[name]))
     fault = first_fault(got, expected, spreads)
     return fault and replace(fault, reason=f"is saturated, and what goes into it {fault.reason}")
+
+
+def _saturated_outputs(reference: Reference, run: Run) -> dict[str, str]:
+    """Each with the tensor that goes into its last function."""
+    return {
+        name: squash.argument
+        for name, squash in reference.squashed.items()
+        if _is_saturated(run.outputs[name], squash.lower_bound)
+    }
+
+
+def _sorted(outputs: Tensors, arguments: dict[str, str]) -> Tensors:
+    return {name: np.sort(outputs[shown_as(argument)], axis=None) for name, argument in arguments.items()}
 
 
 def _is_saturated(array: Array, low: float) -> bool:

@@ -12,6 +12,7 @@ from graphport.verify.sizes import Shapes
 from graphport.verify.subject import Array, Tensors
 
 SLOWDOWN = 100  # a run that takes this many times as long as an earlier one counts as endless
+SHORTEST_WAIT = 0.25  # the share of the first run's time that a later one gets at least
 MOST_BREAKDOWNS = 2  # crashes and time-outs
 MOST_REJECTIONS = 150
 MOST_BYTES = 1 << 30  # no further run is made once those that are kept take this much
@@ -41,14 +42,19 @@ class Search:
         self.problem = ""  # why the first run was dropped
         self.endless = False
         self._session, self._pinned, self._loops = session, pinned, loops
-        self._shortest_wait = session.seconds / 4
+        self._shortest_wait = SHORTEST_WAIT * session.seconds
         self._breakdowns = self._rejections = self._empty = 0
+
+    @property
+    def broke_down(self) -> bool:
+        """Whether the runtime crashed or had to be stopped."""
+        return self._breakdowns > 0
 
     def given(self, feeds: Sequence[Tensors]) -> list[Run]:
         """The runs on the user's inputs."""
-        labels = [
-            f"row {row} of the given data" if feeds[1:] else "the given data" for row in range(len(feeds))
-        ]
+        labels = [f"row {row} of the given data" for row in range(len(feeds))]
+        if len(feeds) == 1:
+            labels = ["the given data"]
         runs = [run for run in map(self._try, labels, feeds) if run]
         self.dropped = len(feeds) - len(runs)
         return runs
@@ -59,12 +65,15 @@ class Search:
         flawed = []
         for recipe in recipes:
             run = self._at_some_size(maker, recipe)
-            if run and not (flaw := _flaw(run.outputs)):
-                clean[run] = recipe
-            else:
+            if run is None:
                 self.dropped += 1
-                self.problem = self.problem or (flaw if run else "")
-                flawed += [run] if run and any(_finite(array).any() for array in run.outputs.values()) else []
+            elif flaw := _flaw(run.outputs):
+                self.dropped += 1
+                self.problem = self.problem or flaw
+                if any(_finite(array).any() for array in run.outputs.values()):
+                    flawed.append(run)
+            else:
+                clean[run] = recipe
             if len(clean) == wanted or sum(run.nbytes for run in (*clean, *flawed)) > MOST_BYTES:
                 break
         if any(recipe.kind is not ZEROS for recipe in clean.values()):

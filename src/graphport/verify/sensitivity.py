@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphport.runtimes.process import RunFailure, Session
-from graphport.verify.outline import fed_as, same_name, shown_as
+from graphport.verify.outline import fed_as, same_name, shown_as, under_names
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run
 from graphport.verify.subject import Tensors
@@ -71,9 +71,7 @@ class Sensitivity:
         read = {name for step in twin.steps() if step.operator in SWALLOW_NAN for name in step.inputs}
         watched = [name for name in twin.tensors() if name in read]
         with Session(twin.program(range(len(twin.draws)), watched), self._reference.patience()) as session:
-            outputs = session.run(
-                {own: a for name, a in run.feed.items() if (own := same_name(name, twin.inputs))}
-            )
+            outputs = session.run(under_names(run.feed, twin.inputs))
         arrays = (outputs[shown_as(name)] for name in watched)
         return any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)
 
@@ -95,10 +93,9 @@ def trials(
                 session = stack.enter_context(Session(program, reference.patience()))
         file = twin if twin and session else reference.file
         if session is None:  # noise on the inputs is all that is left
-            session = stack.enter_context(
-                Session(file.program(reference.streams, [*held, *shown], held), reference.patience())
-            )
-        feed = {own: array for name, array in run.feed.items() if (own := same_name(name, file.inputs))}
+            program = file.program(reference.streams, [*held, *shown], held)
+            session = stack.enter_context(Session(program, reference.patience()))
+        feed = under_names(run.feed, file.inputs)
         fed = {fed_as(name): array for name, array in held.items()}
         with contextlib.suppress(RunFailure):
             for _ in range(MOST_TRIALS):

@@ -1,15 +1,19 @@
 """Guess sizes for the symbolic and unknown axes of a model's inputs, the likeliest first."""
 
+import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from graphport.verify.hints import Hints
 from graphport.verify.subject import Shape
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
+#: A fixed size; a symbol, so that equal symbols get equal sizes; or else an input's name and a place in it.
+Axis: TypeAlias = int | str | tuple[str, int]
 
 USUAL_LENGTHS = (16, 32, 48, 64, 128, 224, 256, 512, 1024, 4096, 16000)
+TINY_SIZES = (1, 2, 3, 4)
 SMALLEST_UNIT = 4
 USUAL_STRIDE = 32  # a larger one is tried last, since it makes large inputs
 MOST_ELEMENTS = 1 << 21  # in an input whose sizes are guessed
@@ -19,40 +23,40 @@ GUESSED_RANK = 2
 def guesses(declared: Mapping[str, Shape | None], hints: Hints, second: bool) -> list[Shapes]:
     """Shapes to try. The `second` list begins with other sizes for every axis, some of them odd."""
     shapes = {name: _completed(name, shape, hints) for name, shape in declared.items()}
-    # An axis is known by its symbol, so that equal symbols get equal sizes.
-    axes: dict[str, list[Hashable]] = {
-        name: [(name, axis) if size is None else size for axis, size in enumerate(shape)]
+    axes: dict[str, list[Axis]] = {
+        name: [(name, place) if size is None else size for place, size in enumerate(shape)]
         for name, shape in shapes.items()
     }
-    free = list(dict.fromkeys(key for keys in axes.values() for key in keys if not isinstance(key, int)))
-    batches = {keys[0] for keys in axes.values() if keys and max(map(len, axes.values())) > 1}
-    batches |= {key for key in free if isinstance(key, str) and "batch" in key.lower()}
-    long = [key for key in free if key not in batches]
-    main = [key for key in long if key in next(keys for keys in axes.values() if long[0] in keys)]
-
-    def plans() -> Iterator[dict[Hashable, int]]:
-        for batch in (2, 1) if second else (1,):
-            for lengths in _lengths(hints.stride, second):
-                distinct = {key: lengths[place % len(lengths)] for place, key in enumerate(long)}
-                # Axes without a name may have to equal one another, or be a batch in second place.
-                for chosen in (
-                    distinct,
-                    dict.fromkeys(long, lengths[0]),
-                    {key: distinct[key] for key in main},
-                ):
-                    yield dict.fromkeys(free, batch) | chosen
-        for size in (1, 2, 3, 4):
-            yield dict.fromkeys(free, size)
+    free = list(dict.fromkeys(axis for own in axes.values() for axis in own if not isinstance(axis, int)))
+    batches = {axis for axis in free if isinstance(axis, str) and "batch" in axis.lower()}
+    if any(len(own) > 1 for own in axes.values()):
+        batches |= {own[0] for own in axes.values() if own}
+    long = [axis for axis in free if axis not in batches]
+    stretched = [name for name, own in axes.items() if not set(own).isdisjoint(long)]
+    main = [axis for axis in long if axis in axes[stretched[0]]]
 
     found: list[Shapes] = []
-    for plan in plans():
-        guess = {
-            name: tuple(k if isinstance(k, int) else plan[k] for k in keys) for name, keys in axes.items()
-        }
-        small = all(math.prod(guess[name]) <= MOST_ELEMENTS for name in axes if set(axes[name]) & {*long})
-        if small and guess not in found:
+    for plan in _plans(free, long, main, hints.stride, second):
+        guess = {name: tuple(a if isinstance(a, int) else plan[a] for a in own) for name, own in axes.items()}
+        if guess not in found and all(math.prod(guess[name]) <= MOST_ELEMENTS for name in stretched):
             found.append(guess)
     return found or [guess]
+
+
+def _plans(
+    free: list[Axis], long: list[Axis], main: list[Axis], stride: int, second: bool
+) -> Iterator[dict[Axis, int]]:
+    """Sizes for the `free` axes. The `long` ones are no batch, and the `main` ones are those of one input."""
+    for batch in (2, 1) if second else (1,):
+        short = dict.fromkeys(free, batch)
+        for lengths in _lengths(stride, second):
+            distinct = dict(zip(long, itertools.cycle(lengths)))
+            yield short | distinct
+            # Axes without a name may have to equal one another, or be a batch in second place.
+            yield short | dict.fromkeys(long, lengths[0])
+            yield short | {axis: distinct[axis] for axis in main}
+    for size in TINY_SIZES:
+        yield dict.fromkeys(free, size)
 
 
 def _lengths(stride: int, second: bool) -> Iterator[tuple[int, ...]]:
@@ -63,8 +67,7 @@ def _lengths(stride: int, second: bool) -> Iterator[tuple[int, ...]]:
         yield 3 * unit, 2 * unit, 5 * unit
     else:
         yield 2 * unit, 3 * unit, 4 * unit
-    # An axis shorter than the stride can leave a pool less than one window. ONNX Runtime makes something up
-    # for that and LiteRT fails, so the nearest lengths come first and the shortest last.
+    # A length far below the stride is likely to be rejected, and one far above it is slow.
     usual = sorted(USUAL_LENGTHS, key=lambda length: max(length / stride, stride / length))
     for length in usual:
         yield (length, 2 * length) if second else (length,)

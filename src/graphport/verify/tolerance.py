@@ -9,7 +9,7 @@ an error.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -44,9 +44,14 @@ class Gap:
     mean: float = 0.0  # a few flipped elements must not excuse an error in all of them
     logarithmic: float = 0.0  # between probabilities, since a saturated Softmax hides all but one of them
 
+    @classmethod
+    def even(cls, size: float) -> "Gap":
+        """The same difference in every element."""
+        return cls(size, size)
+
     def widened(self, other: "Gap") -> "Gap":
         """The larger of two gaps in each measure."""
-        return Gap(*map(max, vars(self).values(), vars(other).values()))
+        return Gap(*map(max, astuple(self), astuple(other)))
 
 
 @dataclass(frozen=True)
@@ -113,8 +118,7 @@ def first_fault(got: Tensors, expected: Tensors, spreads: Mapping[str, Gap] | No
 
 def granted_spread(dtype: np.dtype[Any], size: float, nodes: int) -> Gap:
     """Rounding errors add up like a random walk, so a deep model may differ by more before it is doubted."""
-    spread = FLOOR.get(dtype, 0) * size * min(math.sqrt(nodes) / 2, DEEPEST) / MARGIN
-    return Gap(spread, spread)
+    return Gap.even(FLOOR.get(dtype, 0) * size * min(math.sqrt(nodes) / 2, DEEPEST) / MARGIN)
 
 
 def assumed_spread(expected: Array) -> Gap:

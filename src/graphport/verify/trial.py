@@ -7,7 +7,7 @@ by layer if the models are quantized, then against the effect that rounding has 
 import contextlib
 from dataclasses import replace
 
-from graphport.runtimes.process import RunFailure, Session
+from graphport.runtimes.process import RunFailure
 from graphport.verify import layers
 from graphport.verify.ends import Candidate, Mismatch
 from graphport.verify.parting import first_parting
@@ -73,13 +73,7 @@ class Trial:
     def _compare(self, candidate: Candidate, lossy: bool, locate: bool) -> Verification:
         faults = {run: fault for run, got in self._answers.items() if (fault := self._fault(run, got))}
         if faults and lossy and not any(fault.misfit for fault in faults.values()):
-            worst = max(self._errors(), key=lambda error: error.relative)
-            if worst.relative > LARGEST_LOSS:
-                raise Unverifiable(
-                    f"the lossy result is off by {worst.relative:.2g} of the range of {worst.name!r}"
-                )
-            self._notes.append("the conversion is lossy, so this error is reported and not judged")
-            return self._ending("verified")
+            return self._report_the_loss()
         widened = bool(faults) and self._widen_hybrids(candidate)
         for doubtful in faults:
             run, got = self._rerun(candidate, doubtful) if widened else (doubtful, self._answers[doubtful])
@@ -104,6 +98,15 @@ class Trial:
                 return self._mismatch(first, fault, None)
         return self._ending("verified")
 
+    def _report_the_loss(self) -> Verification:
+        worst = max(self._errors(), key=lambda error: error.relative)
+        if worst.relative > LARGEST_LOSS:
+            raise Unverifiable(
+                f"the lossy result is off by {worst.relative:.2g} of the range of {worst.name!r}"
+            )
+        self._notes.append("the conversion is lossy, so this error is reported and not judged")
+        return self._ending("verified")
+
     def _fault(self, run: Run, got: Tensors) -> Fault | None:
         return first_fault(got, run.outputs, self._reference.allowance(run))
 
@@ -118,16 +121,15 @@ class Trial:
         return bool(found)
 
     def _rerun(self, candidate: Candidate, run: Run) -> tuple[Run, Tensors]:
-        with Session(self._reference.file.program(self._reference.streams)) as session:
-            run = replace(run, outputs=session.run(run.feed))
-        with candidate.loaded() as result:
-            return run, result(run.feed)
+        return replace(run, outputs=self._reference.show(run.feed, ())), candidate.show(run.feed, ())
 
     def _look_into(self, candidate: Candidate, run: Run, got: Tensors) -> tuple[Fault | None, Parting | None]:
         """What is wrong in a run, if rounding does not explain it; and where, if that shows on the way."""
-        if not self._fault(run, got):
+        if not (fault := self._fault(run, got)):
             return None, None
         aligned = layers.aligned(self._reference, candidate, run) or layers.Aligned(got)
+        if aligned.stray:
+            return fault, aligned.stray
         self._layers, self._flips = max(self._layers, len(aligned.held)), self._flips + aligned.flips
         got, can_be_held = aligned.outputs, self._reference.twin is self._reference.file
         if not self._fault(run, got):
@@ -138,25 +140,27 @@ class Trial:
         spread = self._sensitivity.spread(run, got, aligned.held if can_be_held else {})
         fault = first_fault(got, run.outputs, spread.gaps)
         if fault is None:
-            if any(is_gross(got[name], expected) for name, expected in run.outputs.items()):
-                raise _Inconclusive
-        elif (fault.misfit == "shape" and spread.resizes) or (
-            self._reference.subject.format != candidate.subject.format and self._sensitivity.hides_nan(run)
-        ):
+            inconclusive = any(is_gross(got[name], expected) for name, expected in run.outputs.items())
+        elif fault.misfit == "shape" and spread.resizes:
+            inconclusive = True
+        else:
+            two_runtimes = self._reference.subject.format != candidate.subject.format
+            inconclusive = two_runtimes and self._sensitivity.hides_nan(run)
+        if inconclusive:
             raise _Inconclusive
         return fault, aligned.parting
 
     def _errors(self) -> tuple[OutputError, ...]:
-        errors = []
-        for name in self._reference.file.outputs if self._answers else ():
-            gaps = [
-                (gap(got[name], run.outputs[name]).largest, self._reference.magnitude(run, name) or 1)
-                for run, got in self._answers.items()
-                if got[name].shape == run.outputs[name].shape
-            ] or [(0, 1)]
-            sizes = max(size for size, _ in gaps), max(size / scale for size, scale in gaps)
-            errors.append(OutputError(name, *(min(size, LARGEST_NUMBER) for size in sizes)))
-        return tuple(errors)
+        return tuple(map(self._error, self._reference.file.outputs)) if self._answers else ()
+
+    def _error(self, output: str) -> OutputError:
+        absolute = relative = 0.0
+        for run, got in self._answers.items():
+            if got[output].shape == run.outputs[output].shape:
+                size = gap(got[output], run.outputs[output]).largest
+                absolute = max(absolute, size)
+                relative = max(relative, size / (self._reference.magnitude(run, output) or 1))
+        return OutputError(output, min(absolute, LARGEST_NUMBER), min(relative, LARGEST_NUMBER))
 
     def _ending(self, status: Status, reason: str = "", parting: Parting | None = None) -> Verification:
         notes, runs = [*self._notes], self._reference.runs()

@@ -78,9 +78,9 @@ class Verification:
             where = f" They part at {self.parting}." if self.parting else ""
             blame = f" {self.culprit}" if self.culprit else ""
             return f"Mismatch with {self.reference} (seed {self.seed}): {self.reason}.{where}{blame}"
-        runs = f"{self.runs} input{'s' * (self.runs != 1)}" + f" ({self.dropped} dropped)" * bool(
-            self.dropped
-        )
+        runs = "1 input" if self.runs == 1 else f"{self.runs} inputs"
+        if self.dropped:
+            runs += f" ({self.dropped} dropped)"
         worst = max((error.relative for error in self.errors), default=0)
         error = f"largest relative error {worst:.1e}" if worst else "identical outputs"
         return "; ".join([f"Verified against {self.reference} on {runs}: {error}", *self.notes]) + "."

@@ -1,0 +1,97 @@
+"""How far LiteRT's integer kernels may stray from the arithmetic that they stand for.
+
+They round twice, break ties their own way and look functions up in tables, so any of them may be a step or two
+off here and there. That bound alone would let a scale pass that is 1% wrong. But sums and products are exact until
+they are rounded, so their codes can flip only where the unrounded value lies on the edge between two. That value is
+found by repeating the operator in float.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from graphport.verify.codes import Pair
+from graphport.verify.ends import Candidate
+from graphport.verify.outline import shown_as, varying
+from graphport.verify.reference import Reference
+from graphport.verify.subject import Tensors
+from graphport.verify.tflite_file import TfliteFile, unrounded
+
+MOST_STEPS = {1: 2, 2: 64}  # by the bytes in a code
+MEAN_SHARE = 0.3  # the mean difference that a kernel may cause, as a share of that
+FEW = 2  # elements that may be off by the most, however small the tensor
+
+SUMS = frozenset({"ADD", "SUB"})
+PRODUCTS = frozenset("BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED MUL TRANSPOSE_CONV".split())
+MOVING = frozenset(
+    """BATCH_TO_SPACE_ND CONCATENATION DEPTH_TO_SPACE EXPAND_DIMS MAX_POOL_2D MIRROR_PAD PAD PADV2 RESHAPE SLICE
+    SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TRANSPOSE""".split()
+)
+EDGE = 0.02  # of a step: how far from an edge float rounding may leave a value that flips
+# The same in units of a product's accumulator: up to one for the first rounding, and a half for the bias.
+ACCUMULATOR_EDGE = 2
+
+
+def has_kernel_type(pair: Pair) -> bool:
+    """Whether an integer kernel can have made the tensor."""
+    return pair.corrected.dtype.kind in "iu" and pair.corrected.dtype.itemsize in MOST_STEPS
+
+
+def is_within_bounds(pair: Pair) -> bool:
+    """Whether some kernel may be this far off."""
+    most, steps = MOST_STEPS[pair.corrected.dtype.itemsize], np.abs(pair.differences)
+    return bool(steps.max() <= most and steps.sum() <= most * max(MEAN_SHARE * steps.size, FEW))
+
+
+def first_stray(
+    reference: Reference, candidate: Candidate, feed: Tensors, pairs: Mapping[str, Pair]
+) -> str | None:
+    """The first of the result's tensors with a flip that is not on an edge, when all `pairs` are corrected."""
+    in_result = isinstance(candidate.file, TfliteFile)
+    file = candidate.file if in_result else reference.file
+    if not isinstance(file, TfliteFile):
+        return None
+    in_file = {name: name if in_result else pair.counterpart for name, pair in pairs.items()}
+    edges = _edge_widths(file, set(in_file.values()))
+    suspects = {name: own for name, own in in_file.items() if own in edges and pairs[name].largest}
+    if not suspects:
+        return None
+    probes = list(dict.fromkeys(map(unrounded, suspects.values())))
+    if in_result:
+        fed = {name: pair.corrected for name, pair in pairs.items()}
+        shown = candidate.show(feed, [*fed, *probes], fed)
+    else:
+        shown = reference.show(feed, probes)
+    for name, own in suspects.items():
+        pair, codes = pairs[name], pairs[name].corrected
+        # At the ends of the range, a clamp may stand before the tensor in one model and behind it in the other.
+        flipped = (pair.differences != 0) & (codes > codes.min()) & (codes < codes.max())
+        places = np.flatnonzero(flipped) if in_result else pair.in_counterpart(flipped)
+        steps = shown[shown_as(unrounded(own))].ravel()[places] / file.coarsest_step(own)
+        if (np.abs(steps % 1 - 0.5) > edges[own]).any():
+            return name
+    return None
+
+
+def _edge_widths(file: TfliteFile, held: Collection[str]) -> dict[str, float]:
+    """For each 8-bit sum or product whose operands are equal in both models: how near to an edge it may flip."""
+    steps, widths = file.steps(), {}
+    unsure = varying(steps, file.inputs) - {*file.inputs, *held}
+    for step in steps:
+        if not unsure.isdisjoint(step.inputs):
+            continue
+        if step.operator in MOVING:
+            unsure.difference_update(step.outputs)
+        elif step.operator in SUMS | PRODUCTS and _is_plain_8_bit(file, step.inputs, step.outputs[0]):
+            factors = [scale for scale in map(file.coarsest_step, step.inputs) if scale][:2]
+            unit = (
+                math.prod(factors) / file.coarsest_step(step.outputs[0]) if step.operator in PRODUCTS else 0
+            )
+            widths[step.outputs[0]] = EDGE + ACCUMULATOR_EDGE * unit
+    return widths
+
+
+def _is_plain_8_bit(file: TfliteFile, operands: Collection[str], result: str) -> bool:
+    types = {file.type_of(name) for name in (*operands, result)}
+    return types <= {"INT8", "UINT8", "INT32"} and file.coarsest_step(result) > 0
