@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,9 @@ import click
 
 from trust.trials import Tally, isolated
 
+PROGRESS_EVERY, RAREST_RULES = 1000, 20
+
+jobs = click.option("--jobs", default=1, type=click.IntRange(1), help="Processes at a time.")
 seeds = click.option("--start", default=0, help="The first seed.")
 verbose = click.option("-v", "--verbose", is_flag=True, help="Count the causes of refusals too.")
 
@@ -20,20 +24,23 @@ def main():
     """Search for graphport's own faults."""
 
 
-def search(trial, cases, *, explain=None, verbose=False):
-    tally = Tally()
+def search(trial, cases, *, explain=None, verbose=False, jobs=1):
+    tally, start = Tally(), time.monotonic()
     with suppress(KeyboardInterrupt):  # Ctrl-C ends a search, with the counts so far
-        for case, finding in isolated(trial, cases):
+        for done, (case, finding) in enumerate(isolated(trial, cases, jobs), 1):
+            if finding.is_fault:
+                click.echo(f"--- {case}: {finding.status}: {finding.cause}")
             if tally.add(case, finding):
                 ((_, shown),) = isolated(explain, [case]) if explain else [(case, finding)]
+                click.echo(shown.details or finding.details)
+            if done % PROGRESS_EVERY == 0:
                 click.echo(
-                    f"--- {case}: {finding.status}: {finding.cause}\n{shown.details or finding.details}"
+                    f"{done:,} of {len(cases):,} after {time.monotonic() - start:.0f} s: {tally}", err=True
                 )
     for (status, cause), count in sorted(tally.causes.items()):
         if cause and (verbose or (status, cause) in tally.faults):
             click.echo(f"{count:7,} {status}: {cause}")
-    counts = ", ".join(f"{count:,} {status}" for status, count in tally.statuses.most_common())
-    click.echo(f"{tally.statuses.total():,} trials in {sum(os.times()[:4]):.0f} CPU seconds: {counts}")
+    click.echo(f"{tally.statuses.total():,} trials in {sum(os.times()[:4]):.0f} CPU seconds: {tally}")
     return tally
 
 
@@ -44,20 +51,26 @@ def finish(*tallies):
 @main.command()
 @click.argument("count", default=50_000)
 @click.option(
-    "--mode", type=click.Choice(["default", "exact", "opset", "tflite"]), help="Default: each in turn."
+    "--mode",
+    type=click.Choice(["default", "exact", "opset", "tflite", "qonnx", "finn"]),
+    help="Default: each in turn.",
 )
 @seeds
+@jobs
 @verbose
-def graphs(count, mode, start, verbose):
-    """Random ONNX graphs against ONNX Runtime."""
+def graphs(count, mode, start, jobs, verbose):
+    """Random ONNX and QONNX graphs against ONNX Runtime and qonnx. `graphs 1 --start SEED` replays one."""
     from graphport.passes.pipeline import all_steps
     from trust.graphs.search import explain, trial
 
-    names = {step.name for step in all_steps()}
-    cases = range(start, start + count)
-    tally = search(partial(trial, mode=mode), cases, explain=partial(explain, mode=mode), verbose=verbose)
-    idle = sorted(names - tally.covered.keys())
+    names = sorted(step.name for step in all_steps())
+    trial, explain = partial(trial, mode=mode), partial(explain, mode=mode)
+    tally = search(trial, range(start, start + count), explain=explain, verbose=verbose, jobs=jobs)
+    counts = {name: tally.covered[name] for name in sorted(names, key=tally.covered.__getitem__)}
+    idle = [name for name, count in counts.items() if not count]
+    rarest = [f"{name} ({count})" for name, count in counts.items() if count][:RAREST_RULES]
     click.echo(f"{len(names) - len(idle)} of {len(names)} rules fired. Never: {' '.join(idle) or 'none'}")
+    click.echo(f"In the fewest graphs: {', '.join(rarest)}")
     finish(tally)
 
 
@@ -83,12 +96,14 @@ def conformance(ways, pattern, verbose):
     "--parser", "parsers", multiple=True, type=click.Choice(["onnx", "caffe", "tensorflow", "tflite"])
 )
 @seeds
-def mutants(count, parsers, start):
+@jobs
+def mutants(count, parsers, start, jobs):
     """Damaged sample files, shared evenly between the parsers."""
     from trust.mutants import SAMPLES, trial
 
     parsers = parsers or list(SAMPLES)
-    finish(search(trial, [(parsers[seed % len(parsers)], seed) for seed in range(start, start + count)]))
+    cases = [(parsers[seed % len(parsers)], seed) for seed in range(start, start + count)]
+    finish(search(trial, cases, jobs=jobs))
 
 
 @main.command()

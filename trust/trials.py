@@ -1,18 +1,22 @@
 """Runs many small trials in a child process, so that a crash or a hang costs one trial and is counted."""
 
-import faulthandler
+import gc
+import math
 import multiprocessing
 import re
 import resource
 import signal
 import traceback
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass, field
+from multiprocessing import connection
 from pathlib import Path
 
 CPU_SECONDS = 20
 ADDRESS_SPACE = 4 << 30
+#: Then a new child takes over, so that what the runtimes leak does not add up.
+CASES_PER_PROCESS = 1000
 #: Every other status is a fault of ours.
 HARMLESS = frozenset(("right", "within rounding", "converted", "refused", "no reference", "known difference"))
 
@@ -53,29 +57,59 @@ def if_killed(status, cause=""):
         _parent.send((False, Finding(status, cause)))
 
 
-def isolated(trial, cases):
-    """Each case with the `Finding` of `trial(case)`."""
-    context, cases, done = multiprocessing.get_context("fork"), list(cases), 0
-    while done < len(cases):
-        receiver, sender = context.Pipe(duplex=False)
-        child = context.Process(target=_serve, args=(trial, cases[done:], sender), daemon=True)
-        child.start()
+def limit_cpu(seconds=None):
+    """From here on, the trial has this many CPU seconds, or else the usual ones."""
+    if _parent is not None:
+        signal.setitimer(signal.ITIMER_PROF, seconds or CPU_SECONDS)
+
+
+def isolated(trial, cases, jobs=1):
+    """Each case with the `Finding` of `trial(case)`. With one job, they come in their order."""
+    waiting, workers = deque(cases), {}
+    try:
+        while waiting or workers:
+            while waiting and len(workers) < jobs:
+                share = min(CASES_PER_PROCESS, math.ceil(len(waiting) / jobs))
+                worker = _Worker(trial, [waiting.popleft() for _ in range(share)])
+                workers[worker.receiver] = worker
+            for receiver in connection.wait(workers):
+                worker = workers[receiver]
+                if finding := worker.receive():
+                    yield worker.cases.popleft(), finding
+                if worker.is_dead or not worker.cases:
+                    waiting.extendleft(reversed(worker.cases))
+                    workers.pop(receiver).stop()
+    finally:
+        for worker in workers.values():
+            worker.stop()
+
+
+class _Worker:
+    """A child process, and the cases that it has not answered yet."""
+
+    def __init__(self, trial, cases):
+        context = multiprocessing.get_context("fork")
+        self.receiver, sender = context.Pipe(duplex=False)
+        self.process = context.Process(target=_serve, args=(trial, cases, sender), daemon=True)
+        self.process.start()
         sender.close()
-        finding = Finding("killed")
+        self.cases, self.if_killed, self.is_dead = deque(cases), Finding("killed"), False
+
+    def receive(self):
+        """The finding of the first case, unless the child only says what its death would mean."""
         try:
-            while done < len(cases):
-                is_final, finding = receiver.recv()
-                if is_final:
-                    yield cases[done], finding
-                    done += 1
+            is_final, finding = self.receiver.recv()
         except EOFError:
-            child.join()
-            how = "out of time" if child.exitcode == -signal.SIGPROF else f"exit {child.exitcode}"
-            yield cases[done], Finding(finding.status, f"{finding.cause} ({how})".strip())
-            done += 1
-        finally:
-            child.kill()
-            child.join()
+            self.process.join()
+            self.is_dead, code = True, self.process.exitcode
+            how = "out of time" if code == -signal.SIGPROF else f"exit {code}"
+            return Finding(self.if_killed.status, f"{self.if_killed.cause} ({how})".strip())
+        self.if_killed = Finding("killed") if is_final else finding
+        return finding if is_final else None
+
+    def stop(self):
+        self.process.kill()
+        self.process.join()
 
 
 def _serve(trial, cases, sender):
@@ -86,11 +120,10 @@ def _serve(trial, cases, sender):
     limit = pages * resource.getpagesize() + ADDRESS_SPACE
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()  # or each collection would walk the imported modules
     warnings.simplefilter("ignore")
-    faulthandler.register(signal.SIGPROF, file=2, all_threads=False, chain=True)
     for case in cases:
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-        if_killed("killed")
+        limit_cpu()
         try:
             finding = trial(case)
         except Exception as error:
@@ -105,6 +138,9 @@ class Tally:
     covered: Counter = field(default_factory=Counter)
     #: The first case of each fault.
     faults: dict = field(default_factory=dict)
+
+    def __str__(self):
+        return ", ".join(f"{count:,} {status}" for status, count in self.statuses.most_common())
 
     def add(self, case, finding):
         """Count a finding. True if it is a fault that was not seen before."""

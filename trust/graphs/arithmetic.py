@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from trust.graphs.draft import REDUCTIONS, code_of
+from trust.graphs.draft import REDUCTIONS
 from trust.graphs.moves import any_axis, maybe, move, need, operand_for, partner_for, some_axes
+from trust.graphs.tensors import code_of
 
 UNARY = """Relu Relu Relu Neg Neg Abs Sigmoid Tanh Exp Erf Softplus Softsign Identity Dropout Floor Ceil Round Sign
 Reciprocal Sqrt Log Sin Cos HardSwish Mish Gelu Selu Celu Atan Sinh Asinh""".split()
@@ -27,7 +28,7 @@ def scale_or_offset(g, x):
 def batch_norm(g, x):
     need(x.rank > 1)
     weights = [g.weight(x.sizes[1:2], x.dtype, positive=index == 3) for index in range(4)]
-    return g.add("BatchNormalization", x, *weights, epsilon=maybe(g, 0.1))
+    return g.add("BatchNormalization", x, *weights, epsilon=0.0 if g.is_dyadic else maybe(g, 0.1))
 
 
 @move("affine")
@@ -127,7 +128,7 @@ def reduce(g, x):
     kind = g.one_of("ReduceSum", "ReduceMean", g.choice(REDUCTIONS), g.choice(REDUCTIONS))
     for _ in range(g.one_of(1, 1, 2)):
         axes, keeps = maybe(g, some_axes(g, x.rank), 0.9), g.one_of(0, 1, None)
-        need(x.runs[0].size and x.runs[1].size)
+        need(x.is_filled)
         x = g.add(kind, x, axes=axes, keepdims=keeps, noop_with_empty_axes=maybe(g, 1, 0.3 * (not axes)))
         if axes and g.chance(0.3):
             x = g.add("Unsqueeze" if keeps == 0 else "Squeeze", x, axes=axes)

@@ -3,12 +3,12 @@
 import numpy as np
 from onnx import helper
 
-from trust.graphs.draft import needed
 from trust.graphs.moves import any_axis, maybe, move, need, same_shape_chain
+from trust.graphs.tensors import needed
 
 
 def _body(g, nodes, inputs, outputs):
-    kept, _ = needed(nodes, (tensor.name for tensor in outputs))
+    kept, _ = needed(nodes, outputs)
     return helper.make_graph(
         kept, f"body{len(g.tensors)}", [t.info() for t in inputs], [t.info() for t in outputs]
     )
@@ -47,7 +47,7 @@ def loop(g, x):
 @move("control")
 def scan(g, x):
     axis = any_axis(g, x.rank)
-    need(x.runs[0].size and x.runs[1].size)
+    need(x.is_filled)
     start = g.add("Gather", x, np.int64(0), axis=axis)
     with g.scope() as nodes:
         state, item = g.tensor(start.runs), g.tensor(start.runs)

@@ -9,18 +9,32 @@ TINY = 1e-4
 
 def is_disputed(kind, inputs, attributes, opset):
     x = inputs[0]
+    if kind in ("Concat", "ConcatFromSequence") and all(inputs):
+        runs = x.runs if x.is_sequence else zip(*(tensor.runs for tensor in inputs), strict=True)
+        return any(_are_misfits(parts, attributes) for parts in runs)
     if x is None or x.is_sequence:
         return False
     if kind == "Cast" and x.dtype.kind == "f" and attributes["to"] in helper.get_all_tensor_dtypes():
         return any(_is_unclear(run, helper.tensor_dtype_to_np_dtype(attributes["to"])) for run in x.runs)
     if kind == "Resize" and inputs[-1] and inputs[-1].dtype.kind == "f":
         return any(_is_skipped(run.shape, inputs[-1].runs[0].ravel()) for run in x.runs)
+    if kind == "TopK" and len(inputs) > 1:
+        return not (inputs[1] and inputs[1].runs[0].all())
     if kind.endswith("Pool"):
         rooms = (zip(attributes.get("kernel_shape") or (), run.shape[2:], strict=False) for run in x.runs)
         return any(size > room for pairs in rooms for size, room in pairs)
     if kind in ("QuantizeLinear", "DequantizeLinear"):
         return opset < 13 and inputs[1].rank > 0
     return kind.startswith("ReduceLog") and x.dtype.kind != "f"
+
+
+def _are_misfits(parts, attributes):
+    """ONNX Runtime ignores the shape of an empty part."""
+    try:
+        (np.stack if attributes.get("new_axis") else np.concatenate)(parts, attributes["axis"])
+    except ValueError:
+        return True
+    return False
 
 
 def _is_unclear(floats, dtype):

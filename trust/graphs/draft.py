@@ -6,16 +6,16 @@ So a move need not know an operator's constraints: it proposes, and the runtime 
 
 import random
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+from onnx import IR_VERSION, checker, helper, numpy_helper
 
 from trust.graphs.disputes import is_disputed
-from trust.judging import session_of
+from trust.graphs.running import CHANNELS_LAST, DATATYPE, GENERAL, evaluate, model_of
+from trust.graphs.tensors import Tensor, needed, subgraphs
 
-MAX_ELEMENTS, MAX_RANK, MAX_MAGNITUDE = 1500, 6, 1e4
+MAX_ELEMENTS, MAX_RANK, MAX_MAGNITUDE = 2000, 6, 1e4
+POWERS_OF_TWO = (-2, -1, -0.5, -0.25, 0.25, 0.5, 1, 2)
 REDUCTIONS = [f"Reduce{how}" for how in "Mean Max Min Prod L1 L2 SumSquare LogSumExp Sum".split()]
 
 #: From which opset on these attributes are inputs, in this order.
@@ -34,72 +34,22 @@ class Rejected(Exception):
     """The move does not fit here."""
 
 
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    name: str
-    runs: tuple
-
-    @property
-    def shape(self):
-        return self.runs[0].shape
-
-    @property
-    def sizes(self):
-        """A number for each fixed axis, and a pair for each symbolic one."""
-        return [a if a == b else (a, b) for a, b in zip(self.shape, self.runs[1].shape, strict=True)]
-
-    @property
-    def rank(self):
-        return len(self.shape)
-
-    @property
-    def dtype(self):
-        return self.runs[0].dtype
-
-    @property
-    def is_sequence(self):
-        return isinstance(self.runs[0], list)
-
-    def info(self, *, named=False):
-        if self.is_sequence:
-            return helper.make_tensor_sequence_value_info(self.name, code_of(self.runs[0][0].dtype), None)
-        dims = [n if isinstance(n, int) else f"n{n[0]}_{n[1]}" if named else None for n in self.sizes]
-        return helper.make_tensor_value_info(self.name, code_of(self.dtype), dims)
-
-
-def code_of(dtype):
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
-def reads(node):
-    """The names that a node needs, those that its subgraphs capture too."""
-    names = [name for name in node.input if name]
-    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        own = {item.name for item in (*graph.input, *graph.initializer)}
-        own.update(name for inner in graph.node for name in inner.output)
-        names += [name for inner in graph.node for name in reads(inner) if name not in own]
-    return list(dict.fromkeys(names))
-
-
-def needed(nodes, names):
-    """The nodes that these names depend on, and every name that is read."""
-    wanted, kept = set(names), []
-    for node in reversed(nodes):
-        if wanted.intersection(node.output):
-            kept.append(node)
-            wanted.update(reads(node))
-    return kept[::-1], wanted
-
-
 class Draft(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.numbers = np.random.default_rng(seed)
-        self.opset = 17
+        self.opset, self.qonnx_version = 17, self.one_of(1, 2)
+        #: Whether inputs are eighths and weights powers of two. Then little is rounded, and ties abound.
+        self.is_dyadic = False
         self.nodes, self.inputs, self.weights = [], [], {}
-        self.tensors = {}
+        #: By name, every tensor and some QONNX datatypes.
+        self.tensors, self.datatypes = {}, {}
         #: What a move may read.
         self.pool = []
+
+    @property
+    def opsets(self):
+        return {"": self.opset, GENERAL: self.qonnx_version, CHANNELS_LAST: self.opset}
 
     def chance(self, probability):
         return self.random() < probability
@@ -114,6 +64,8 @@ class Draft(random.Random):
 
     def noise(self, shape, dtype):
         dtype = np.dtype(dtype)
+        if dtype.kind == "f" and self.is_dyadic:
+            return np.asarray(self.numbers.integers(-24, 25, shape) / 8).astype(dtype)
         if dtype.kind == "f":
             return np.asarray(self.numbers.standard_normal(shape) * self.one_of(1, 1, 3)).astype(dtype)
         low, high = {"b": (0, 2), "u": (0, 9), "i": (-4, 6)}[dtype.kind]
@@ -140,6 +92,8 @@ class Draft(random.Random):
             return self.choice(alike)
         if not all(isinstance(size, int) for size in shape):
             raise Rejected
+        if self.is_dyadic and np.dtype(dtype).kind == "f":
+            return self.constant(self.numbers.choice([0.25, 1] if positive else POWERS_OF_TWO, shape), dtype)
         array = self.noise(shape, dtype)
         return self.constant(np.abs(array) + self.one_of(0.25, 1) if positive else array, dtype)
 
@@ -171,27 +125,20 @@ class Draft(random.Random):
     def run(self, node):
         """Add a node and give its results, which it names."""
         node.output[:] = [f"t{len(self.tensors) + index}" for index in range(len(node.output))]
-        given = [self.tensors[name] for name in reads(node)]
-        outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
+        context = checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = IR_VERSION, self.opsets
         try:
-            session = session_of(self.wrap([node], [tensor.info() for tensor in given], outputs, []))
-            runs = [session.run(None, {tensor.name: tensor.runs[run] for tensor in given}) for run in (0, 1)]
+            if not subgraphs(node):  # the checker would miss what they capture
+                checker.check_node(node, context)
+            made = evaluate([node], self.tensors, self.opsets).values()
         except Exception as error:  # the runtime's errors share no narrower base class
             raise Rejected(str(error)) from None
-        if not all(_is_tame(*pair) for pair in zip(*runs, strict=True)):
+        if not all(_is_tame(*runs) for runs in made):
             raise Rejected
         self.nodes.append(node)
-        results = [self.tensor(pair) for pair in zip(*runs, strict=True)]
+        results = [self.tensor(runs) for runs in made]
         self.pool += [tensor for tensor in results if not tensor.is_sequence]
         return results
-
-    def wrap(self, nodes, inputs, outputs, weights):
-        stored = [numpy_helper.from_array(tensor.runs[0], tensor.name) for tensor in weights]
-        graph = helper.make_graph(nodes, "g", inputs, outputs, stored)
-        opsets = [helper.make_opsetid("", self.opset)]
-        return onnx.ModelProto(
-            graph=graph, opset_import=opsets, ir_version=helper.find_min_ir_version_for(opsets)
-        )
 
     @contextmanager
     def scope(self):
@@ -205,10 +152,21 @@ class Draft(random.Random):
 
     def finished(self, nodes, outputs, inputs):
         """The model that computes `outputs`, and its two feeds."""
-        nodes, wanted = needed(nodes, (tensor.name for tensor in outputs))
+        nodes, wanted = needed(nodes, outputs)
         inputs = [tensor for tensor in inputs if tensor.name in wanted]
-        weights = [tensor for tensor in self.weights.values() if tensor.name in wanted]
-        model = self.wrap(nodes, [t.info(named=True) for t in inputs], [t.info() for t in outputs], weights)
+        stored = [
+            numpy_helper.from_array(t.runs[0], t.name) for t in self.weights.values() if t.name in wanted
+        ]
+        graph = helper.make_graph(
+            nodes, "g", [t.info(named=True) for t in inputs], [t.info() for t in outputs], stored
+        )
+        uninferred = (self.tensors[node.output[0]] for node in nodes if node.domain)
+        graph.value_info.extend(tensor.info() for tensor in uninferred if tensor not in outputs)
+        for name in (name for name in self.datatypes if name in wanted):
+            note = graph.quantization_annotation.add(tensor_name=name)
+            note.quant_parameter_tensor_names.add(key=DATATYPE, value=self.datatypes[name])
+        domains = {"", *(node.domain for node in nodes)}
+        model = model_of(graph, {name: version for name, version in self.opsets.items() if name in domains})
         return model, [{tensor.name: tensor.runs[run] for tensor in inputs} for run in (0, 1)]
 
 

@@ -31,8 +31,8 @@ def _kernel(g, shape, dtype):
 
 @move("layers", 5)
 @move("affine", 2)
-def convolve(g, x):
-    need(3 <= x.rank <= 5 and isinstance(channels := x.sizes[1], int) and x.runs[0].size and x.runs[1].size)
+def convolve(g, x, kernel=_kernel):
+    need(3 <= x.rank <= 5 and isinstance(channels := x.sizes[1], int) and x.is_filled)
     group = g.one_of(1, g.choice([n for n in range(1, channels + 1) if channels % n == 0]))
     window, each = _window(g, x.rank - 2), g.one_of(1, 2, 3, channels // group)
     bias = maybe(g, g.weight([each * group], x.dtype))
@@ -41,7 +41,7 @@ def convolve(g, x):
     else:
         kind, shape = "ConvTranspose", [channels, each]
         window["output_padding"] = maybe(g, [g.randrange(n) for n in window["strides"] or ()] or None)
-    weight = _kernel(g, shape + window["kernel_shape"], x.dtype)
+    weight = kernel(g, shape + window["kernel_shape"], x.dtype)
     window["kernel_shape"] = maybe(g, window["kernel_shape"])
     return g.add(kind, x, weight, *filter(None, [bias]), group=group, **window)
 
@@ -49,7 +49,7 @@ def convolve(g, x):
 @move("layers", 3)
 @move("affine")
 def pool(g, x):
-    need(3 <= x.rank <= 5 and x.runs[0].size and x.runs[1].size)
+    need(3 <= x.rank <= 5 and x.is_filled)
     kind = g.one_of("MaxPool", "AveragePool", "MaxPool", "AveragePool", "LpPool")
     if g.chance(0.2):
         return g.add(f"Global{kind}", x)
@@ -72,13 +72,13 @@ def pad_then_slide(g, x):
 
 @move("layers", 3)
 @move("affine", 2)
-def multiply_matrices(g, x):
+def multiply_matrices(g, x, kernel=_kernel):
     need(x.rank > 0)
     width = g.one_of(1, 2, 3, 4)
     if x.rank == 2 and g.chance(0.5):
         flip_a, flip_b = g.one_of(0, 0, 1), g.one_of(0, 1)
         need(isinstance(inner := x.sizes[1 - flip_a], int))
-        weight = _kernel(g, [inner, width][:: -1 if flip_b else 1], x.dtype)
+        weight = kernel(g, [inner, width][:: -1 if flip_b else 1], x.dtype)
         bias = maybe(g, g.weight(g.one_of([width], [1, width], [1], []), x.dtype), 0.7)
         factors = {"alpha": maybe(g, 0.5, 0.3), "beta": maybe(g, g.one_of(2.0, 0.0), 0.3)}
         return g.add("Gemm", x, weight, *filter(None, [bias]), transA=flip_a, transB=flip_b, **factors)
@@ -90,7 +90,7 @@ def multiply_matrices(g, x):
     if x.rank > 1 and g.chance(0.2):
         return g.add("MatMul", g.weight(g.one_of([width], []) + x.sizes[-2:-1], x.dtype), x)
     shape = g.one_of([x.sizes[-1], width], [x.sizes[-1], width], [x.sizes[-1]], [1, x.sizes[-1], width])
-    return g.add("MatMul", x, _kernel(g, shape, x.dtype))
+    return g.add("MatMul", x, kernel(g, shape, x.dtype))
 
 
 @move("layers")
@@ -103,7 +103,7 @@ def einsum(g, x):
 
 @move("layers", 2)
 def normalize(g, x):
-    need(x.rank >= 2 and x.runs[0].size and x.runs[1].size)
+    need(x.rank >= 2 and x.is_filled)
     kind = g.one_of("Instance", "Layer", "Layer", "RMS", "Group", "LRN")
     if kind == "LRN":
         return g.add(kind, x, size=g.one_of(1, 3, 5), alpha=0.3, bias=maybe(g, 2.0))
@@ -116,7 +116,7 @@ def normalize(g, x):
 
 @move("layers", 2)
 def resize(g, x):
-    need(x.rank == 4 and x.runs[0].size and x.runs[1].size)
+    need(x.rank == 4 and x.is_filled)
     scales = np.array([1, 1, *(g.one_of(1, 2, 2, 1.5, 0.5, 3) for _ in "hw")], np.float32)
     mode = g.one_of("nearest", "nearest", "linear", "linear", "cubic")
     if g.opset < 11:
@@ -137,16 +137,15 @@ def resize(g, x):
 
 @move("layers")
 def recur(g, x):
-    need(x.rank == 3 and x.runs[0].size and x.runs[1].size)
+    need(x.rank == 3 and x.is_filled)
     kind, gates = g.one_of(("LSTM", 4), ("GRU", 3), ("RNN", 1))
     direction, hidden = g.one_of("forward", "reverse", "bidirectional"), g.one_of(1, 2, 3)
     lead = [1 + (direction == "bidirectional"), gates * hidden]
     shapes = [[*lead, x.sizes[2]], [*lead, hidden], [lead[0], 2 * lead[1]]][: g.one_of(2, 3)]
     reset = maybe(g, 1) if kind == "GRU" else None
     weights = [g.weight(shape, x.dtype) for shape in shapes]
-    return g.choice(
-        g.add_many(kind, 2, x, *weights, hidden_size=hidden, direction=direction, linear_before_reset=reset)
-    )
+    how = {"hidden_size": hidden, "direction": direction, "linear_before_reset": reset}
+    return g.choice(g.add_many(kind, 2, x, *weights, **how))
 
 
 @move("layout", 4)

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 from onnx import numpy_helper
 
-from trust.graphs.draft import code_of
 from trust.graphs.moves import any_axis, maybe, move, need, partner_for, some_axes, tensor_of
+from trust.graphs.tensors import code_of
 
 ENDLESS = 2**63 - 1
 
@@ -137,7 +137,7 @@ def pad(g, x):
     axes = maybe(g, some_axes(g, x.rank), 0.3 * (g.opset >= 18))
     mode = g.one_of(None, None, None, "reflect", "edge", "wrap" if g.opset >= 19 else None)
     pads = [g.one_of(0, 0, 0, 0, 1, 1, 2, 0 if mode else -1) for _ in range(2 * len(axes or x.shape))]
-    need(not mode or (x.runs[0].size and x.runs[1].size))
+    need(not mode or (x.is_filled))
     return g.add("Pad", x, pads=pads, mode=mode, value=maybe(g, g.one_of(0.0, 2.0), 0.4), axes=axes)
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from trust.graphs.draft import code_of
 from trust.graphs.moves import any_axis, maybe, move, need, tensor_of
+from trust.graphs.tensors import code_of
 
 
 def _quantizer(g, dtype=np.uint8):
@@ -23,7 +23,7 @@ def select_by_data(g, x):
 @move("rare")
 def on_booleans(g, x):
     test = g.add(g.one_of("IsInf", "IsNaN"), x) if g.chance(0.4) else g.add("Greater", x, 0)
-    if g.opset >= 20 and x.runs[0].size and x.runs[1].size:
+    if g.opset >= 20 and x.is_filled:
         test = g.add(g.one_of("ReduceMax", "ReduceMin"), test, axes=[any_axis(g, x.rank)])
     return g.add("Cast", test, to=code_of(x.dtype))
 
@@ -45,6 +45,16 @@ def scatter(g, x):
 
 
 @move("rare")
+def draw(g, x):
+    """Random numbers between 2 and 3, of which only the whole part is seen."""
+    normal, uniform = {"mean": 2.5, "scale": 0.04}, {"low": 2.1, "high": 2.9}
+    kind, how = g.one_of(("RandomNormalLike", normal), ("RandomUniformLike", uniform))
+    need(x.dtype == np.float32)
+    g.pool.remove(numbers := g.add(kind, x, **how))
+    return g.add("Add", x, g.add("Floor", numbers))
+
+
+@move("rare")
 def reverse_sequences(g, x):
     need(x.rank > 1)
     batch = g.one_of(0, 1)
@@ -54,7 +64,7 @@ def reverse_sequences(g, x):
 
 @move("rare", 2)
 def integer_layer(g, x):
-    need(x.rank >= 2 and x.runs[0].size and x.runs[1].size)
+    need(x.rank >= 2 and x.is_filled)
     given, stored, made = _quantizer(g), (np.float32(0.1), np.int8(0)), _quantizer(g)
     kind = "Conv" if x.rank == 4 else "MatMul"
     weight = g.weight([2, x.sizes[1], 1, 1] if kind == "Conv" else [x.sizes[-1], 2], np.int8)

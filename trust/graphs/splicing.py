@@ -1,6 +1,7 @@
 """The rules' own examples as a move, usually a little altered: a near miss is what a careless rule mistakes."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +10,8 @@ from onnx import helper, numpy_helper
 from support.examples import examples
 from trust.graphs.draft import BECAME_INPUTS, REDUCTIONS, Rejected
 from trust.graphs.moves import SYMBOLIC_SIZES, move, need, same_shape_chain, tensor_of
+from trust.graphs.running import GENERAL, is_foreign
+from trust.graphs.tensors import subgraphs
 
 FLAGS = frozenset("ceil_mode count_include_pad keepdims new_axis transA transB".split())
 KIN = [
@@ -18,16 +21,36 @@ KIN = [
     ["MaxPool", "AveragePool"],
     REDUCTIONS[:-1],
 ]
+#: Further examples, in a file for each mode, for the rules that only that mode runs.
+PATTERNS = Path(__file__).with_name("patterns")
 
 
 @cache
-def standard_examples():
-    return [e for e in examples() if not any(entry.domain for entry in e.model.opset_import)]
+def examples_by_rule(mode=None):
+    """The examples in the files that are named for this mode, or else those that suit any mode."""
+    found = {}
+    for example in filter(is_usable, (*examples(), *examples(PATTERNS))):
+        subject = example.label.partition("-")[0]
+        if mode == (subject if (PATTERNS / f"{subject}.txt").exists() else None):
+            found.setdefault(example.rule, []).append(example)
+    return list(found.values())
+
+
+def is_usable(example):
+    """Whether the onnx package has its opset, and something can run its other domains."""
+    standard, *others = example.model.opset_import
+    return standard.version <= onnx.defs.onnx_opset_version() and all(e.domain == GENERAL for e in others)
+
+
+def example_for(g, mode=None):
+    """Each rule has the same chance, however many examples it has."""
+    own = examples_by_rule(mode)
+    return g.choice(g.choice(own if own and g.chance(0.5) else examples_by_rule()))
 
 
 @move("examples")
 def any_example(g, x):
-    return splice(g, g.choice(standard_examples()).model, x)
+    return splice(g, example_for(g).model, x)
 
 
 def splice(g, model, x=None):
@@ -41,7 +64,7 @@ def splice(g, model, x=None):
         names[tensor.name] = g.constant(_altered(g, array) if g.chance(rate) else array)
     for node in graph.node:
         need(all(name in names for name in node.input))
-        results = _node(g, node, names, alters=g.chance(rate))
+        results = _node(g, node, names, alters=g.chance(rate) and not is_foreign(node))
         if g.chance(rate / 2) and not results[0].is_sequence:
             results[0] = same_shape_chain(g, results[0], 1)
         names.update(zip(node.output, results, strict=True))
@@ -83,7 +106,7 @@ def _altered(g, array):
 
 
 def _node(g, node, names, *, alters):
-    if any(attribute.HasField("g") for attribute in node.attribute):
+    if subgraphs(node):
         return _with_subgraphs(g, node, names)
     kind, inputs = node.op_type, [names[name] for name in node.input]
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
@@ -112,7 +135,7 @@ def _node(g, node, names, *, alters):
         t and (t.dtype.kind == "f" or all(map(np.all, t.runs))) for t in inputs
     ):
         raise Rejected
-    return g.add_many(kind, len(node.output), *inputs, **attributes)
+    return g.add_many(kind, len(node.output), *inputs, domain=node.domain, **attributes)
 
 
 def _altered_attribute(g, value):
@@ -140,7 +163,7 @@ def _with_subgraphs(g, node, names):
 
     def rename(inner):
         inner.input[:], inner.output[:] = map(renamed, list(inner.input)), map(renamed, list(inner.output))
-        for graph in (attribute.g for attribute in inner.attribute if attribute.HasField("g")):
+        for graph in subgraphs(inner):
             for item in (*graph.input, *graph.output, *graph.initializer):
                 item.name = renamed(item.name)
             for deeper in graph.node:
