@@ -295,3 +295,59 @@ def test_wholly_masked_rows_of_attention_are_zero():
         y = Attention <is_causal=1> (x, x, x, mask) }"""
     lite = Lite(text, 24)
     lite.checked({**feeds_for(lite.source), "mask": ~np.eye(3, dtype=bool)})
+
+
+@pytest.mark.parametrize(
+    ("padding", "corners"), [("zeros", 0), ("border", 1), ("reflection", 0), ("reflection", 1)]
+)
+@pytest.mark.parametrize(
+    ("mode", "inputs"),
+    [
+        ("linear", "float[2?,3?,4?,5?] x, float[2?,6?,7,2] grid"),
+        ("nearest", "float[2,2,3,1,4] x, float[2,2,3,4,3] grid"),
+        ("cubic", "float[1,3,4,5] x, float[1,6,7,2] grid"),
+    ],
+)
+def test_grid_sample(mode, inputs, padding, corners):
+    check(
+        inputs, f'y = GridSample <mode="{mode}", padding_mode="{padding}", align_corners={corners}> (x, grid)'
+    )
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        ("float[2?,3?,12,1] x", "y = DFT <onesided=1> (x)"),
+        ("float[2?,6,3?,2] x", "n = Squeeze(#[8]); a = Squeeze(#[1]); y = DFT(x, n, a)"),
+        ("float[2?,9,2] x", "n = Squeeze(#[7]); y = DFT <inverse=1> (x, n)"),
+        ("float[2?,5,2] x", "y = DFT <inverse=1, onesided=1> (x)"),
+        ("float[2?,50?,1] x, float[12] W", "s = Squeeze(#[5]); y = STFT(x, s, W)"),
+        ("float[1,50?,2] x", 's = Squeeze(#[4]); n = Squeeze(#[8]); y = STFT <onesided=0> (x, s, "", n)'),
+    ],
+)
+def test_fourier_transforms(inputs, body):
+    assert check(inputs, body).counts["CONV_2D" if "STFT" in body else "FULLY_CONNECTED"] == 1
+
+
+@pytest.mark.parametrize("sizes", ["1,1", "2?,3?"])
+@pytest.mark.parametrize(
+    "suppression",
+    [
+        "NonMaxSuppression(boxes, ties, #[9], #[0.2], #[0.])",
+        "NonMaxSuppression(boxes, scores, #[9223372036854775807])",
+        "NonMaxSuppression <center_point_box=1> (extents, scores, #[4], #[0.1], #[1.])",
+        "NonMaxSuppression(boxes, scores, #[5], #[0.5], #[99.]); y1 = Neg(boxes)",
+        "NonMaxSuppression(boxes, scores); y1 = Neg(boxes)",
+    ],
+)
+def test_non_max_suppression(suppression, sizes):
+    inputs = f"float[{sizes.split(',')[0]},40?,4] boxes, float[{sizes},40?] scores"
+    check(inputs, f"ties = Round(scores); extents = Abs(boxes); y = {suppression}")
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_suppression_among_no_boxes(classes):
+    inputs = f"float[1,4?,4] boxes, float[1,{classes},4?] scores"
+    lite = Lite(model_of(inputs, "n = NonMaxSuppression(boxes, scores, #[9]); y = Shape(n)", symbolic=True))
+    feeds = {"boxes": np.zeros((1, 0, 4), np.float32), "scores": np.zeros((1, classes, 0), np.float32)}
+    assert lite.run(feeds)["y"].tolist() == [0, 3]

@@ -28,9 +28,12 @@ from graphport.passes.tflite import (  # noqa: F401
     recurrent,
     reductions,
     resampling,
+    sampling,
     shuffles,
     sources,
+    spectra,
     standard,
+    suppression,
 )
 from graphport.passes.tflite.phases import (
     CONSTANTS,

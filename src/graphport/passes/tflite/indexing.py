@@ -99,7 +99,8 @@ def lower_non_zero(node: Node) -> Outcome:
     if x.rank == 0:
         return Decline("its input is a scalar")
     found = builtin("WHERE", cast(x, bool), facts=Facts(y.dtype, y.shape[::-1]))
-    return transpose(cast(cast(found, np.int32), np.int64), [1, 0])
+    found = cast(cast(found, np.int32), np.int64)
+    return op("Reshape", found, [1, -1]) if x.rank == 1 else transpose(found, [1, 0])
 
 
 @primitive("Compress")

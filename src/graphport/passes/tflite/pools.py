@@ -89,8 +89,8 @@ def _fits(slide: Window) -> bool:
 def _pooled(kind: str, x: Value, slide: Window, padding: str = "VALID") -> Value:
     if _fits(slide):
         name = "MAX_POOL_2D" if kind == "MaxPool" else "AVERAGE_POOL_2D"
-        options = dict(zip(("filter_height", "filter_width"), slide.kernel, strict=True))
-        options |= per_axis("stride_{}", slide.strides)
+        height, width = slide.kernel
+        options = per_axis("stride_{}", slide.strides) | {"filter_height": height, "filter_width": width}
         return channels_first(builtin(name, channels_last(x), padding=padding, **options))
     for axis in range(len(slide.kernel)):
         x = op("Max" if kind == "MaxPool" else "Mean", *_taps(x, slide, axis))

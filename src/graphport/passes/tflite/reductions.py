@@ -85,5 +85,5 @@ def lower_arg_extreme(node: Node) -> Outcome:
 @selection("CumSum")
 def select_cumsum(node: Node) -> Outcome:
     """CUMSUM"""
-    flags = {name: bool(node.attr(name)) for name in ("exclusive", "reverse")}
-    return builtin("CUMSUM", node.input(0), int32(node.input(1)), **flags)
+    exclusive, reverse = bool(node.attr("exclusive")), bool(node.attr("reverse"))
+    return builtin("CUMSUM", node.input(0), int32(node.input(1)), exclusive=exclusive, reverse=reverse)

@@ -5,7 +5,7 @@ at a time: gather the neighbours of each new position, and weigh them.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -88,7 +88,7 @@ def lower_resize(node: Node) -> Outcome:
             lengths = [new.get(number) or length(x, number) for number in spatial]
             size = cast(op("Concat", *[[1]] * (4 - x.rank), *lengths, axis=0), np.int32)
             name = "RESIZE_BILINEAR" if node.attr("mode") == "linear" else "RESIZE_NEAREST_NEIGHBOR"
-            options = {flag: flag == variant for flag in (_CENTERS, _CORNERS)}
+            options: dict[str, Any] = {flag: flag == variant for flag in (_CENTERS, _CORNERS)}
             if spatial == (1, 2):
                 return builtin(name, x, size, **options)
             image = channels_last(x if x.rank == 4 else op("Unsqueeze", x, [2]))
@@ -208,18 +208,19 @@ def _resampled(x: Value, node: Node, axis: _Axis) -> Value:
 
     if node.attr("mode") == "nearest":
         return gathered(_picks(node, axis))
-    sources, terms = _sources(node, axis), []
-    for offset in (0, 1) if node.attr("mode") == "linear" else (-1, 0, 1, 2):
-        places = op("Add", op("Floor", sources), offset)
-        distance = op("Abs", op("Sub", sources, places))
-        if node.attr("mode") == "linear":
-            weight = op("Sub", 1, distance)
-        else:
-            a = node.attr("cubic_coeff_a")
-            weight = polynomial(
-                distance, (a + 2, -a - 3, 0, 1) if offset in (0, 1) else (a, -5 * a, 8 * a, -4 * a)
-            )
-        terms.append(
-            op("Mul", gathered(_inside(places, axis)), along(cast(weight, x.dtype), axis.number, x.rank))
-        )
+    terms = [
+        op("Mul", gathered(_inside(places, axis)), along(cast(weight, x.dtype), axis.number, x.rank))
+        for places, weight in neighbours(_sources(node, axis), node.attr("mode"), node.attr("cubic_coeff_a"))
+    ]
     return op("Sum", *terms)
+
+
+def neighbours(sources: Value, mode: str, a: float) -> list[tuple[Value, Value]]:
+    """The whole places around `sources`, each with its weight in a linear or cubic interpolation."""
+    below, found = op("Floor", sources), []
+    for offset in (0, 1) if mode == "linear" else (-1, 0, 1, 2):
+        places = op("Add", below, offset)
+        distance = op("Abs", op("Sub", sources, places))
+        cubic = (a + 2, -a - 3, 0, 1) if offset in (0, 1) else (a, -5 * a, 8 * a, -4 * a)
+        found.append((places, op("Sub", 1, distance) if mode == "linear" else polynomial(distance, cubic)))
+    return found

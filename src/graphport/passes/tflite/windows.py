@@ -33,7 +33,7 @@ def as_two_dimensional(node: Node, lifted: int) -> list[Value]:
     return [op("Squeeze", value, [2]) for value in rebuild(node, *inputs, **changes)]
 
 
-def per_axis(pattern: str, values: Sequence[int]) -> dict[str, int]:
+def per_axis(pattern: str, values: Sequence[int]) -> dict[str, Any]:
     """Options such as `stride_h` and `stride_w`."""
     return {pattern.format(letter): n for letter, n in zip("dhw"[-len(values) :], values, strict=True)}
 
