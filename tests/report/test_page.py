@@ -4,9 +4,10 @@ import os
 import shutil
 
 import pytest
+from selenium import webdriver
+from selenium.webdriver import ActionChains, Keys
 
 import graphport
-from graphport.report import drawing
 from graphport.rules import rule
 from support import parse
 
@@ -28,8 +29,6 @@ def browser():
     program, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (program and driver):
         pytest.skip("needs chromium and chromedriver")
-    from selenium import webdriver
-
     options = webdriver.ChromeOptions()
     options.binary_location = program
     quiet = "background-networking component-update sync quic gpu".split()
@@ -59,7 +58,8 @@ def show(browser, tmp_path):
 
 
 def names(boxes):
-    return [box.find_elements("tag name", "text")[1].get_attribute("textContent") for box in boxes]
+    script = "return arguments[0].map((box) => box.lastChild.textContent)"
+    return boxes[0].parent.execute_script(script, boxes) if boxes else []
 
 
 def test_changes_are_marked_and_a_node_tells_its_sources(show):
@@ -77,7 +77,8 @@ def test_search_and_lists_lead_to_the_reasons(show):
     find("#search")[0].send_keys("transpose")
     assert find("#matches")[0].text == "1 of 2"
     assert "stands between input 'x' and Conv 'conv1'" in find("#details")[0].text
-    next(row for row in find("tr.link") if "also read by Tanh 'tanh7'" in row.text).click()
+    miss = next(row for row in find("#lists tr") if "also read by Tanh 'tanh7'" in row.text)
+    miss.find_element("tag name", "a").click()
     assert names(find("#after .box.chosen")) == ["scale3"]
 
 
@@ -102,9 +103,37 @@ def test_a_mismatch_gets_its_page_but_no_model(show, own_rules, tmp_path):
     assert not (tmp_path / "out.onnx").exists()
 
 
-def test_boxes_do_not_overlap_and_edges_run_down():
-    edges = [(0, 1), (1, 2), (0, 3), (2, 4), (3, 4), (0, 4), (5, 6)]
-    places, bends = drawing.draw(8, edges)
-    assert all(places[start][1] < places[end][1] for start, end in edges)
-    assert all(abs(a[0] - b[0]) >= 0.99 for i, a in enumerate(places) for b in places[:i] if a[1] == b[1])
-    assert len(bends.get((0, 4), [])) == 2 * drawing.has_layout_engine()
+def test_a_rule_leads_to_the_nodes_that_it_rewrote(show):
+    find = show(parse(NET), verify=False)
+    next(link for link in find("#lists a") if link.text == "fold_affine_backward").click()
+    assert names(find("#before .found")) == ["scale1"]
+
+
+def test_of_the_nodes_of_one_layer_the_folded_one_is_marked(show, tmp_path):
+    """TFLite's convolution is read with a Transpose on its input, which stays, and one on its kernel."""
+    model = parse("""g (float[1,4,4,2] x, float[3,2,2,2] W) => (float[1,3,3,3] y) {
+        t = Transpose<perm = [0, 3, 1, 2]>(x)
+        c = Conv(t, W)
+        y = Transpose<perm = [0, 2, 3, 1]>(c)
+    }""")
+    graphport.convert(model, tmp_path / "net.tflite", verify=False)
+    find = show(tmp_path / "net.tflite", verify=False)
+    (folded,) = find("#before .changed")
+    folded.click()
+    assert "float32[3,2,2,2]" in find("#details")[0].text
+    assert "float32[1,4,4,2]" not in find("#details")[0].text
+
+
+def test_a_large_graph_can_be_searched_dragged_and_zoomed(show, browser):
+    blocks = "".join(f"[tanh{i}] t{i} = Tanh(v{i}) [add{i}] v{i + 1} = Add(t{i}, v{i}) " for i in range(2500))
+    find = show(parse(f"g (float[2] v0) => (float[2] v2500) {{ {blocks} }}"), verify=False)
+    assert len(find(".box")) < 100  # only those in view are drawn
+    find("#search")[0].send_keys("add2400")
+    assert names(find("#after .box.chosen")) == names(find("#before .box.related")) == ["add2400"]
+    near = names(find("#after .box"))
+    ActionChains(browser).drag_and_drop_by_offset(find("#after .graph")[0], 0, -200).perform()
+    assert names(find("#after .box"))[0] in near[3:]
+    find("#smaller")[0].click()
+    assert len(find("#after .box")) > len(near)
+    find("#after .graph")[0].send_keys(Keys.END)
+    assert names(find("#after .box"))[-1] == "v2500"

@@ -1,7 +1,15 @@
-"use strict";
-const { report, verdict, graphs } = JSON.parse(document.getElementById("data").textContent);
+// The page around the two panes: the figures, the search, the chosen node and the lists.
+
 const $ = (id) => document.getElementById(id);
-const WIDTH = 132, HEIGHT = 34, COLUMN = 160, ROW = 56, MARGIN = 90;
+const { report, verdict, figures, identities, graphs } = JSON.parse($("data").textContent);
+const MAX_NAME = 28, MAX_LINKS = 60, MAX_OPEN_ROWS = 12;
+/** How a sentence of the report names a node or an end of the graph: Conv 'conv1', input 'x'. */
+const LABEL = /(\w+ '[^']*')/;
+
+const [source, result] = ["before", "after"].map((id, side) => new Pane($(id), graphs[side], choose));
+const panes = [source, result], boxes = [...result.boxes, ...source.boxes];
+/** Without regard to case, since TFLite spells an operator in capitals. */
+const byLabel = new Map(result.boxes.map((box) => [box.label.toLowerCase(), box]));
 
 /** Strings become text nodes, so nothing from the model is ever parsed as markup. */
 function element(tag, ...children) {
@@ -10,161 +18,136 @@ function element(tag, ...children) {
   return made;
 }
 
-function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  for (const child of children) made.append(child);
+function link(text, title, action) {
+  const made = Object.assign(element("a", text), { href: "#", title });
+  made.addEventListener("click", (event) => {
+    event.preventDefault();
+    action();
+  });
   return made;
 }
 
-const pixels = ([column, row]) => [MARGIN + column * COLUMN, HEIGHT + row * ROW];
-const tail = (text, length) => (text.length > length ? "…" + text.slice(1 - length) : text);
+const linkTo = (box) => link(`${box.title} '${tail(box.name, MAX_NAME)}'`, box.label, () => goTo(box));
 
-function outline(graph, [start, end, bends]) {
-  const points = [graph.boxes[start].at, ...bends, graph.boxes[end].at].map(pixels);
-  points[0][1] += HEIGHT / 2;
-  points.at(-1)[1] -= HEIGHT / 2;
-  const curves = points.slice(1).map(([x, y], i) => {
-    const middle = (points[i][1] + y) / 2;
-    return `C${points[i][0]} ${middle} ${x} ${middle} ${x} ${y}`;
-  });
-  return `M${points[0].join(" ")}${curves.join("")}`;
+/** The parts of a sentence, with a link for each node of the result that it names. */
+function linked(sentence) {
+  return sentence.split(LABEL).map((part) => (byLabel.has(part.toLowerCase()) ? linkTo(byLabel.get(part.toLowerCase())) : part));
 }
 
-function drawGraph(graph, figure) {
-  graph.pane = figure.querySelector(".pane");
-  graph.size = [0, 1].map((axis) => graph.boxes.reduce((most, box) => Math.max(most, pixels(box.at)[axis]), 0) + MARGIN);
-  const isFar = ([start, end, bends]) => !bends.length && Math.abs(graph.boxes[end].at[1] - graph.boxes[start].at[1]) > 1.5;
-  const lines = (kind, edges) => shape("path", { class: `edges ${kind}`, d: edges.map((edge) => outline(graph, edge)).join("") });
-  graph.highlight = lines("chosen", []);
-  graph.svg = shape("svg", { viewBox: `0 0 ${graph.size.join(" ")}` },
-    lines("far", graph.edges.filter(isFar)), lines("", graph.edges.filter((edge) => !isFar(edge))), graph.highlight);
-  graph.boxes.forEach((box, number) => {
-    Object.assign(box, { graph, number, words: [box.title, box.name, ...box.sources, ...box.facts.map((fact) => fact[1])].join("\n").toLowerCase() });
-    box.shape = shape("g", { class: `box ${box.mark}`, transform: `translate(${pixels(box.at).join(" ")})` },
-      shape("rect", { x: -WIDTH / 2, y: -HEIGHT / 2, width: WIDTH, height: HEIGHT, rx: box.mark === "end" ? HEIGHT / 2 : 5 }),
-      shape("text", { y: -2 }, tail(box.title, 19)), shape("text", { y: 11 }, tail(box.name, 22)));
-    box.shape.addEventListener("click", () => choose(box));
-    graph.svg.append(box.shape);
-  });
-  graph.pane.append(graph.svg);
-}
-
-let zoom = 1;
-function setZoom(wanted) {
-  const factor = Math.min(2, Math.max(0.05, wanted)) / zoom;
-  zoom *= factor;
-  for (const { pane, svg, size } of graphs) {
-    const centre = [pane.scrollLeft + pane.clientWidth / 2, pane.scrollTop + pane.clientHeight / 2];
-    svg.setAttribute("width", size[0] * zoom);
-    svg.setAttribute("height", size[1] * zoom);
-    centreOn(pane, centre.map((place) => place * factor));
-  }
-}
-
-const centreOn = (pane, [x, y]) => pane.scrollTo(x - pane.clientWidth / 2, y - pane.clientHeight / 2);
-const reveal = (box) => centreOn(box.graph.pane, pixels(box.at).map((place) => place * zoom));
-
-function mark(kind, boxes) {
-  for (const marked of document.querySelectorAll(`.box.${kind}`)) marked.classList.remove(kind);
-  for (const box of boxes) box.shape.classList.add(kind);
+function goTo(box) {
+  box.pane.reveal(box);
+  choose(box);
 }
 
 /** Shows a node, and in the other graph those that it came from or went into. */
 function choose(box) {
-  const other = graphs[1 - graphs.indexOf(box.graph)], names = new Set(box.sources), isResult = other === graphs[0];
-  const related = other.boxes.filter((candidate) => candidate.sources.some((name) => names.has(name)));
-  mark("chosen", [box]);
-  mark("related", related);
-  if (related.length) reveal(related[0]);
-  other.highlight.setAttribute("d", "");
-  const touching = box.graph.edges.filter(([start, end]) => start === box.number || end === box.number);
-  box.graph.highlight.setAttribute("d", touching.map((edge) => outline(box.graph, edge)).join(""));
-  const about = isResult && box.label;
-  const facts = [
-    ...report.transposes.filter((line) => about && line.startsWith(box.label + " ")).map((line) => ["stays", line]),
-    ...report.declined.filter((entry) => about && entry.node === box.label).map((entry) => [`no ${entry.rule}`, entry.reason]),
-    ...(box.mark === "end" ? [] : isResult ? box.sources.map((name) => ["from", name]) : related.map((to) => ["became", to.label])),
-    ...(isResult || related.length ? [] : [["became", "nothing"]]),
-    ...box.facts,
+  const other = box.pane === source ? result : source, names = new Set(box.sources);
+  const kin = other.boxes.filter((candidate) => candidate.sources.some((name) => names.has(name)));
+  const twin = kin.find(({ label }) => label === box.label), related = twin && box.mark === "kept" ? [twin] : kin;
+  for (const pane of panes) pane.mark({ chosen: [box], related });
+  if (related.length) other.reveal(twin ?? related.at(-1));
+
+  const links = (heading, some) => [
+    ...some.slice(0, MAX_LINKS).map((one) => [heading, linkTo(one)]),
+    ...(some.length > MAX_LINKS ? [[heading, `and ${some.length - MAX_LINKS} more`]] : []),
   ];
-  $("details").replaceChildren(element("h2", `${box.title} ${box.name}`));
-  for (const [name, text] of facts) $("details").append(element("p", element("span", name), " ", text));
+  const facts = [
+    ...(box.pane === result ? reasonsFor(box) : []),
+    ...links(box.pane === result ? "from" : "became", related),
+    ...(box.pane === source && !related.length ? [["became", "a constant, or was not needed"]] : []),
+    ...box.facts,
+    ...links("follows", box.edges.filter(({ end }) => end === box).map(({ start }) => start)),
+    ...links("read by", box.edges.filter(({ start }) => start === box).map(({ end }) => end)),
+  ];
+  const list = element("dl");
+  facts.forEach(([heading, ...parts], index) => {
+    list.append(element("dt", heading === facts[index - 1]?.[0] ? "" : heading), element("dd", ...parts));
+  });
+  $("details").replaceChildren(element("h2", box.title), element("p", box.name), list);
+  $("details").scrollTop = 0;
+}
+
+function reasonsFor({ label }) {
+  const own = report.transposes.filter((line) => line.toLowerCase().startsWith(`${label.toLowerCase()} `));
+  return [
+    ...own.map((line) => ["stays", ...linked(`It${line.slice(label.length)}`)]),
+    ...report.declined.filter(({ node }) => node === label).map(({ rule, reason }) => ["near miss", ...linked(`${rule}: ${reason}`)]),
+  ];
 }
 
 let matches = [], current = -1;
+
+/** Where some nodes have just this name or operator, those are the matches. */
 function search() {
   const wanted = $("search").value.trim().toLowerCase();
-  matches = wanted ? [...graphs[1].boxes, ...graphs[0].boxes].filter((box) => box.words.includes(wanted)) : [];
+  const words = (box) => (box.words ??= [box.label, box.name, ...box.sources, ...box.facts.map(([, text]) => text)].join("\n").toLowerCase());
   const isExact = (box) => box.name.toLowerCase() === wanted || box.title.toLowerCase() === wanted;
+  matches = wanted ? boxes.filter((box) => words(box).includes(wanted)) : [];
   if (matches.some(isExact)) matches = matches.filter(isExact);
-  mark("found", matches);
+  for (const pane of panes) pane.mark({ found: matches, chosen: [], related: [] });
+  $("details").replaceChildren();
   current = -1;
   step(1);
 }
 
 function step(by) {
-  if (matches.length) {
-    current = (current + by + matches.length) % matches.length;
-    choose(matches[current]);
-    reveal(matches[current]);
-  }
-  $("matches").textContent = matches.length ? `${current + 1} of ${matches.length}` : $("search").value ? "no match" : "";
+  $("matches").textContent = $("search").value ? "no match" : "";
+  if (!matches.length) return;
+  current = (current + by + matches.length) % matches.length;
+  goTo(matches[current]);
+  $("matches").textContent = `${current + 1} of ${matches.length}`;
 }
 
-/** A row that names a node of the result leads to it. */
-function addList(title, heads, rows, labelOf = () => "") {
-  if (!rows.length) return;
-  const table = element("table", element("tr", ...heads.map((head) => element("th", head))));
-  for (const row of rows) {
-    const line = table.appendChild(element("tr", ...row.map((cell) => element("td", String(cell)))));
-    if (!labelOf(row)) continue;
-    line.className = "link";
-    line.addEventListener("click", () => {
-      const box = graphs[1].boxes.find((candidate) => candidate.label && `${labelOf(row)} `.startsWith(candidate.label + " "));
-      if (!box) return;
-      choose(box);
-      reveal(box);
-      $("graphs").scrollIntoView();
-    });
-  }
-  const section = element("details", element("summary", `${title} (${rows.length})`), table);
-  section.open = rows.length <= 40;
+function searchFor(text) {
+  return link(text, "Find in the graphs", () => {
+    $("search").value = text;
+    search();
+  });
+}
+
+/** `cellsOf` gives an entry's cells, each a part or a list of parts. A list is filled when it is first opened. */
+function addList(title, entries, cellsOf, heads = []) {
+  if (!entries.length) return;
+  const row = (tag, cells) => element("tr", ...cells.map((cell) => element(tag, ...[cell].flat())));
+  const table = element("table"), section = element("details", element("summary", `${title} (${entries.length})`), table);
+  const fill = () => {
+    if (table.firstChild) return;
+    if (heads.length) table.append(row("th", heads));
+    for (const entry of entries) table.append(row("td", cellsOf(entry)));
+  };
+  section.open = entries.length <= MAX_OPEN_ROWS;
+  if (section.open) fill();
+  section.firstChild.addEventListener("click", fill);
+  section.addEventListener("toggle", fill);
   $("lists").append(section);
 }
 
-function bytes(count) {
-  const [unit, size] = [["GB", 1e9], ["MB", 1e6], ["kB", 1e3]].find(([, size]) => count >= size) ?? [];
-  return unit ? `${(count / size).toFixed(1)} ${unit}` : `${count} B`;
+function addLists() {
+  const sentence = (line) => [linked(line)];
+  const small = (value) => (typeof value === "number" && value ? value.toExponential(1) : value);
+  const counts = [report.before, report.after].map(({ operators }) => new Map(Object.entries(operators)));
+  addList("Warnings", report.warnings, sentence);
+  addList("Error in each output", report.verification?.errors ?? [],
+    ({ name, absolute, relative }) => [name, small(absolute), small(relative)], ["Output", "Largest", "Of its range"]);
+  addList("Transposes that stay", report.transposes, sentence);
+  addList("Near misses", report.declined, ({ node, rule, reason }) => [[...linked(`${node}: ${reason}`), element("small", rule)]]);
+  for (const [title, lines] of Object.entries(report.remarks)) addList(title, lines, sentence);
+  addList("Rules that fired", Object.entries(report.rewrites),
+    ([rule, times]) => [[searchFor(rule), element("small", identities[rule] ?? "")], times]);
+  addList("Operators", [...new Set(counts.flatMap((count) => [...count.keys()]))],
+    (name) => [searchFor(name), ...counts.map((count) => count.get(name) ?? 0)], ["", "Before", "After"]);
 }
 
-const { before, after, verification } = report, number = (count) => count.toLocaleString("en");
 document.title = $("title").textContent = `${report.source || "model"} → ${report.output}`;
-$("verdict").textContent = `${verdict} ${report.delegation}`;
-$("verdict").className = verification?.status ?? "";
-for (const [name, key, show] of [["Nodes", "nodes", number], ["Transposes", "transposes", number], ["Weights", "weight_bytes", bytes]]) {
-  $("figures").append(element("div", name, element("b", `${show(before[key])} → ${show(after[key])}`)));
-}
-drawGraph(graphs[0], $("before"));
-drawGraph(graphs[1], $("after"));
-setZoom(1);
-for (const graph of graphs) reveal(graph.boxes[0]);
-
-const small = (value) => (typeof value === "number" && value ? value.toExponential(1) : value);
-addList("Warnings", [], report.warnings.map((line) => [line]));
-addList("Verification errors", ["Output", "Largest difference", "As a share of its range"],
-  (verification?.errors ?? []).map((error) => [error.name, small(error.absolute), small(error.relative)]));
-addList("Transposes that stay", [], report.transposes.map((line) => [line]), (row) => row[0]);
-addList("Near misses", ["Node", "Rule", "Why not"], report.declined.map((entry) => [entry.node, entry.rule, entry.reason]), (row) => row[0]);
-for (const [title, lines] of Object.entries(report.remarks)) addList(title, [], lines.map((line) => [line]), (row) => row[0]);
-addList("Rules that fired", ["Rule", "Times"], Object.entries(report.rewrites));
-const counts = [before, after].map((figures) => new Map(Object.entries(figures.operators)));
-addList("Operators", ["Operator", "Before", "After"],
-  [...new Set([...counts[0].keys(), ...counts[1].keys()])].map((name) => [name, ...counts.map((count) => count.get(name) ?? 0)]));
+$("verdict").append(...linked(`${verdict} ${report.delegation}`));
+$("verdict").className = report.verification?.status ?? "";
+for (const [name, sides] of Object.entries(figures)) $("figures").append(element("div", name, element("b", sides.join(" → "))));
+addLists();
+for (const pane of panes) pane.moveTo({});
 
 $("search").addEventListener("input", search);
 $("search").addEventListener("keydown", (event) => event.key === "Enter" && step(event.shiftKey ? -1 : 1));
 $("next").addEventListener("click", () => step(1));
 $("previous").addEventListener("click", () => step(-1));
-$("larger").addEventListener("click", () => setZoom(zoom * 1.4));
-$("smaller").addEventListener("click", () => setZoom(zoom / 1.4));
+$("larger").addEventListener("click", () => panes.forEach((pane) => pane.zoomBy(Math.SQRT2)));
+$("smaller").addEventListener("click", () => panes.forEach((pane) => pane.zoomBy(Math.SQRT1_2)));

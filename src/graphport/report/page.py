@@ -5,7 +5,8 @@ All that comes from the model travels as JSON, and the script puts it into the p
 
 import base64
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -15,48 +16,82 @@ from graphport.report import to_json
 from graphport.report.drawing import draw
 from graphport.report.inspection import end_of
 from graphport.report.summary import Report
+from graphport.report.text import NOT_VERIFIED, in_units
+from graphport.rewrite.journal import Rewrite
+from graphport.rewrite.steps import STEPS
 
 MAX_ATTRIBUTE_CHARACTERS = 120
+#: A constant of at most this many elements is shown with its contents.
+MAX_SHOWN_ELEMENTS = 8
+
+Box = dict[str, Any]
 
 
-def page(report: Report, source: Model, result: Model) -> str:
-    before, after = source.nodes(), result.nodes()
-    kept = Counter(_identity(node) for node in after if not is_rewritten(node))
-    changed = {node for node in after if is_rewritten(node)}
-    for node in before:
-        if kept[_identity(node)] > 0:
-            kept[_identity(node)] -= 1
-        else:
-            changed.add(node)
+def page(report: Report, source: Model, result: Model, rewrites: Iterable[Rewrite]) -> str:
+    rules_at: dict[str, dict[str, None]] = defaultdict(dict)
+    for rewrite in rewrites:
+        rules_at[rewrite.node][rewrite.rule] = None
+    changed = _changed(source.nodes(), result.nodes())
+    sides = report.before, report.after
     contents = {
         "report": report.as_dict(),
-        "verdict": report.verification.summary() if report.verification else "Not verified (--no-verify).",
-        "graphs": [_graph(source, before, changed), _graph(result, after, changed)],
+        "verdict": report.verification.summary() if report.verification else NOT_VERIFIED,
+        "figures": {
+            "Nodes": [f"{side.nodes:,}" for side in sides],
+            "Transposes": [f"{side.transposes:,}" for side in sides],
+            "Weights": [in_units(side.weight_bytes) for side in sides],
+        },
+        "identities": {name: STEPS[name].identity for name in report.rewrites if name in STEPS},
+        "graphs": [_graph(model, changed, rules_at) for model in (source, result)],
     }
-    template, style, script = (
-        files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
+    script = _asset("pane.js") + _asset("page.js")
+    return _asset("page.html").format(
+        style=_asset("page.css"),
+        script=script,
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=to_json(contents).replace("<", "\\u003c"),
     )
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    data = to_json(contents).replace("<", "\\u003c")
-    return template.format(style=style, script=script, digest=digest, data=data)
 
 
-def _identity(node: Node) -> tuple[str, ...]:
-    return node.kind, *sources(node)
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
 
 
-def _graph(model: Model, nodes: list[Node], changed: set[Node]) -> dict[str, Any]:
+def _changed(before: Sequence[Node], after: Sequence[Node]) -> set[Node]:
+    """The nodes of the result that an edit made, and those of the source that have no twin among the others."""
+    untouched = [node for node in after if not is_rewritten(node)]
+    twins = Counter((node.kind, *sources(node)) for node in untouched)
+    names = {node.name for node in untouched}
+    changed = set(after) - set(untouched)
+    # One layer of the source may be read as several nodes of a kind. The one that kept its name is the twin.
+    for node in sorted(before, key=lambda node: node.name not in names):
+        identity = node.kind, *sources(node)
+        twins[identity] -= 1
+        if twins[identity] < 0:
+            changed.add(node)
+    return changed
+
+
+def _graph(model: Model, changed: set[Node], rules_at: Mapping[str, Iterable[str]]) -> dict[str, Any]:
     boxes = [_end(value.name or "", value, "input") for value in model.graph.inputs]
-    numbers: dict[Value, int] = {value: number for number, value in enumerate(model.graph.inputs)}
+    makers = {value: number for number, value in enumerate(model.graph.inputs)}
     edges: dict[tuple[int, int], None] = {}
 
-    def add(box: dict[str, Any], operands: list[Value]) -> None:
-        edges.update(dict.fromkeys((numbers[value], len(boxes)) for value in operands if value in numbers))
+    def add(box: Box, operands: Iterable[Value]) -> None:
+        edges.update(dict.fromkeys((makers[value], len(boxes)) for value in operands if value in makers))
         boxes.append(box)
 
-    for node in nodes:
-        add(_box(node, model, node in changed), list(node.operands()))
-        numbers.update(dict.fromkeys(node.outputs, len(boxes) - 1))
+    for node in model.nodes():
+        box = {
+            "title": node.op_type,
+            "name": node.name or node.output.name or "",
+            "label": node.label,
+            "mark": "changed" if node in changed else "kept",
+            "sources": sources(node),
+            "facts": [*(["rule", rule] for rule in rules_at.get(node.label, ())), *_facts(node, model)],
+        }
+        add(box, node.operands())
+        makers.update(dict.fromkeys(node.outputs, len(boxes) - 1))
     for name, value in zip(model.output_names, model.graph.outputs, strict=True):
         add(_end(name, value, "output"), [value])
     drawing = draw(len(boxes), list(edges))
@@ -66,34 +101,25 @@ def _graph(model: Model, nodes: list[Node], changed: set[Node]) -> dict[str, Any
     }
 
 
-def _end(name: str, value: Value, role: str) -> dict[str, Any]:
-    facts = [["type", str(end_of(name, value))]]
-    return {
-        "title": role,
-        "name": name,
-        "label": "",
-        "mark": "end",
-        "sources": [f"{role} {name}"],
-        "facts": facts,
-    }
+def _end(name: str, value: Value, role: str) -> Box:
+    label, facts = f"{role} {name!r}", [["type", str(end_of(name, value))]]
+    return {"title": role, "name": name, "label": label, "mark": "end", "sources": [label], "facts": facts}
 
 
-def _box(node: Node, model: Model, is_changed: bool) -> dict[str, Any]:
-    def tensor(value: Value) -> str:
-        return f"{value.name or ''} {end_of('', value)}{' constant' * value.is_stored}".strip()
-
-    facts = [["reads", tensor(value)] for value in node.given] + [
-        ["gives", tensor(value)] for value in node.outputs
-    ]
+def _facts(node: Node, model: Model) -> list[list[str]]:
+    facts = [["reads", _tensor(value)] for value in node.given]
+    facts += [["gives", _tensor(value)] for value in node.outputs]
     if not node.subgraphs:
         facts += [[name, str(value)[:MAX_ATTRIBUTE_CHARACTERS]] for name, value in node.attributes.items()]
     if node.graph is not None and node.graph is not model.graph:
         facts.append(["inside", node.graph.name or "a subgraph"])
-    return {
-        "title": node.op_type,
-        "name": node.name or node.output.name or "",
-        "label": node.label,
-        "mark": "changed" if is_changed else "kept",
-        "sources": sources(node),
-        "facts": facts,
-    }
+    return facts
+
+
+def _tensor(value: Value) -> str:
+    words = [str(end_of("", value)), value.name]
+    if value.is_stored:
+        array = value.array
+        is_shown = array.size <= MAX_SHOWN_ELEMENTS and array.dtype.kind in "biuf"
+        words.append("= " + ", ".join(map(str, array.flat)) if is_shown else "(constant)")
+    return " ".join(filter(None, words))

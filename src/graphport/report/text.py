@@ -1,11 +1,13 @@
 """Reports as plain text for a terminal."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from graphport.report.summary import Report
 
 SHOWN_OPERATORS = 6
 SHOWN_REMARKS = 10
+NOT_VERIFIED = "Not verified (--no-verify)."
 
 
 def table(rows: Sequence[Sequence[str]], *, numbers: bool = False) -> Iterator[str]:
@@ -25,40 +27,47 @@ def in_units(count: int) -> str:
 
 
 def conversion_lines(report: Report, *, verbose: bool) -> Iterator[str]:
-    before, after = report.before, report.after
-    change = {
-        name: after.operators.get(name, 0) - before.operators.get(name, 0)
-        for name in {**before.operators, **after.operators}
-    }
-    changed = sorted(
-        (name for name in change if change[name] and name.lower() != "transpose"),
-        key=lambda name: -abs(change[name]),
-    )
-    rows = [
-        ("", "before", "after"),
-        ("Nodes", f"{before.nodes:,}", f"{after.nodes:,}"),
-        ("  Transpose", f"{before.transposes:,}", f"{after.transposes:,}"),
-        *(
-            (f"  {name}", f"{before.operators.get(name, 0):,}", f"{after.operators.get(name, 0):,}")
-            for name in changed[: None if verbose else SHOWN_OPERATORS]
-        ),
-        ("Weights", in_units(before.weight_bytes), in_units(after.weight_bytes)),
-    ]
     yield f"{report.source} -> {report.output}"
-    yield from table(rows, numbers=True)
+    yield from _figures(report, None if verbose else SHOWN_OPERATORS)
     if verbose:
         yield from _details(report)
     for heading, lines in report.remarks.items():
-        shown = lines[: None if verbose else SHOWN_REMARKS]
-        yield from [f"{heading}:", *(f"  {line}" for line in shown)] if lines else ()
+        shown = lines if verbose else lines[:SHOWN_REMARKS]
+        yield from _section(heading, shown)
         if len(shown) < len(lines):
             yield f"  ... and {len(lines) - len(shown)} more (-v)"
     if report.delegation:
         yield report.delegation
     if report.verification is None:
-        yield "Not verified (--no-verify)."
+        yield NOT_VERIFIED
     elif report.verification.status == "verified":
         yield report.verification.summary()
+
+
+def _figures(report: Report, most_operators: int | None) -> Iterator[str]:
+    """The table of before and after. TFLite's operators have no match among the source's, so they are only listed."""
+    before, after = Counter(report.before.operators), Counter(report.after.operators)
+    is_tflite = report.output.lower().endswith(".tflite")
+    changes = (before - after) + (after - before)
+    changed = [] if is_tflite else [name for name, _ in changes.most_common() if name != "Transpose"]
+    counts = [
+        ("Nodes", report.before.nodes, report.after.nodes),
+        ("  Transpose", report.before.transposes, report.after.transposes),
+        *((f"  {name}", before[name], after[name]) for name in changed[:most_operators]),
+    ]
+    rows = [
+        ("", "before", "after"),
+        *((name, f"{old:,}", f"{new:,}") for name, old, new in counts),
+        ("Weights", in_units(report.before.weight_bytes), in_units(report.after.weight_bytes)),
+    ]
+    yield from table(rows, numbers=True)
+    if is_tflite and after:
+        listed = [f"{count:,} {name}" for name, count in after.most_common(most_operators)]
+        yield f"It holds {', '.join(listed)}{' and others' * (len(listed) < len(after))}."
+
+
+def _section(heading: str, lines: Sequence[str]) -> list[str]:
+    return [f"{heading}:", *(f"  {line}" for line in lines)] if lines else []
 
 
 def _details(report: Report) -> Iterator[str]:
@@ -69,6 +78,4 @@ def _details(report: Report) -> Iterator[str]:
         "Transposes that stay": report.transposes,
     }
     for heading, lines in sections.items():
-        if lines:
-            yield f"{heading}:"
-            yield from (f"  {line}" for line in lines)
+        yield from _section(heading, lines)
