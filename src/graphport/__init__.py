@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from graphport.api.conversion import Result, compare, convert, load, optimize, save
     from graphport.api.model import Model
 
+__version__ = "0.1.0"
 __all__ = [
     "GraphportError",
     "InputError",

@@ -1,8 +1,9 @@
 """The failures that callers can tell apart. Any other exception is a bug in graphport."""
 
-import difflib
 from collections.abc import Iterable
 from typing import Any
+
+OUT_OF_MEMORY = "the model needs more memory than this machine has."
 
 
 class GraphportError(Exception):
@@ -28,6 +29,8 @@ class VerificationError(GraphportError):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about an unknown `name`: close names, or else the first few."""
+    import difflib  # here, since every start of the command loads this module
+
     names = list(known)
     if close := difflib.get_close_matches(name, names):
         return f" Did you mean {' or '.join(map(repr, close))}?"

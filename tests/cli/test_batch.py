@@ -6,6 +6,8 @@ from pathlib import Path
 import onnx
 import pytest
 
+from graphport.api.batch import convert_all
+from graphport.options import Options
 from support import assert_same, parse
 
 MODELS = {
@@ -43,6 +45,14 @@ def test_a_worker_that_dies_does_not_stop_the_rest(command, own_rules):
     done = command(f"convert {SOURCES} --out-dir out --jobs 2 --plugin deadly.py --no-verify --json")
     assert done.status == 1
     assert [model["status"] for model in json.loads(done.out)["models"]] == ["done", "crashed", "done"]
+
+
+def test_an_interrupted_run_does_not_work_off_its_queue():
+    outputs = [Path(f"{number}.onnx") for number in range(200)]
+    attempts = convert_all([Path("third.onnx")] * 200, outputs, Options(verify=False), 2, prepare=int)
+    assert next(attempts).status == "done"
+    attempts.close()
+    assert not outputs[-1].exists()
 
 
 def test_to_tflite(command):

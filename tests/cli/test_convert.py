@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+import graphport
 from support import assert_same, feeds_for, op_counts, parse, run
 
 NET = """g (float[n,2,h,w] x, float[3,2,1,1] W, float[3,1,1] S) => (float[n,3,h,w] y) {
@@ -153,7 +154,14 @@ def test_what_cannot_be_verified_warns_or_fails(command):
         ("absent.onnx -o out.onnx", "absent.onnx"),
         ("in.onnx -o nowhere/out.onnx", "nowhere"),
         ("in.onnx -o out.txt", ".onnx or .tflite"),
-        ("in.onnx", "--out"),
+        ("in.onnx", "-o FILE.onnx"),
+        ("in.onnx --output out.onnx", "--output names a tensor"),
+        ("in.onnx net.caffemodel -o out.onnx", "--weights"),
+        ("in.onnx -o out.onnx --to tflite", "--out-dir"),
+        (". -o out.onnx", "such as in.onnx"),
+        (f"{'long' * 100}.onnx -o out.onnx", "longlong"),
+        ("in.onnx -o out.onnx --report nowhere/page.html", "no folder nowhere"),
+        ("in.onnx -o out.onnx --input 1,2,3,4", "=1,2,3,4"),
         ("in.onnx -o out.onnx --input xx", "'x'"),
         ("in.onnx -o out.onnx --input x=1,2", "4 axes"),
         ("in.onnx -o out.onnx --input x=1,2,3.5,4", "3.5"),
@@ -177,6 +185,21 @@ def test_a_bad_call_names_its_cause_and_leaves_the_old_output(command, words, na
     assert named in done.err
     assert Path("out.onnx").read_bytes() == b"old"
     assert sorted(file.name for file in Path().iterdir()) == ["in.onnx", "out.onnx"]
+
+
+def test_a_pytorch_file_is_told_the_way_to_onnx(command):
+    Path("net.pth").touch()
+    assert "torch.onnx.export" in command("convert net.pth -o out.onnx").err
+
+
+def test_the_summary_of_a_tflite_file_lists_its_own_operators(command):
+    shown = command("convert in.onnx -o out.tflite --no-verify", NET).out
+    assert "1 CONV_2D" in shown
+    assert "Conv " not in shown  # "Conv 1 0" would say that the convolution was lost
+
+
+def test_version(command):
+    assert command("--version").out == f"graphport, version {graphport.__version__}\n"
 
 
 def test_names_in_any_case_and_script(command):

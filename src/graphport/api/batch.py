@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from graphport.api.conversion import convert_with
-from graphport.errors import InputError, VerificationError
+from graphport.errors import OUT_OF_MEMORY, InputError, VerificationError
 from graphport.options import Options
 from graphport.report.summary import Report
+
+#: Windows allows a pool no more.
+MAX_WORKERS = 61
 
 
 class Attempt(NamedTuple):
@@ -23,29 +26,29 @@ class Attempt(NamedTuple):
 
 
 def output_paths(sources: Sequence[Path], folder: Path, suffix: str) -> list[Path]:
-    """Each source's own name. Those that share one, as `a/model.onnx` and `b/model.onnx` do, get their folder's too."""
+    """Each source's own name. Those that share one get their folder's in front, and then their extension too."""
     whole = [Path(os.path.abspath(source)) for source in sources]  # noqa: PTH100 - a link keeps its own name
     names = [source.name if source.is_dir() else source.stem for source in whole]
-    for longer in (
-        lambda source, name: f"{source.parent.name}-{name}",
-        lambda source, name: name + source.suffix,
-    ):
-        counts = Counter(name.lower() for name in names)
-        names = [
-            longer(s, name) if counts[name.lower()] > 1 else name
-            for s, name in zip(whole, names, strict=True)
-        ]
-    outputs = [folder / f"{name}.{suffix}" for name in names]
-    name, count = Counter(name.lower() for name in names).most_common(1)[0]
-    if count > 1:
+    for index in _ambiguous(names):
+        names[index] = f"{whole[index].parent.name}-{names[index]}"
+    for index in _ambiguous(names):
+        names[index] += whole[index].suffix
+    if left := _ambiguous(names):
         raise InputError(
-            f"{count} sources would be written to {name}.{suffix}. Convert them in separate runs."
+            f"{len(left)} sources would share a name, such as {names[left[0]]}.{suffix}. Convert them in separate runs."
         )
+    outputs = [folder / f"{name}.{suffix}" for name in names]
     if clash := {output.resolve() for output in outputs} & {source.resolve() for source in sources}:
         raise InputError(
             f"--out-dir {folder} would overwrite the source {min(clash)}. Choose another folder."
         )
     return outputs
+
+
+def _ambiguous(names: Sequence[str]) -> list[int]:
+    """Names that differ only in case are one file on Windows and macOS."""
+    counts = Counter(name.lower() for name in names)
+    return [index for index, name in enumerate(names) if counts[name.lower()] > 1]
 
 
 def convert_all(
@@ -56,7 +59,8 @@ def convert_all(
     if jobs == 1:
         yield from (_attempt(source, output, options) for source, output in work)
         return
-    with ProcessPoolExecutor(min(jobs, len(work)), initializer=prepare) as pool:
+    pool = ProcessPoolExecutor(min(jobs, len(work), MAX_WORKERS), initializer=prepare)
+    try:
         futures = [pool.submit(_attempt, source, output, options) for source, output in work]
         for (source, output), future in zip(work, futures, strict=True):
             try:
@@ -66,6 +70,8 @@ def convert_all(
                     yield Attempt(source, "crashed", error="the process died, perhaps for lack of memory")
                 else:
                     yield from convert_all([source], [output], options, jobs, prepare)
+    finally:
+        pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every model in the queue
 
 
 def _attempt(source: Path, output: Path, options: Options) -> Attempt:
@@ -73,5 +79,7 @@ def _attempt(source: Path, output: Path, options: Options) -> Attempt:
         return Attempt(source, "done", convert_with(source, output, options).report)
     except (InputError, VerificationError) as error:
         return Attempt(source, "refused" if isinstance(error, InputError) else "mismatch", error=str(error))
+    except MemoryError:
+        return Attempt(source, "refused", error=OUT_OF_MEMORY)
     except Exception:
         return Attempt(source, "crashed", error=traceback.format_exc())

@@ -1,8 +1,6 @@
 """The public functions: read, rewrite, write and verify."""
 
-import tempfile
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -15,7 +13,7 @@ from graphport import graph
 from graphport.api import formats
 from graphport.api.keywords import ConvertKeywords, ReadKeywords, RewriteKeywords, options_from
 from graphport.api.model import Model, Origin, Source
-from graphport.api.staging import staged
+from graphport.api.staging import check_writable, scratch_folder, staged
 from graphport.errors import InputError, VerificationError
 from graphport.ops.validity import blaming_invalid_nodes
 from graphport.options import Options
@@ -48,8 +46,8 @@ def optimize(model: Source, **keywords: "Unpack[RewriteKeywords]") -> Model:
     """A leaner model that computes the same, verified unless `verify=False`. `model` is left as it is."""
     options = options_from(keywords, RewriteKeywords)
     pipeline.check_options(options, "onnx")
-    with tempfile.TemporaryDirectory(prefix="graphport-") as folder:
-        draft = Path(folder, "result.onnx") if options.verify else None
+    with scratch_folder() as folder:
+        draft = folder / "result.onnx" if options.verify else None
         core, report = _convert(_load(model, options), draft, options, Journal())
     _require_sound(report, options)
     return Model(core, report=report)
@@ -77,19 +75,29 @@ def compare(first: Source, second: Source, *, data: str | PathLike[str] | None =
 
 
 def convert_with(source: Source, output: Path, options: Options, progress: Progress | None = None) -> Result:
-    journal = Journal(progress=progress) if progress else Journal()
     pipeline.check_options(options, formats.target_of(output))
-    if options.report and options.report.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--report {options.report}: the name must end in .html.")
+    if options.report:
+        if options.report.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"--report {options.report}: the name must end in .html.")
+        check_writable(options.report)
+    with staged(output) as draft:
+        return Result(output, _write_draft(source, draft, output, options, progress))
+
+
+def _write_draft(
+    source: Source, draft: Path, output: Path, options: Options, progress: Progress | None
+) -> Report:
+    """No graph outlives this call. Graphs map their files, and Windows cannot replace a file that is mapped."""
+    journal = Journal(progress=progress) if progress else Journal()
     journal.progress("Reading", 0, 0)
     model = _load(source, options)
-    with staged(output) as draft:
-        result, report = _convert(model, draft, options, journal)
-        report = replace(report, output=str(output))
-        if options.report:  # also for a mismatch, which is when it helps most
-            report = _write_page(options.report, report, model._core, result)
-        _require_sound(report, options)
-    return Result(output, report)
+    result, report = _convert(model, draft, options, journal)
+    report = replace(report, output=str(output))
+    if options.report:  # also for a mismatch, which is when it helps most
+        journal.progress("Drawing the report", 0, 0)
+        _write_page(options.report, report, model._core, result, journal)
+    _require_sound(report, options)
+    return report
 
 
 def _load(source: Source, options: Options) -> Model:
@@ -122,13 +130,15 @@ def _convert(
         if options.verify:
             from graphport.api.checking import Check
 
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="graphport-")))
+            scratch = stack.enter_context(scratch_folder())
             check = stack.enter_context(Check(source, origin, options, scratch, target))
         result = transform(journal)
         if draft:
             journal.progress("Writing", 0, 0)
             formats.write(result, draft)
         if draft and check:
+            from concurrent.futures import ThreadPoolExecutor
+
             journal.progress("Verifying", 0, 0)
             asked = stack.enter_context(ThreadPoolExecutor(1)).submit(formats.delegation, draft)
             verdict = check.judge(result, draft, journal, lambda count: transform(Journal(limit=count)))
@@ -152,13 +162,10 @@ def _require_sound(report: Report, options: Options) -> None:
         raise VerificationError(verdict.summary(), report)
 
 
-def _write_page(path: Path, report: Report, source: graph.Model, result: graph.Model) -> Report:
-    from graphport.report.drawing import has_layout_engine
+def _write_page(
+    path: Path, report: Report, source: graph.Model, result: graph.Model, journal: Journal
+) -> None:
     from graphport.report.page import page
 
-    if not has_layout_engine():
-        hint = 'The report draws each graph as one column. To lay them out (Python 3.11+): pip install ".[report]"'
-        report = replace(report, warnings=[*report.warnings, hint])
     with staged(path) as draft:
-        draft.write_bytes(page(report, source, result).encode())
-    return report
+        draft.write_bytes(page(report, source, result, journal.rewrites).encode())

@@ -19,21 +19,42 @@ SOURCE_SUFFIXES: dict[str, Format] = {
     ".lite": "tflite",
     **dict.fromkeys((".pb", ".pbtxt", ".meta", ".index", ".ckpt", ".h5", ".hdf5", ".keras"), "tensorflow"),
 }
+PYTORCH_SUFFIXES = (".pt", ".pth", ".pt2", ".safetensors")
+#: The flags that only some formats have a use for.
 FORMAT_FLAGS = {"weights": ("caffe", "tensorflow"), "signature": ("tensorflow", "tflite")}
 TARGET_SUFFIXES: dict[str, Target] = {".onnx": "onnx", ".tflite": "tflite"}
 
 
 def format_of(path: Path) -> Format:
-    if path.is_dir() or Path(f"{path}.meta").exists():
-        return "tensorflow"
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
+    try:
+        if path.is_dir():
+            return _format_of_folder(path)
+        if Path(f"{path}.meta").exists():  # the prefix of a checkpoint
+            return "tensorflow"
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if found := SOURCE_SUFFIXES.get(path.suffix.lower()):
         return found
+    if path.suffix.lower() in PYTORCH_SUFFIXES:
+        raise InputError(
+            f"{path}: graphport does not read PyTorch's files. Export it with torch.onnx.export."
+        )
     raise InputError(
         f"{path}: the name does not tell the format. graphport reads .onnx, .tflite, Caffe's .prototxt and "
         ".caffemodel, and TensorFlow's .pb, .pbtxt, .meta and SavedModel folders."
     )
+
+
+def _format_of_folder(folder: Path) -> Format:
+    """Only TensorFlow keeps a model as a folder."""
+    models = {file: kind for file in folder.iterdir() if (kind := SOURCE_SUFFIXES.get(file.suffix.lower()))}
+    if models and "tensorflow" not in models.values():
+        raise InputError(
+            f"{folder} is a folder, but no SavedModel. Name a file in it, such as {min(models)}."
+        )
+    return "tensorflow"
 
 
 def target_of(path: Path) -> Target:

@@ -1,6 +1,7 @@
 """From the keyword arguments of the public functions to `Options`."""
 
 import dataclasses
+import re
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
@@ -9,6 +10,9 @@ from typing import Any, Literal, TypedDict
 
 from graphport.errors import InputError
 from graphport.options import IoLayout, Options, RequestedShape
+
+#: ONNX holds a size in an int64.
+MAX_SIZE = 2**63 - 1
 
 
 class ReadKeywords(TypedDict, total=False):
@@ -53,7 +57,7 @@ def options_from(keywords: Mapping[str, Any], allowed: type) -> Options:
         given[name] = _words(given[name])
     if "inputs" in given:
         inputs = given["inputs"]
-        pairs = inputs.items() if isinstance(inputs, Mapping) else map(parse_input, _words(inputs))
+        pairs = inputs.items() if isinstance(inputs, Mapping) else map(_parse_input, _words(inputs))
         given["inputs"] = {name: None if shape is None else _shape(name, shape) for name, shape in pairs}
     options = Options(**given)
     for field in dataclasses.fields(options):
@@ -65,10 +69,14 @@ def options_from(keywords: Mapping[str, Any], allowed: type) -> Options:
     return options
 
 
-def parse_input(text: str) -> tuple[str, RequestedShape | None]:
+def _parse_input(text: str) -> tuple[str, RequestedShape | None]:
     """`name`, `name=1,3,h,w`, or `name=` for a scalar."""
     name, equals, sizes = text.rpartition("=")
     if not equals:
+        if re.fullmatch(r"[\[(]?-?\d+(, ?-?\d+)+[\])]?", text):
+            raise InputError(
+                f"--input {text}: put the input's name first, as in image={text}. `graphport inspect` lists the names."
+            )
         return text, None
     words = [word.strip() for word in sizes.strip().strip("[]()").split(",")]
     return name, tuple(int(word) if word.lstrip("-").isdecimal() else word for word in words if word)
@@ -82,7 +90,7 @@ def _shape(name: str, sizes: Iterable[Any]) -> RequestedShape:
             shape.append(f"{name}_{axis}")
         elif isinstance(size, str) and size.isidentifier():
             shape.append(size)
-        elif not isinstance(size, str) and int(size) == size and 0 <= size < 2**63:
+        elif not isinstance(size, str) and int(size) == size and 0 <= size <= MAX_SIZE:
             shape.append(int(size))
         else:
             raise InputError(

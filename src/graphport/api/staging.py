@@ -1,5 +1,6 @@
 """Writing so that an existing output stays whole, whenever the process stops."""
 
+import gc
 import os
 import re
 import shutil
@@ -13,20 +14,38 @@ from graphport.formats import wire
 
 
 @contextmanager
-def staged(output: Path) -> Iterator[Path]:
-    """A path of the same name in a hidden folder. If the block succeeds, what it wrote there moves into place."""
-    try:
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """A folder for the length of a block. Where Windows will not delete a mapped file, that is no failure."""
+    with tempfile.TemporaryDirectory(prefix=".graphport-", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def check_writable(output: Path) -> None:
+    """Refuse before the work what would fail after it."""
+    with _writing(output):
         if output.exists() and not output.is_file():
             raise InputError(
                 f"Cannot write {output}: it is {'a folder' if output.is_dir() else 'not a file'}."
             )
+        if not output.parent.is_dir():
+            raise InputError(f"Cannot write {output}: there is no folder {output.parent}. Create it first.")
+
+
+@contextmanager
+def staged(output: Path) -> Iterator[Path]:
+    """A path of the same name in a hidden folder. If the block succeeds, what it wrote there moves into place."""
+    check_writable(output)
+    with _writing(output):
         destination = Path(os.path.realpath(output)) if output.is_symlink() else output
-        with tempfile.TemporaryDirectory(
-            prefix=".graphport-", dir=destination.parent, ignore_cleanup_errors=True
-        ) as folder:
-            draft = Path(folder, output.name)
-            yield draft
-            _publish(draft, destination)
+        with scratch_folder(destination.parent) as folder:
+            yield folder / output.name
+            _publish(folder / output.name, destination)
+
+
+@contextmanager
+def _writing(output: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror or error}.") from error
 
@@ -40,10 +59,18 @@ def _publish(draft: Path, destination: Path) -> None:
             os.fsync(written.fileno())
         with suppress(OSError):  # there may be no old file, and some file systems have no modes
             shutil.copymode(destination, file)
-        file.replace(destination if file == draft else destination.with_name(file.name))
+        _move(file, destination if file == draft else destination.with_name(file.name))
     for name in replaced:
         with suppress(OSError):  # the new model is in place, and does not need it gone
             destination.with_name(name).unlink()
+
+
+def _move(file: Path, destination: Path) -> None:
+    try:
+        file.replace(destination)
+    except PermissionError:  # on Windows, while a graph that awaits collection still maps either file
+        gc.collect()
+        file.replace(destination)
 
 
 def _data_of(model: Path, written_as: str) -> set[str]:

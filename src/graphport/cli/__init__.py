@@ -8,14 +8,15 @@ from collections.abc import Sequence
 
 import click
 
+from graphport import __version__
 from graphport.cli.compare import compare
 from graphport.cli.convert import convert
-from graphport.cli.inspect import inspect, view
+from graphport.cli.inspect import inspect
 from graphport.cli.rules import rules
-from graphport.cli.terminal import say
-from graphport.errors import InputError, VerificationError
+from graphport.cli.terminal import Exit, say
+from graphport.cli.view import view
+from graphport.errors import OUT_OF_MEMORY, InputError, VerificationError
 
-EXIT_BAD_INPUT, EXIT_MISMATCH, EXIT_INTERRUPTED = 2, 3, 130
 #: A graph is millions of small objects that all stay alive. At Python's default of 700 the collector would
 #: walk them again and again, for a third of the time.
 OBJECTS_PER_COLLECTION = 200_000
@@ -25,9 +26,12 @@ OBJECTS_PER_COLLECTION = 200_000
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 116},
     commands=[convert, compare, inspect, rules, view],
 )
-@click.version_option(package_name="graphport")
+@click.version_option(__version__)
 def graphport() -> None:
-    """Convert neural networks to lean, verified ONNX and TFLite."""
+    """Convert neural networks to lean, verified ONNX and TFLite.
+
+    For example: graphport convert net.prototxt -o net.onnx --report net.html
+    """
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -36,15 +40,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return graphport.main(arguments, "graphport", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
-        return EXIT_BAD_INPUT
+        return Exit.BAD_INPUT
     except MemoryError:
-        say("Error: the model needs more memory than this machine has.", err=True)
-        return EXIT_BAD_INPUT
+        say(f"Error: {OUT_OF_MEMORY}", err=True)
+        return Exit.BAD_INPUT
     except click.Abort:
-        return EXIT_INTERRUPTED
+        return Exit.INTERRUPTED
     except (InputError, VerificationError) as error:
         say(f"Error: {error}", err=True)
-        return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_MISMATCH
+        return Exit.BAD_INPUT if isinstance(error, InputError) else Exit.MISMATCH
 
 
 def program() -> None:

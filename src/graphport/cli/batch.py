@@ -8,13 +8,13 @@ import click
 
 from graphport.api.batch import Attempt, convert_all, output_paths
 from graphport.cli.flags import PLUGINS, load_plugins
-from graphport.cli.terminal import progress_bar, say, say_json
+from graphport.cli.terminal import Exit, progress_bar, say, say_json
 from graphport.errors import InputError
 from graphport.options import Options
 from graphport.report.text import table
 
 #: The status of the run is that of the first of these that any model had.
-EXIT_STATUSES = {"crashed": 1, "mismatch": 3, "refused": 2, "done": 0}
+EXIT_STATUSES = {"crashed": Exit.BUG, "mismatch": Exit.MISMATCH, "refused": Exit.BAD_INPUT, "done": Exit.DONE}
 
 
 def convert_batch(
@@ -35,6 +35,8 @@ def convert_batch(
     prepare = partial(load_plugins, click.get_current_context().meta.get(PLUGINS, ()))
     attempts: list[Attempt] = []
     with progress_bar(shown=not quiet) as progress:
+        if progress:
+            progress("Converting", 0, len(sources))
         for attempt in convert_all(sources, outputs, options, jobs, prepare):
             attempts.append(attempt)
             if progress:
@@ -47,7 +49,8 @@ def convert_batch(
         for line in attempt.report.cautions() if attempt.report else ():
             say(f"Warning: {attempt.source}: {line}", err=True)
         if attempt.error:
-            say(f"Error: {attempt.source}: {attempt.error}", err=True)
+            is_named = attempt.error.startswith(str(attempt.source))
+            say(f"Error: {attempt.error if is_named else f'{attempt.source}: {attempt.error}'}", err=True)
     return next(code for status, code in EXIT_STATUSES.items() if any(a.status == status for a in attempts))
 
 

@@ -1,18 +1,15 @@
 """`graphport compare`"""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 import click
 
 from graphport.cli import flags
-from graphport.cli.terminal import say, say_json
-
-EXIT_NOT_EQUAL = 3
+from graphport.cli.terminal import Exit, say, say_json
 
 
-@click.command()
+@click.command(short_help="Tell whether two models compute the same, and where they part.")
 @click.argument("first", type=flags.FILE)
 @click.argument("second", type=flags.FILE)
 @flags.reading
@@ -24,6 +21,8 @@ def compare(first: Path, second: Path, *, data: Path | None, as_json: bool, **ke
     They may be in any two formats, from any tool. The flags for reading apply to FIRST, so give those with which
     SECOND was converted. Exit status: 0 they agree, 2 bad input or flags, 3 they differ or could not be compared.
     """
+    import dataclasses
+
     from graphport.api.comparing import compare_models
     from graphport.api.conversion import load
 
@@ -33,5 +32,7 @@ def compare(first: Path, second: Path, *, data: Path | None, as_json: bool, **ke
     else:
         say(outcome.summary())
         for error in outcome.errors:
-            say(f"  {error.name}: largest difference {error.absolute:.3g}, {error.relative:.2g} of its range")
-    return 0 if outcome.status == "verified" else EXIT_NOT_EQUAL
+            say(
+                f"  {error.name}, over all inputs: off by {error.absolute:.3g}, {error.relative:.2g} of its range"
+            )
+    return Exit.DONE if outcome.status == "verified" else Exit.MISMATCH

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from graphport.cli import flags
-from graphport.cli.terminal import progress_bar, say, say_json
+from graphport.cli.terminal import Exit, progress_bar, say, say_json
 from graphport.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def _choice(name: str, *choices: str, help: str) -> Callable[[flags.F], flags.F]
 @click.option("--report", type=flags.FILE, metavar="FILE.html", help="Write a page that shows what was done.")
 @flags.as_json
 @click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
-@click.option("-v", "--verbose", is_flag=True, help="Also list the rewrites that were made and declined.")
+@click.option("-v", "--verbose", is_flag=True, help="Also list the rewrites, and why each Transpose stays.")
 def convert(
     sources: Sequence[Path],
     out: Path | None,
@@ -74,12 +74,7 @@ def convert(
     SOURCE is an .onnx, .tflite, Caffe .prototxt or .caffemodel, TensorFlow .pb, .pbtxt or .meta, or a SavedModel
     folder. Exit status: 0 done, 2 bad input or flags, 3 verification failed.
     """
-    if (out is None) == (out_dir is None) or (out and (to or len(sources) > 1)):
-        raise InputError(
-            "Give -o FILE (--out) for one source, or --out-dir DIR and perhaps --to for any number."
-        )
-    if out_dir and keywords["report"]:
-        raise InputError("--report is for one source, with -o.")
+    _check_destination(sources, out, out_dir, to, keywords)
     if out and keywords["verify"]:  # the runtime starts up on another core while this process imports
         from graphport.runtimes.process import warm_up
 
@@ -89,11 +84,32 @@ def convert(
     options = options_from(keywords, ConvertKeywords)
     if out is not None:
         _convert_one(sources[0], out, options, as_json=as_json, quiet=quiet, verbose=verbose)
-        return 0
+        return Exit.DONE
     from graphport.cli.batch import convert_batch
 
     assert out_dir is not None
     return convert_batch(sources, out_dir, to or "onnx", jobs, options, as_json=as_json, quiet=quiet)
+
+
+def _check_destination(
+    sources: Sequence[Path], out: Path | None, out_dir: Path | None, to: str | None, keywords: dict[str, Any]
+) -> None:
+    if out is None and out_dir is None:
+        hint = " --output names a tensor, not a file." if keywords["outputs"] else ""
+        raise InputError(
+            f"Say where to write: -o FILE.onnx or -o FILE.tflite (--out), or --out-dir DIR for several sources.{hint}"
+        )
+    if out and out_dir:
+        raise InputError("Give -o FILE for one source or --out-dir DIR for several, but not both.")
+    if out and len(sources) > 1:
+        raise InputError(
+            f"-o is for one source, but there are {len(sources)}. Use --out-dir DIR for several, "
+            "--weights FILE for a model's weights, and quotes around a path with spaces."
+        )
+    if out and to:
+        raise InputError("--to goes with --out-dir. With -o, the file's name tells the format.")
+    if out_dir and keywords["report"]:
+        raise InputError("--report is for one source, with -o.")
 
 
 def _convert_one(

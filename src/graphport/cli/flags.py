@@ -1,6 +1,5 @@
 """The flags that several commands share."""
 
-import runpy
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +14,7 @@ PLUGINS = "graphport.plugins"
 FILE = click.Path(path_type=Path)
 
 
-def together(*flags: Callable[[F], F]) -> Callable[[F], F]:
+def _together(*flags: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for flag in reversed(flags):
             command = flag(command)
@@ -52,6 +51,8 @@ def _on_plugins(context: click.Context, _: click.Parameter, files: Sequence[Path
 
 
 def load_plugins(files: Sequence[Path]) -> None:
+    import runpy
+
     for file in files:
         try:
             runpy.run_path(str(file), run_name=f"plugin_{file.stem}")
@@ -70,7 +71,7 @@ plugin = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
 data = click.option("--data", type=FILE, metavar="FILE.npz", help="Verify on these inputs, stored by name.")
-reading = together(
+reading = _together(
     click.option("--weights", type=FILE, metavar="FILE", help="Caffe weights, or a TensorFlow checkpoint."),
     click.option(
         "--input",

@@ -6,7 +6,7 @@ from graphport.cli import flags
 from graphport.cli.terminal import say, say_json
 
 
-@click.command()
+@click.command(short_help="List the rules of rewriting.")
 @flags.plugin
 @flags.as_json
 def rules(*, as_json: bool) -> None:

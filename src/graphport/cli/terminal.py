@@ -1,4 +1,4 @@
-"""Printing, and the progress bar."""
+"""What the terminal gets: text, the progress bar and the exit status."""
 
 import re
 import sys
@@ -10,12 +10,18 @@ import click
 from graphport.report import to_json
 
 #: Control characters, those that turn the direction of writing, and halves of surrogate pairs.
-_UNPRINTABLE = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = "[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+class Exit:
+    """The exit statuses."""
+
+    DONE, BUG, BAD_INPUT, MISMATCH, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 def printable(text: str) -> str:
     """Names come from the model, and must not steer the terminal."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return re.sub(_UNPRINTABLE, lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(text: str, *, err: bool = False) -> None:
