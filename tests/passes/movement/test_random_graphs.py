@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from graphport.passes.movement.trees import Tree
 from support import assert_same, op_counts, optimized, run
 
 GRAPHS = int(os.environ.get("GRAPHPORT_RANDOM_GRAPHS", "150"))
@@ -206,3 +207,18 @@ def test_a_long_run_and_its_reverse_vanish(seed, interrupted):
         value = undo(value)
     after = optimized(graph.model([graph.unary(value)]), feeds=graph.feeds(3))
     assert set(op_counts(after)) <= {"Tanh", "Sin", "Abs"}
+
+
+def test_planning_grows_no_faster_than_a_run_that_is_read_all_along(monkeypatch):
+    planned, plan = [], Tree.plan
+    monkeypatch.setattr(
+        Tree, "plan", lambda tree, *rest: planned.append(len(tree.steps)) or plan(tree, *rest)
+    )
+    graph = RandomGraph(0, symbolic=False)
+    graph.shapes["x"], value, ends = (4, 6), "x", []
+    for _ in range(40):  # no two of these Transposes compose
+        value = graph.reshaped(graph.transposed(value, (1, 0)), (4, 6))
+        tap = graph.add("Max", [graph.reshaped(value, (3, 8)), graph.weights((1,))], (3, 8))
+        ends.append(graph.add("Softmax", [graph.reshaped(tap, (2, 12))], (2, 12)))
+    optimized(graph.model(ends))
+    assert 0 < sum(planned) < 10 * len(graph.nodes)

@@ -207,3 +207,14 @@ def test_a_computed_bit_width_cannot_be_expanded():
 
     with pytest.raises(graphport.InputError, match="cannot be written in standard operators"):
         graphport.optimize(network(build), expand_qonnx=True)
+
+
+def test_a_layout_annotation_does_not_follow_its_operator_into_another_shape():
+    def build(x):
+        flat = op("Tanh", op("Reshape", x, [1, 144]))
+        flat.notes = {"tensor_layout": "['N', 'C']"}
+        return quant(op("Reshape", flat, x.shape))
+
+    after, _ = converted(network(build))
+    assert op_counts(after) == {"Tanh": 1, "Quant": 1}
+    assert ModelWrapper(after).get_tensor_layout(after.graph.node[0].output[0]) != list("NC")

@@ -37,6 +37,11 @@ class Group(NamedTuple):
     target: frozenset[int]
     pieces: frozenset[int]
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is one axis that stays one."""
+        return len(self.pieces) == len(self.target) == 1
+
 
 class Movement(NamedTuple):
     """`x.reshape(blocks).transpose(order).reshape(target)` for an `x` of shape `source`."""
@@ -58,7 +63,7 @@ class Movement(NamedTuple):
                 runs.append([block])
         if len(runs) < 2 or 0 in blocks:
             return Movement.reshape(source, target)
-        back = Permutation(sorted(range(len(runs)), key=runs.__getitem__))
+        back = _sorting([run[0] for run in runs])
         joined = tuple(product(blocks[block] for block in run) for run in back.apply(runs))
         return Movement(source, joined, back.inverse, target)
 
@@ -87,16 +92,15 @@ class Movement(NamedTuple):
     def then(self, second: Movement) -> Movement | None:
         """The one movement that does `self` and then `second`, if there is one."""
         if not second.blocks:
-            return self._replace(target=second.target)
+            return Movement(self.source, self.blocks, self.order, second.target)
         if not self.blocks:
-            return second._replace(source=self.source)
+            return Movement(self.source, second.blocks, second.order, second.target)
         pieces = common_pieces(self.order.apply(self.blocks), second.blocks)
         if pieces is None:
             return None
-        before = Permutation(sorted(range(len(pieces)), key=lambda i: self.order[pieces[i].left]))
-        after = sorted(range(len(pieces)), key=lambda i: second.order.index(pieces[i].right))
+        before = _sorting([self.order[piece.left] for piece in pieces])
         blocks = [piece.size for piece in before.apply(pieces)]
-        return Movement.of(self.source, blocks, before.inverse.then(after), second.target)
+        return Movement.of(self.source, blocks, before.inverse.then(second._order_of(pieces)), second.target)
 
     def cut(self, shape: Shape) -> tuple[list[Piece], Permutation] | None:
         """The blocks cut further wherever `shape` has an axis (`Piece.left`), and the order of these pieces."""
@@ -104,16 +108,17 @@ class Movement(NamedTuple):
             pieces = [Piece(size, axis, 0) for axis, size in enumerate(shape) if size != 1]
             return pieces, Permutation.identity(len(pieces))
         common = common_pieces(shape, self.blocks)
-        if common is None:
-            return None
-        return common, Permutation(
-            sorted(range(len(common)), key=lambda i: self.order.index(common[i].right))
-        )
+        return None if common is None else (common, self._order_of(common))
 
+    def _order_of(self, pieces: Sequence[Piece]) -> Permutation:
+        """How it reorders pieces of its blocks (`Piece.right`)."""
+        return _sorting([self.order.index(piece.right) for piece in pieces])
+
+    @lru_cache(REMEMBERED)  # noqa: B019
     def axis(self, axis: int) -> int | None:
         """Where an axis of the source ends up, if it stays whole and alone. One of size 1 has no place."""
         for group in self._groups():
-            if group.source == {axis} and len(group.pieces) == len(group.target) == 1:
+            if group.is_whole and axis in group.source:
                 return min(group.target)
         return None
 
@@ -133,8 +138,7 @@ class Movement(NamedTuple):
             if changed.isdisjoint(group.source):
                 continue
             size = source[min(group.source)]
-            whole = len(group.pieces) == len(group.target) == 1
-            if not whole and any(source[axis] != 1 for axis in group.source):
+            if not group.is_whole and any(source[axis] != 1 for axis in group.source):
                 return None
             for piece in group.pieces:
                 blocks[piece] = size
@@ -145,7 +149,8 @@ class Movement(NamedTuple):
 
     @lru_cache(REMEMBERED)  # noqa: B019
     def _groups(self) -> list[Group]:
-        if (cut := self.cut(self.source)) is None:
+        # Equal numbers of elements say nothing about the axes of an empty tensor.
+        if 0 in self.source or (cut := self.cut(self.source)) is None:
             return []
         pieces, order = cut
         groups: list[Group] = []
@@ -178,6 +183,16 @@ def common_pieces(left: Shape, right: Shape) -> list[Piece] | None:
         else:
             return None
     return None if lefts or rights else pieces
+
+
+def numbers(shape: Sequence[Size]) -> list[int]:
+    """The sizes that are not symbolic."""
+    return [size for size in shape if isinstance(size, int)]
+
+
+def _sorting(keys: Sequence[int]) -> Permutation:
+    """The permutation that sorts `keys`, and leaves equal ones in their order."""
+    return Permutation(sorted(range(len(keys)), key=keys.__getitem__))
 
 
 def _equal_spans(left: Sequence[Size], right: Shape) -> Iterator[tuple[list[int], list[int]]]:

@@ -67,13 +67,14 @@ def drop_clamp_before_quantizer(node: Node) -> Outcome:
     clamp = node.input(0).node
     bounds = bounds_of(clamp) if clamp else None
     scale, zero = scalar_of(node.input(1)), scalar_of(node.optional(2))
-    if bounds is None or scale is None or zero is None or scale <= 0 or node.output.dtype.kind not in "iu":
+    if bounds is None or scale is None or zero is None or not 0 < scale < np.inf:
+        return NO_MATCH
+    if node.output.dtype.kind not in "iu":
         return NO_MATCH
     (x, low, high), limits = bounds, np.iinfo(node.output.dtype)
-    is_idle = (
-        low / scale + zero < limits.min + _ROUNDS_AWAY and high / scale + zero > limits.max - _ROUNDS_AWAY
-    )
-    return rebuild(node, x, *node.inputs[1:]) if is_idle and x.dtype == np.float32 else NO_MATCH
+    if low / scale + zero >= limits.min + _ROUNDS_AWAY or high / scale + zero <= limits.max - _ROUNDS_AWAY:
+        return NO_MATCH
+    return rebuild(node, x, *node.inputs[1:]) if x.dtype == np.float32 else NO_MATCH
 
 
 def holds(wide: DType, narrow: DType) -> bool:

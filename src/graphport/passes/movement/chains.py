@@ -6,7 +6,7 @@ from graphport.graph import Node, Value
 from graphport.ops import rebuild, traits
 from graphport.passes.movement.algebra import Movement
 from graphport.passes.movement.spelling import KINDS, Step, step_of
-from graphport.passes.movement.trees import Forest, Tree, Want
+from graphport.passes.movement.trees import Forest, Tree, Want, moved_notes
 from graphport.rewrite import Editor, graph_pass
 
 
@@ -16,19 +16,12 @@ def shorten_movement(editor: Editor) -> None:
     forest = Forest(editor)
     done: set[Value] = set()
     for node in editor.nodes():
-        if (
-            node.kind not in KINDS
-            or node.output in done
-            or not editor.is_live(node)
-            or forest.step_of(node) is None
-        ):
-            continue
-        tree = forest.tree(node.output, node.graph)
-        done.update(tree.steps)
-        plan = None if _is_plainly_shortest(tree) else tree.plan(tree.wants)
-        if plan and plan.cost < tree.cost and plan.cost.transposes <= tree.cost.transposes:
-            editor.replace({value: route.build(tree.root) for (value, _), route in plan.routes.items()})
-            forest.forget()
+        if node.kind in KINDS and node.output not in done and editor.is_live(node) and forest.step_of(node):
+            tree = forest.tree(node.output, node.graph)
+            done.update(tree.steps)
+            if _can_be_shorter(tree) and (plan := tree.plan(tree.wants)):
+                editor.replace({value: route.build(tree.root) for (value, _), route in plan.routes.items()})
+                forest.forget()
 
 
 @graph_pass(exact=True)
@@ -44,9 +37,14 @@ def join_interrupted_movement(editor: Editor) -> None:
                 _join(chain, forest)
 
 
-def _is_plainly_shortest(tree: Tree) -> bool:
-    """A lone node, unless it is a Transpose that moves nothing."""
-    return tree.cost.nodes == 1 and (tree.cost.moved > 0 or not tree.cost.transposes)
+def _can_be_shorter(tree: Tree) -> bool:
+    now = tree.cost
+    if now.nodes == 1 and (
+        now.moved or not now.transposes
+    ):  # a lone node, but no Transpose that moves nothing
+        return False
+    best = tree.cost_of(list(tree.wants))
+    return best is not None and best < now and best.transposes <= now.transposes
 
 
 def _chain_from(node: Node, forest: Forest) -> list[Node]:
@@ -75,6 +73,7 @@ def _ignores_shape(node: Node, x: Value) -> bool:
 
 
 def _join(chain: list[Node], forest: Forest) -> None:
+    """Do the chain's operators first and then all its movement, if that is cheaper."""
     root = last = chain[0].input(0)
     steps: dict[Value, tuple[Value, Step]] = {}
     for link in chain:
@@ -83,12 +82,12 @@ def _join(chain: list[Node], forest: Forest) -> None:
     want: Want = last, None
     tree = Tree(forest, root, steps, Counter([want]))
     plan = tree.plan([want], Movement.reshape(root.shape, root.shape))
-    if plan is None or plan.cost[:2] == tree.cost[:2] or not plan.cost.within(tree.cost):
+    if plan is None or not plan.cost.gains_on(tree.cost):
         return
     x, old = root, root
     for link in chain:
         if link.kind not in KINDS:
             (x,) = rebuild(link, *(x if value is old else value for value in link.inputs))
-            x.notes = link.output.notes
+            x.notes = moved_notes(link.output)
         old = link.output
     forest.editor.replace({last: plan.routes[want].build(x)})

@@ -50,14 +50,15 @@ def follow(node: Node, frame: Movement) -> Move | None:
 
 
 def _move(node: Node, frame: Movement, operands: Sequence[Value], build: Builder, added: int = 0) -> Move:
-    reads, makes = (
-        tuple((value, _frame_of(value, frame)) for value in side) for side in (operands, node.outputs)
-    )
+    reads = tuple([(value, _frame_of(value, frame)) for value in operands])
+    makes = tuple([(value, _frame_of(value, frame)) for value in node.outputs])
     return Move((node,), reads, makes, build, added)
 
 
 def _frame_of(value: Value, frame: Movement) -> Frame:
     shape, rank = value.shape, len(frame.source)
+    if shape == frame.source:
+        return frame
     resized = frame.resized(_padded(shape, rank))
     if resized is None:
         raise _Lost
@@ -95,14 +96,16 @@ def _elementwise(node: Node, frame: Movement) -> Move:
 
 
 def _with_scalars(node: Node, frame: Movement) -> Move:
-    if any(size != 1 for value in node.given[1:] for size in value.shape):
+    """Parameters of a higher rank belong to blocks, and must keep the rank of the data."""
+    if any(value.shape not in ((), (1,)) for value in node.given[1:]):
         raise _Lost
     return _first_operand(node, frame, {})
 
 
 def _softmax(node: Node, frame: Movement) -> Move:
     """Kernels that sum along an axis are fastest on the last, so that one stays last."""
-    _keep_last(frame, axis_of(node) == len(frame.source) - 1)
+    if axis_of(node) == len(frame.source) - 1:
+        _keep_last(frame, 1)
     return _first_operand(node, frame, {}, axis=_place(frame, axis_of(node)))
 
 
@@ -163,29 +166,25 @@ def _matmul(node: Node, frame: Movement) -> Move:
     a, b = node.given
     if a.rank < 2 or b.rank < 2 or len(frame.target) < 2:
         raise _Lost
-    _keep_last(frame, 1 if b.rank == 2 else 2)
     if b.rank == 2:
+        _keep_last(frame, 1)
         return _first_operand(node, frame, {})
+    _keep_last(frame, 2)
     return _elementwise(node, frame)
 
 
 def _gemm(node: Node, frame: Movement) -> Move:
     """In another rank it is a MatMul and an Add."""
     weights, bias = node.input(1), node.optional(2)
-    plain = not node.attr("transA") and node.attr("alpha") == 1 and (bias is None or node.attr("beta") == 1)
-    if (
-        not plain
-        or not weights.is_stored
-        or len(frame.target) < 2
-        or (bias and bias.shape[:-1] not in ((), (1,)))
-    ):
+    is_plain = not node.attr("transA") and node.attr("alpha") == 1 and weights.is_stored
+    adds_one_row = bias is None or (node.attr("beta") == 1 and bias.shape[:-1] in ((), (1,)))
+    if not (is_plain and adds_one_row) or len(frame.target) < 2:
         raise _Lost
     _keep_last(frame, 1)
 
     def build(x: Value) -> list[Value]:
-        product = op(
-            "MatMul", x, constant(weights.array.T, name=weights.name) if node.attr("transB") else weights
-        )
+        matrix = constant(weights.array.T, name=weights.name) if node.attr("transB") else weights
+        product = op("MatMul", x, matrix)
         return [product if bias is None else op("Add", product, bias)]
 
     return _move(node, frame, [node.input(0)], build, added=bias is not None)

@@ -22,12 +22,10 @@ def drop_idle_movement(node: Node) -> Outcome:
 def cancel_block_operators(outer: Node) -> Outcome:
     """DepthToSpace(SpaceToDepth(x)) = x, and the other way round, with the same blocks"""
     inner = outer.input(0).made_by(*BLOCK_OPERATORS)
-    first, second = inner and step_of(inner), step_of(outer)
-    return (
-        inner.input(0)
-        if inner and first and second and first.movement.inverse == second.movement
-        else NO_MATCH
-    )
+    if inner is None:
+        return NO_MATCH
+    first, second = step_of(inner), step_of(outer)
+    return inner.input(0) if first and second and first.movement.inverse == second.movement else NO_MATCH
 
 
 @rule("Transpose", exact=True, ties=True)

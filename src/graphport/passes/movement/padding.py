@@ -28,11 +28,8 @@ def drop_sliced_padding(node: Node) -> Outcome:
     entered: list[Node] = []
 
     def between(other: Node) -> bool:
-        if (
-            other.kind not in traits.ELEMENTWISE
-            or other.graph is not node.graph
-            or len(entered) >= MAX_BETWEEN
-        ):
+        is_passable = other.kind in traits.ELEMENTWISE and other.graph is node.graph
+        if not is_passable or len(entered) >= MAX_BETWEEN:
             return False
         entered.append(other)
         return bool(_spanned(other.output, kept))
@@ -66,11 +63,17 @@ def _unpadded(value: Value, kept: Kept) -> Value | None:
         return constant(value.array[tuple(index)], name=value.name)
     if pad := value.made_by("Pad"):
         return _without_pad(pad, kept)
-    if (concat := value.made_by("Concat")) and list(kept) == [axis := axis_of(concat) - value.rank]:
-        start = 0
-        for part in concat.given:
-            if kept[axis] == range(start, start := start + part.size(axis)):
-                return part
+    concat = value.made_by("Concat")
+    return _part_of(concat, kept) if concat else None
+
+
+def _part_of(concat: Node, kept: Kept) -> Value | None:
+    """The input that is all that is kept, as when zeros were joined on."""
+    axis, start = axis_of(concat) - concat.output.rank, 0
+    for part in concat.given if list(kept) == [axis] else ():
+        if kept[axis] == range(start, start + part.size(axis)):
+            return part
+        start += part.size(axis)
     return None
 
 

@@ -14,13 +14,11 @@ from collections.abc import Iterator
 from graphport.graph import Node, Value
 from graphport.passes.movement.algebra import Movement
 from graphport.passes.movement.following import FOLLOWERS, QUANTIZERS, Move, follow
-from graphport.passes.movement.spelling import KINDS, step_of
+from graphport.passes.movement.spelling import KINDS, runs_to
 from graphport.passes.movement.trees import Forest
 from graphport.passes.movement.trial import Trial
 from graphport.rewrite import Editor, graph_pass
 
-#: A movement takes up to three nodes.
-LONGEST_RUN = 3
 #: How many regions an operator may be tried in. This keeps the pass linear.
 MAX_VISITS = 12
 
@@ -40,24 +38,17 @@ def _proposals(node: Node) -> Iterator[tuple[Node, Movement]]:
     """An operator may undo the movement before it, or do at once the movement after it."""
     if node.kind in FOLLOWERS:
         for value in node.given:
-            for _, movement in reversed(list(runs_to(value))):
-                yield node, movement.inverse
-    elif node.kind in KINDS:
-        for source, movement in runs_to(node.output):
-            if source.node and source.node.kind in FOLLOWERS and source.node.graph is node.graph:
-                yield source.node, movement
+            if value.node and value.node.kind in KINDS:
+                for _, movement in reversed(list(runs_to(value))):
+                    yield node, movement.inverse
+        return
 
+    def is_of_follower(value: Value) -> bool:
+        return value.node is not None and value.node.kind in FOLLOWERS and value.node.graph is node.graph
 
-def runs_to(value: Value) -> Iterator[tuple[Value, Movement]]:
-    """The values a little further upstream that `value` is a movement of, nearest first."""
-    whole: Movement | None = None
-    for _ in range(LONGEST_RUN):
-        if value.node is None or (step := step_of(value.node)) is None:
-            return
-        if (whole := step.movement.then(whole) if whole else step.movement) is None:
-            return
-        value = value.node.input(0)
-        yield value, whole
+    for source, movement in runs_to(node.output, is_of_follower):
+        assert source.node is not None
+        yield source.node, movement
 
 
 class _Search:
@@ -73,6 +64,9 @@ class _Search:
             return False
         moves = self._spread(first)
         if not self._meets_two_runs(moves):
+            return False
+        moves = [move for move in moves if self.forest.can_try(move.reads + move.makes, start.graph)]
+        if not moves:
             return False
         trial = Trial(self.forest, moves)
         trial.trim()

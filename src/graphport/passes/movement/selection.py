@@ -4,14 +4,17 @@ A Gather pays for each row that it copies, so it is chosen only where rows are l
 do not take it at all, so this is for ONNX alone.
 """
 
-from typing import NamedTuple, cast
+import math
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from graphport.graph import Array, Node, NotKnown, Value, sizes
 from graphport.ops import constant, op, traits
-from graphport.ops.parameters import axis_of, cuts, indices_of
-from graphport.passes.movement.regions import runs_to
+from graphport.ops.parameters import Cut, axis_of, cuts, indices_of
+from graphport.passes.movement.algebra import numbers
+from graphport.passes.movement.spelling import runs_to
 from graphport.rewrite import NO_MATCH, Editor, Outcome, graph_pass, rule
 
 #: From rows of about this many bytes, ONNX Runtime's Gather is faster than the nodes that it replaces.
@@ -31,17 +34,15 @@ class Selection(NamedTuple):
 @graph_pass(exact=True, ties=True, late=True)
 def gather_selections(editor: Editor) -> None:
     """A shuffle, a roll, or a Slice or Split of a Gather, all along one axis = one Gather per result, if faster"""
-    for node in editor.nodes() if editor.target == "onnx" else ():
+    if editor.target != "onnx":
+        return
+    for node in editor.nodes():
         if node.kind in _COMPOSERS and editor.is_live(node):
-            try:
-                found = {value: _COMPOSERS[node.kind](node, value) for value in node.outputs}
-                edit = {
-                    old: _gathered(chosen) for old, chosen in found.items() if chosen and _is_quick(chosen)
-                }
-            except NotKnown:
-                continue
-            if len(edit) == len(found):
-                editor.replace(edit)
+            with suppress(NotKnown):
+                found = [_COMPOSERS[node.kind](value) for value in node.outputs]
+                quick = [selection for selection in found if selection and _is_quick(selection)]
+                if len(quick) == len(found):
+                    editor.replace(dict(zip(node.outputs, map(_gathered, quick), strict=True)))
 
 
 @rule(*traits.RESHAPES, exact=True)
@@ -52,59 +53,61 @@ def reshape_indices(node: Node) -> Outcome:
         return NO_MATCH
     x, axis, shape = gather.input(0), axis_of(gather), node.output.shape
     end = len(shape) - (x.rank - axis - 1)
-    wanted = [size for size in shape[axis:end] if isinstance(size, int)]
+    wanted = numbers(shape[axis:end])
     if end < axis or (*x.shape[:axis], *wanted, *x.shape[axis + 1 :]) != shape or len(wanted) > 1:
         return NO_MATCH
     indices = gather.input(1).array
-    return (
-        op("Gather", x, indices.reshape(wanted), axis=axis) if indices.size == np.prod(wanted) else NO_MATCH
-    )
+    if indices.size != math.prod(wanted):
+        return NO_MATCH
+    return op("Gather", x, indices.reshape(wanted), axis=axis)
 
 
-def _of_reshape(node: Node, value: Value) -> Selection | None:
-    return _shuffle(value) or _single_index(node)
+def _of_reshape(value: Value) -> Selection | None:
+    return _shuffle(value) or _single_index(value)
 
 
 def _shuffle(value: Value) -> Selection | None:
     """A movement that keeps the shape and reorders one axis within itself."""
-    for source, movement in runs_to(value):
-        cut = movement.cut(source.shape) if movement.blocks and source.shape == value.shape else None
+    for source, movement in runs_to(value, lambda source: source.facts.shape == value.shape):
+        cut = movement.cut(source.shape) if movement.blocks else None
         if cut is None:
             continue
         pieces, order = cut
         axes = {pieces[piece].left for place, piece in enumerate(order) if place != piece}
         if len(axes) == 1 and source.size(axis := axes.pop()) <= MAX_INDICES:
             own = [place for place, piece in enumerate(pieces) if piece.left == axis]
-            cells = np.arange(source.size(axis)).reshape(
-                cast("list[int]", [pieces[place].size for place in own])
-            )
+            cells = np.arange(source.size(axis)).reshape(numbers([pieces[place].size for place in own]))
             return Selection(source, axis, cells.transpose([order[place] - own[0] for place in own]).ravel())
     return None
 
 
-def _single_index(node: Node) -> Selection | None:
+def _single_index(value: Value) -> Selection | None:
     """A Slice of one element, whose axis is then dropped."""
-    part = node.input(0)
+    assert value.node is not None
+    part = value.node.input(0)
     found = _selection(part) if part.made_by("Slice") else None
     if found is None or len(found.indices) != 1:
         return None
-    is_dropped = node.output.shape == part.shape[: found.axis] + part.shape[found.axis + 1 :]
+    is_dropped = value.shape == part.shape[: found.axis] + part.shape[found.axis + 1 :]
     return found._replace(indices=found.indices.reshape(())) if is_dropped else None
 
 
-def _of_part(_: Node, value: Value) -> Selection | None:
+def _of_part(value: Value) -> Selection | None:
     """A part of what a Gather along the same axis took."""
-    outer = _selection(value)
-    inner = _selection(outer.source) if outer and outer.source.made_by("Gather") else None
+    if value.node is None or not value.node.input(0).made_by("Gather"):
+        return None
+    outer, inner = _selection(value), _selection(value.node.input(0))
     if outer is None or inner is None or inner.axis != outer.axis:
         return None
     return inner._replace(indices=inner.indices[outer.indices])
 
 
-def _of_concat(node: Node, _: Value) -> Selection | None:
+def _of_concat(joined: Value) -> Selection | None:
+    """Parts of one tensor, joined along the axis that they were taken from."""
+    assert joined.node is not None
     parts: list[Selection] = []
-    axis = axis_of(node)
-    for value in node.given:
+    axis = axis_of(joined.node)
+    for value in joined.node.given:
         part = _selection(value)
         if part is None or part.axis != axis or (parts and part.source is not parts[0].source):
             return None
@@ -119,9 +122,9 @@ def _selection(value: Value) -> Selection | None:
         return None
     x = node.input(0)
     if node.kind == "Slice":
-        (axis, cut), *others = cuts(node).items() or [(0, None)]
-        if others or cut is None or not (isinstance(cut.start, int) and isinstance(cut.end, int)):
+        if (lone := lone_cut(node)) is None:
             return None
+        axis, cut = lone
         if cut.step < 0 <= cut.end - x.size(axis):  # runtimes disagree on what that takes
             return None
         taken = indices_of(cut, x.size(axis))
@@ -136,12 +139,17 @@ def _selection(value: Value) -> Selection | None:
     return Selection(x, axis, np.array(taken, np.int64)) if len(taken) <= MAX_INDICES else None
 
 
+def lone_cut(node: Node) -> tuple[int, Cut] | None:
+    """The axis and the cut of a Slice that has only one, with constant bounds."""
+    is_constant = all(bound.constant is not None for bound in node.given[1:])
+    return cuts(node).popitem() if is_constant and node.input(1).array.size == 1 else None
+
+
 def _is_quick(selection: Selection) -> bool:
     source, axis, indices = selection
     rows = sizes.product(source.shape[:axis]) * indices.size
-    row = [size for size in source.shape[axis + 1 :] if isinstance(size, int)]
-    is_long = np.prod(row) * source.dtype.itemsize >= LONG_ROW
-    return 0 < indices.size <= MAX_INDICES and bool(is_long or (isinstance(rows, int) and rows <= FEW_ROWS))
+    is_long = math.prod(numbers(source.shape[axis + 1 :])) * source.dtype.itemsize >= LONG_ROW
+    return 0 < indices.size <= MAX_INDICES and (is_long or (isinstance(rows, int) and rows <= FEW_ROWS))
 
 
 def _gathered(selection: Selection) -> Value:

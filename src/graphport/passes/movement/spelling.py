@@ -6,7 +6,7 @@ and the two together fail on an empty tensor. Where no spelling holds at every s
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from graphport.passes.movement.algebra import REMEMBERED, Movement
 
 BLOCK_OPERATORS = frozenset({"DepthToSpace", "SpaceToDepth"})
 KINDS = traits.RESHAPES | BLOCK_OPERATORS | {"Transpose"}
+#: A movement takes up to three nodes.
+LONGEST_RUN = 3
 
 
 class Step(NamedTuple):
@@ -58,14 +60,38 @@ def step_of(node: Node) -> Step | None:
     if node.kind not in KINDS or node.input(0).facts.shape is None or node.output.facts.shape is None:
         return None
     source, target = node.input(0).shape, node.output.shape
-    movement: Movement | None = Movement.reshape(source, target)
+    movement: Movement | None
     if node.kind == "Transpose":
-        movement = Movement.transpose(source, permutation(node))._replace(target=target)
+        _, blocks, order, _ = Movement.transpose(source, permutation(node))
+        movement = Movement(source, blocks, order, target)
     elif node.kind in BLOCK_OPERATORS:
         movement = _block_movement(node.kind, node.attr("blocksize"), node.attr("mode"), source, target)
+    else:
+        movement = Movement.reshape(source, target)
     second = node.optional(1)
     operand = second.ints if second is not None and second.constant is not None else second
     return movement and Step(movement, node.kind, operand, tuple(node.attributes.items()))
+
+
+def runs_to(value: Value, starts_at: Callable[[Value], object] = bool) -> Iterator[tuple[Value, Movement]]:
+    """The values a little further upstream that `value` is a movement of, nearest first.
+
+    Movement is composed only as far as the last value that `starts_at` accepts.
+    """
+    run: list[Node] = []
+    while len(run) < LONGEST_RUN and (node := value.node) and node.kind in KINDS:
+        run.append(node)
+        value = node.input(0)
+    while run and not starts_at(run[-1].input(0)):
+        run.pop()
+    whole: Movement | None = None
+    for node in run:
+        step = step_of(node)
+        whole = step and (step.movement.then(whole) if whole else step.movement)
+        if whole is None:
+            return
+        if starts_at(node.input(0)):
+            yield node.input(0), whole
 
 
 def nonzero_sizes(steps: Iterable[Step]) -> frozenset[Size]:
@@ -94,6 +120,8 @@ def _spell(movement: Movement, latitude: Latitude) -> Steps | None:
         after = _reshape(order.apply(shape), movement.target, latitude)
         if before is not None and after is not None:
             step = Step(Movement.transpose(shape, order), "Transpose", None, (("perm", tuple(order)),))
+            if not before and not after:
+                return (step,)
             found.append(((len(before) + 1 + len(after), len(shape)), (*before, step, *after)))
     return min(found, key=itemgetter(0))[1] if found else None
 
@@ -108,6 +136,8 @@ def _transposes(movement: Movement) -> Iterator[tuple[Shape, Permutation]]:
     if (back := _order_of_axes(movement.inverse)) is not None:
         yield back.apply(movement.target), back.inverse
     yield movement.blocks, movement.order
+    if all(isinstance(size, int) for size in movement.source + movement.target):
+        return
     # Joined blocks may hide symbolic sizes that a Reshape could have copied.
     finer = movement
     for _ in range(2):
@@ -162,7 +192,8 @@ def _extra_ones(longer: Shape, shorter: Shape) -> tuple[int, ...] | None:
     """The axes of size 1 without which `longer` is `shorter`."""
     extra: list[int] = []
     for axis, size in enumerate(longer):
-        if shorter[axis - len(extra) :][:1] != (size,):
+        place = axis - len(extra)
+        if place >= len(shorter) or shorter[place] != size:
             if size != 1:
                 return None
             extra.append(axis)

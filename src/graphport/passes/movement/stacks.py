@@ -12,8 +12,7 @@ from graphport.ops import multi, op
 from graphport.ops.parameters import axis_of
 from graphport.passes.movement.algebra import Movement
 from graphport.passes.movement.following import Move
-from graphport.passes.movement.regions import runs_to
-from graphport.passes.movement.spelling import KINDS, step_of
+from graphport.passes.movement.spelling import KINDS, runs_to, step_of
 from graphport.passes.movement.trees import Forest
 from graphport.passes.movement.trial import Trial
 from graphport.rewrite import Editor, graph_pass
@@ -30,9 +29,12 @@ def move_stack_as_one(editor: Editor) -> None:
         if node.kind not in _MOVES or not editor.is_live(node):
             continue
         try:
-            trials = [Trial(forest, [move]) for move in _MOVES[node.kind](node, editor)]
+            moves = list(_MOVES[node.kind](node, editor))
         except NotKnown:
             continue
+        trials = [
+            Trial(forest, [move]) for move in moves if forest.can_try(move.reads + move.makes, node.graph)
+        ]
         if paying := [trial for trial in trials if trial.pays]:
             min(paying, key=lambda trial: trial.change).commit()
 
@@ -57,12 +59,9 @@ def _split_moves(node: Node, editor: Editor) -> Iterator[Move]:
     parts = node.outputs
     if any(part.shape != parts[0].shape for part in parts):
         return
-    frames: dict[Movement, None] = {}
-    for reader in (reader for part in parts for reader in editor.readers(part)):
-        for last in (reader, *editor.readers(reader.output)) if step_of(reader) else ():
-            frames.update(
-                {movement: None for source, movement in runs_to(last.output) if source.node is node}
-            )
+    firsts = [reader for part in parts for reader in editor.readers(part) if step_of(reader)]
+    lasts = [last for first in firsts for last in (first, *editor.readers(first.output))]
+    frames = {movement: None for last in lasts for _, movement in runs_to(last.output, parts.__contains__)}
     for frame in list(frames)[:MAX_FRAMES]:
         yield from _splits((node,), list(parts), frame)
 
@@ -75,15 +74,10 @@ def _gather_moves(node: Node, editor: Editor) -> Iterator[Move]:
         return
     gathers = {}
     for other in editor.readers(x):
-        alike = (
-            other.kind == "Gather"
-            and other.input(0) is x
-            and other.graph is node.graph
-            and axis_of(other) == axis
-        )
-        index = other.input(1).constant if alike else None
-        if index is not None and index.ndim == 0 and -count <= index < count:
-            gathers[int(index) % count] = other
+        if other.kind == "Gather" and other.input(0) is x and other.graph is node.graph:
+            index = other.input(1).constant
+            if axis_of(other) == axis and index is not None and index.ndim == 0 and -count <= index < count:
+                gathers[int(index) % count] = other
     if len(gathers) == count:
         nodes = tuple(gathers[index] for index in range(count))
         shape = node.output.shape
@@ -111,9 +105,8 @@ def _joined_frames(whole: Value, axis: int, count: int, part: Movement) -> Itera
         return
     stacked = (count, *target)
     apart = Movement.of(shape, (before, count, after), (1, 0, 2), (count, *part.source))
-    each = Movement.of(
-        apart.target, (count, *part.blocks), (0, *(block + 1 for block in part.order)), stacked
-    )
+    order = (0, *(block + 1 for block in part.order))
+    each = Movement.of(apart.target, (count, *part.blocks), order, stacked)
     if (moved := apart.then(each)) is None:
         return
     for new_axis in range(len(target)):

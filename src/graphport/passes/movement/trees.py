@@ -7,15 +7,17 @@ would cost if those operators worked in other arrangements, their frames.
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
-from collections.abc import Container, Iterable
-from functools import lru_cache, reduce
+from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from graphport.graph import Graph, Node, Shape, Value, sizes
 from graphport.ops import op, placeholder
+from graphport.passes.layout.rebuilding import LAYOUT_NOTE
 from graphport.passes.movement.algebra import REMEMBERED, Movement
 from graphport.passes.movement.spelling import BLOCK_OPERATORS, Latitude, Step, nonzero_sizes, spell, step_of
 from graphport.rewrite import Editor
@@ -24,6 +26,8 @@ from graphport.rewrite import Editor
 WINDOW = 6
 #: Accelerators take tensors up to this rank.
 COMMON_RANK = 4
+#: Each trial plans a whole tree anew, so the operators at a tree of more nodes than this stay as they are.
+MAX_TRIED_NODES = 64
 #: What a symbolic size counts for when amounts of data are compared.
 NOMINAL_SIZE = 32
 
@@ -48,24 +52,28 @@ class Cost(NamedTuple):
 
     def within(self, other: Cost) -> bool:
         """Whether it is no higher in any respect."""
-        return self[0] <= other[0] and self[1] <= other[1] and self[2] <= other[2]
+        return self.nodes <= other.nodes and self.transposes <= other.transposes and self.moved <= other.moved
+
+    def gains_on(self, other: Cost) -> bool:
+        """Whether it is no higher in any respect, with fewer nodes or fewer Transposes."""
+        return self.within(other) and (self.nodes < other.nodes or self.transposes < other.transposes)
 
     def plus(self, other: Cost, sign: int = 1) -> Cost:
-        return Cost(
-            self[0] + sign * other[0],
-            self[1] + sign * other[1],
-            self[2] + sign * other[2],
-            self[3] + sign * other[3],
-        )
+        return Cost._make(map(operator.add if sign > 0 else operator.sub, self, other))
+
+
+NO_COST = Cost()
 
 
 class Route:
     """A way from a tree's root. Routes that begin alike share these objects."""
 
-    __slots__ = ("children", "free", "last", "paid", "value")
+    __slots__ = ("children", "cost", "free", "last", "paid", "value")
 
     def __init__(self, last: tuple[Route, Step] | None = None) -> None:
         self.last = last
+        #: Of the last step alone.
+        self.cost = Cost.of(last[1]) if last else NO_COST
         self.children: dict[object, Route] = {}
         self.paid = False
         #: Whether something needs it anyway, so that going on from here costs only the further steps.
@@ -80,18 +88,17 @@ class Route:
         return route
 
     def cost_from(self, base: Route) -> Cost:
-        cost, route = Cost(), self
+        cost, route = NO_COST, self
         while route is not base and not route.free and route.last:
-            route, step = route.last
-            cost = cost.plus(Cost.of(step))
+            cost, route = cost.plus(route.cost), route.last[0]
         return cost
 
     def pay(self) -> Cost:
-        cost, route = Cost(), self
+        """The cost of the steps that no route before has paid for."""
+        cost, route = NO_COST, self
         while not route.paid and route.last:
             route.paid = route.free = True
-            route, step = route.last
-            cost = cost.plus(Cost.of(step))
+            cost, route = cost.plus(route.cost), route.last[0]
         return cost
 
     def build(self, root: Value) -> Value:
@@ -119,6 +126,7 @@ class Forest:
         probe = op("DepthToSpace", placeholder(None, np.float32, (1, 4, 1, 1)), blocksize=2, mode="CRD")
         self.block_operators = probe.node is not None and editor.objection(probe.node) is None
         self._trees: dict[tuple[Value, Graph | None], Tree] = {}
+        self._in_vast_trees: set[Value] = set()
 
     def step_of(self, node: Node) -> Step | None:
         """For TFLite a DepthToSpace stays whole: it is a builtin there, and the Transposes around it will go."""
@@ -133,6 +141,18 @@ class Forest:
             tree = self._grow(root, graph)
             self._trees.update({(member, graph): tree for member in (root, *tree.steps)})
         return self._trees[value, graph]
+
+    def can_try(self, wants: Iterable[Want], graph: Graph | None) -> bool:
+        """Whether the trees of these values are small enough for a trial."""
+        for value, _ in wants:
+            if value in self._in_vast_trees:
+                return False
+            if not value.is_stored and len((tree := self.tree(value, graph)).steps) > MAX_TRIED_NODES:
+                self._in_vast_trees.update(
+                    (tree.root, *tree.steps)
+                )  # kept across edits: finding it takes long
+                return False
+        return True
 
     def forget(self) -> None:
         self._trees = {}
@@ -161,19 +181,30 @@ class Tree:
         self.steps = steps
         #: How many readers outside the tree each value has.
         self.wants = wants
-        self.cost = reduce(Cost.plus, (Cost.of(step) for _, step in steps.values()), Cost())
-        self._places = {value: place for place, value in enumerate((root, *steps))}
+        self.cost = reduce(Cost.plus, (Cost.of(step) for _, step in steps.values()), NO_COST)
         # Runtimes have DepthToSpace for few other types.
-        block_operators = forest.block_operators and root.facts.dtype == np.float32
-        self._latitude = Latitude(block_operators, nonzero_sizes(step for _, step in steps.values()))
-        form = tuple((self._places[parent], step) for parent, step in steps.values())
-        holds_values = any(step.is_computed for _, step in form)  # which must not outlive their model
-        self._costs = {} if holds_values else _costs_of_trees_like(root.facts.shape, form, block_operators)
+        self._block_operators = forest.block_operators and root.facts.dtype == np.float32
 
-    def cost_of(self, wants: list[Want], frame: Frame) -> Cost | None:
-        """The cost of `plan`, remembered. If nothing changes, the tree stays as it is."""
-        if frame is None and self.wants.keys() == set(wants):
-            return self.cost
+    @cached_property
+    def _latitude(self) -> Latitude:
+        return Latitude(self._block_operators, nonzero_sizes(step for _, step in self.steps.values()))
+
+    @cached_property
+    def _places(self) -> dict[Value, int]:
+        return {value: place for place, value in enumerate((self.root, *self.steps))}
+
+    @cached_property
+    def _costs(self) -> dict[object, Cost | None]:
+        form = tuple((self._places[parent], step) for parent, step in self.steps.values())
+        holds_values = any(step.is_computed for _, step in form)  # which must not outlive their model
+        return (
+            {} if holds_values else _costs_of_trees_like(self.root.facts.shape, form, self._block_operators)
+        )
+
+    def cost_of(self, wants: Sequence[Want], frame: Frame = None) -> Cost | None:
+        """The cost of `plan`, remembered."""
+        if not self.steps and all(wanted == frame for _, wanted in wants):
+            return NO_COST
         key = tuple((self._places[value], wanted) for value, wanted in wants), frame
         if key not in self._costs:
             plan = self.plan(wants, frame)
@@ -199,7 +230,7 @@ class Tree:
         start.value = None if frame else self.root
         # A way back from the frame need not have a spelling if all that follows composes with it.
         reached: dict[Value, tuple[Route, Frame]] = {self.root: (start, frame and frame.inverse)}
-        cost, routes = Cost(), {}
+        cost, routes = NO_COST, {}
         for value in (self.root, *self.steps):
             if value in self.steps:
                 parent, step = self.steps[value]
@@ -226,16 +257,19 @@ class Tree:
                 return route, None
             found = self._cheapest(route, movement, literal, [route.along([literal])] if literal else [])
             return (found, None) if found else (route, movement)
-        whole, settled = pending.then(movement), self._cheapest(route, pending, None, [])
-        options = [settled.along([literal])] if settled and literal else []
-        if whole is not None:
-            found = self._cheapest(route, whole, literal, options)
-            return (found, None) if found else (route, whole)
-        return self._advance(settled, None, movement, literal) if settled else None
+        whole = pending.then(movement)
+        settled = self._cheapest(route, pending, None, []) if literal or whole is None else None
+        if whole is None:
+            return self._advance(settled, None, movement, literal) if settled else None
+        found = self._cheapest(
+            route, whole, literal, [settled.along([literal])] if settled and literal else []
+        )
+        return (found, None) if found else (route, whole)
 
     def _cheapest(
         self, route: Route, movement: Movement, literal: Step | None, options: list[Route]
     ) -> Route | None:
+        """The cheapest of `options` and of the routes that do `movement` together with some of the last steps."""
         latitude = self._latitude
         if literal and literal.kind == "Reshape" and literal.is_computed:
             latitude = latitude._replace(computed=literal)
@@ -245,7 +279,14 @@ class Tree:
             if route.last is None or (longer := route.last[1].movement.then(movement)) is None:
                 break
             route, movement = route.last[0], longer
+        if len(options) == 1:
+            return options[0]
         return min(options, key=lambda option: option.cost_from(route), default=None)
+
+
+def moved_notes(value: Value) -> Mapping[str, str]:
+    """The annotations of `value` that hold for its elements in any arrangement."""
+    return {key: note for key, note in value.notes.items() if key != LAYOUT_NOTE}
 
 
 @lru_cache(REMEMBERED)

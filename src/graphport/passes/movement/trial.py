@@ -2,16 +2,31 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from graphlib import TopologicalSorter
-from typing import cast
 
 from graphport.graph import Facts, Value
 from graphport.ops import constant
+from graphport.passes.movement.algebra import numbers
 from graphport.passes.movement.following import Move
-from graphport.passes.movement.trees import Cost, Forest, Frame, Plan, Tree, Want
+from graphport.passes.movement.trees import NO_COST, Cost, Forest, Frame, Tree, Want, moved_notes
 
 #: The cost of a tree that has no spelling.
 IMPOSSIBLE = Cost(10**9, 10**9, 10**30)
+
+
+@dataclass
+class _Outlook:
+    """What would become of one tree."""
+
+    wants: Counter[Want]
+    cost: Cost
+    #: The frame that its root would be made in.
+    frame: Frame = None
+
+    @property
+    def wanted(self) -> list[Want]:
+        return [want for want, count in self.wants.items() if count > 0]
 
 
 class Trial:
@@ -21,123 +36,119 @@ class Trial:
         self.forest = forest
         self.moves = dict(enumerate(moves))
         self.graph = self.moves[0].nodes[0].graph
-        self.change = Cost()
-        self._frames: dict[Value, Frame] = {}
-        self._shifts: dict[Tree, Counter[Want]] = {}
-        self._costs: dict[Tree, Cost] = {}
+        self.change = NO_COST
+        wants = (want for move in self.moves.values() for want in move.makes + move.reads)
+        self._trees = {value: forest.tree(value, self.graph) for value, _ in wants if not value.is_stored}
+        self._outlooks = {
+            tree: _Outlook(tree.wants.copy(), tree.cost) for tree in dict.fromkeys(self._trees.values())
+        }
         for move in self.moves.values():
             self._count(move, 1)
-        self._recost(self._shifts)
+        self._recost(self._outlooks)
 
     @property
     def remaining(self) -> int:
         """How many nodes of movement are left next to the moves."""
-        trees = {tree for move in self.moves.values() for tree in self._trees_at(move)}
-        return sum(self._costs[tree].nodes for tree in trees)
+        return sum(self._outlooks[tree].cost.nodes for tree in self._trees_at(*self.moves.values()))
 
     @property
     def pays(self) -> bool:
-        return self.change.within(Cost()) and self.change[:2] != (0, 0)
+        return self.change.gains_on(NO_COST)
 
     def trim(self) -> None:
         """Take out each move that gains nothing. That keeps a Relu next to its Conv, and finds the part that pays."""
         order = self._order()
-        for index in order + order[::-1]:
-            if (move := self.moves.get(index)) is None:
-                continue
-            before, trees = self.change, self._trees_at(move)
-            costs = {tree: self._costs[tree] for tree in trees}
-            self._count(move, -1)
-            self._recost(trees)
-            if self.change.within(before):
-                del self.moves[index]
-            else:
-                self._count(move, 1)
-                self.change = before
-                self._costs.update(costs)
+        kept = [index for index in order if not self._take_out(index)]
+        if len(kept) < len(order):  # those before may have gained only with the ones that went
+            for index in reversed(kept):
+                self._take_out(index)
+
+    def _take_out(self, index: int) -> bool:
+        """True if the move gained nothing. Otherwise it stays."""
+        move, before = self.moves[index], self.change
+        costs = {tree: self._outlooks[tree].cost for tree in self._trees_at(move)}
+        self._count(move, -1)
+        self._recost(costs)
+        if self.change.within(before):
+            del self.moves[index]
+            return True
+        self._count(move, 1)
+        self.change = before
+        for tree, cost in costs.items():
+            self._outlooks[tree].cost = cost
+        return False
 
     def commit(self) -> bool:
         made: dict[Value, Value] = {}
-        plans: dict[Tree, Plan] = {}
+        trees = self._trees_at(*self.moves.values())
+        plans = {tree: tree.plan(self._outlooks[tree].wanted, self._outlooks[tree].frame) for tree in trees}
 
-        def built(want: Want) -> Value:
-            value = want[0]
-            if value.is_stored:
-                return _rearranged(want)
-            tree = self.forest.tree(value, self.graph)
-            if tree not in plans and (plan := self._plan(tree)):
-                plans[tree] = plan
-            if tree not in plans:
-                assert want[1] is None and tree.root not in made, (
-                    "only a tree that stays as it is needs no plan"
-                )
-                return value
-            return plans[tree].routes[want].build(made.get(tree.root, tree.root))
+        def built(tree: Tree, want: Want) -> Value:
+            if plan := plans[tree]:
+                return plan.routes[want].build(made.get(tree.root, tree.root))
+            assert want[1] is None and tree.root not in made, "only a tree that stays as it is needs no plan"
+            return want[0]
+
+        def operand(want: Want) -> Value:
+            return _rearranged(*want) if want[0].is_stored else built(self._trees[want[0]], want)
 
         for move in map(self.moves.__getitem__, self._order()):
-            for (old, frame), new in zip(move.makes, move.build(*map(built, move.reads)), strict=True):
+            for (old, frame), new in zip(move.makes, move.build(*map(operand, move.reads)), strict=True):
                 new.facts = Facts(shape=frame.target if frame else old.shape).refined(new.facts)
-                new.notes, made[old] = old.notes, new
-        trees = {tree: None for move in self.moves.values() for tree in self._trees_at(move)}
-        wanted = [want for tree in trees for want in self._wants(tree) if want[1] is None]
-        done = self.forest.editor.replace({want[0]: built(want) for want in wanted})
+                new.notes, made[old] = moved_notes(old), new
+        outside = [(tree, want) for tree in trees for want in self._outlooks[tree].wanted if want[1] is None]
+        done = self.forest.editor.replace({want[0]: built(tree, want) for tree, want in outside})
         if done:
             self.forest.forget()
         return done
 
     def _count(self, move: Move, sign: int) -> None:
-        self.change = self.change.plus(Cost(move.added), sign)
+        """Put a move in, or take it out if `sign` is -1."""
+        if move.added:
+            self.change = self.change.plus(Cost(move.added), sign)
         for value, frame in move.makes:
-            self._shift(value)
-            self._frames[value] = frame if sign > 0 else None
+            self._outlooks[self._trees[value]].frame = frame if sign > 0 else None
         # The first node's operands stand for the reads; a further node has the same, and its reading goes too.
         for value, frame in move.reads:
-            if not value.is_stored:
-                self._shift(value)[value, None] -= sign * len(move.nodes)
-                self._shift(value)[value, frame] += sign
+            if value in self._trees:
+                wants = self._outlooks[self._trees[value]].wants
+                wants[value, None] -= sign * len(move.nodes)
+                wants[value, frame] += sign
             elif frame and not all(isinstance(size, int) for size in frame.blocks + frame.target):
                 self.change = self.change.plus(IMPOSSIBLE, sign)  # a constant cannot take a symbolic shape
 
-    def _shift(self, value: Value) -> Counter[Want]:
-        tree = self.forest.tree(value, self.graph)
-        if tree not in self._shifts:
-            self._shifts[tree], self._costs[tree] = tree.wants.copy(), tree.cost
-        return self._shifts[tree]
-
-    def _trees_at(self, move: Move) -> list[Tree]:
-        values = (value for value, _ in move.reads + move.makes if not value.is_stored)
-        return list({self.forest.tree(value, self.graph): None for value in values})
-
-    def _wants(self, tree: Tree) -> list[Want]:
-        return [want for want, count in self._shifts[tree].items() if count > 0]
-
-    def _plan(self, tree: Tree) -> Plan | None:
-        return tree.plan(self._wants(tree), self._frames.get(tree.root))
+    def _trees_at(self, *moves: Move) -> dict[Tree, None]:
+        trees = self._trees
+        return {
+            trees[value]: None for move in moves for value, _ in move.reads + move.makes if value in trees
+        }
 
     def _recost(self, trees: Iterable[Tree]) -> None:
         for tree in trees:
-            wants, frame = self._wants(tree), self._frames.get(tree.root)
-            cost = tree.cost_of(wants, frame) or IMPOSSIBLE
-            self.change = self.change.plus(cost).plus(self._costs[tree], -1)
-            self._costs[tree] = cost
+            outlook = self._outlooks[tree]
+            wanted = outlook.wanted
+            stays = outlook.frame is None and tree.wants.keys() == set(wanted)
+            cost = tree.cost if stays else tree.cost_of(wanted, outlook.frame) or IMPOSSIBLE
+            if cost != outlook.cost:
+                self.change = self.change.plus(cost).plus(outlook.cost, -1)
+                outlook.cost = cost
 
     def _order(self) -> list[int]:
+        """The moves, each after those that make what it reads."""
         makers = {value: index for index, move in self.moves.items() for value, _ in move.makes}
         needs = {}
         for index, move in self.moves.items():
-            roots = (
-                self.forest.tree(value, self.graph).root for value, _ in move.reads if not value.is_stored
-            )
+            roots = (self._trees[value].root for value, _ in move.reads if value in self._trees)
             needs[index] = [makers[root] for root in roots if root in makers]
         return list(TopologicalSorter(needs).static_order())
 
 
-def _rearranged(want: Want) -> Value:
-    value, frame = want
+def _rearranged(stored: Value, frame: Frame) -> Value:
     if frame is None:
-        return value
-    blocks, target = cast("tuple[tuple[int, ...], ...]", (frame.blocks, frame.target))
-    array = value.array.reshape(blocks).transpose(frame.order) if blocks else value.array
-    result = constant(array.reshape(target), name=value.name)
-    result.notes = value.notes
+        return stored
+    array = (
+        stored.array.reshape(numbers(frame.blocks)).transpose(frame.order) if frame.blocks else stored.array
+    )
+    result = constant(array.reshape(numbers(frame.target)), name=stored.name)
+    result.notes = moved_notes(stored)
     return result
