@@ -63,6 +63,7 @@ def transform(
         run(editor, steps_of(FINISH))
     if target == "onnx":
         _name_blocked_folds(editor)
+        layout.note_reasons(editor)
     name_nodes(editor.nodes())
     return editor.model
 
@@ -128,7 +129,8 @@ def check_options(options: Options, target: Target) -> None:
 
 def account(result: Model, journal: Journal) -> dict[str, Any]:
     """The fields of a report that tell what the pipeline did."""
-    live = set(result.nodes())
+    nodes = result.nodes()
+    live = set(nodes)
     return {
         "rewrites": dict(
             (Counter(rewrite.rule for rewrite in journal.rewrites) + journal.lowerings).most_common()
@@ -139,7 +141,7 @@ def account(result: Model, journal: Journal) -> dict[str, Any]:
             if n in live
             for r in found.values()
         ],
-        "transposes": layout.explain_transposes(result),
+        "transposes": layout.explain_transposes(nodes, journal),
         "remarks": journal.remarks,
         "warnings": [*result.warnings, *journal.warnings],
     }

@@ -29,6 +29,8 @@ class Journal:
     #: The rewrites that the target required, counted by rule.
     lowerings: Counter[str] = field(default_factory=Counter)
     refusals: dict[Node, dict[str, Refusal]] = field(default_factory=dict)
+    #: Why each Transpose stays, by its name.
+    reasons: dict[str | None, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     #: Further lines for the report, by heading.
     remarks: dict[str, list[str]] = field(default_factory=dict)

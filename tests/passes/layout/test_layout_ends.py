@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from graphport.options import Options
-from graphport.passes.layout import change_state_layout, explain_transposes
-from graphport.passes.pipeline import transform
+from graphport.passes.layout import change_state_layout
+from graphport.passes.pipeline import account, transform
 from graphport.passes.simplify import simplify
 from graphport.readers.onnx import from_proto
 from graphport.rewrite import Editor, Journal
@@ -102,8 +102,14 @@ def test_a_variable_and_its_slot_take_the_layout_of_the_convolution():
     assert_same_but_permuted(before, editor.model)
 
 
+def reasons_for(text, target="onnx"):
+    journal = Journal()
+    result = transform(from_proto(parse(text), Options()), Options(), target, journal)
+    return account(result, journal)["transposes"]
+
+
 def test_each_transpose_names_what_it_stands_between():
-    result = converted("""g (float[1,5,5,3] x, float[4,3,2,2] W, float[4] S) => (float[1,4,4,4] y) {
+    reasons = reasons_for("""g (float[1,5,5,3] x, float[4,3,2,2] W, float[4] S) => (float[1,4,4,4] y) {
         a = Relu(x)
         entering = Transpose <perm = [0,3,1,2]> (a)
         b = Tanh(entering)
@@ -112,19 +118,30 @@ def test_each_transpose_names_what_it_stands_between():
         c = Relu(leaving)
         y = LayerNormalization(c, S)
     }""")
-    assert explain_transposes(result) == [
+    assert reasons == [
         "Transpose 'entering' stands between input 'x' and Conv 'conv'",
         "Transpose 'leaving' stands between Conv 'conv' and LayerNormalization 'y'",
     ]
 
 
 def test_a_reason_looks_through_reshapes():
-    result = converted("""g (float[1,3,4,4] x, float[8,3,1,1] W) => (float[1,2,8,8] y)
+    (reason,) = reasons_for("""g (float[1,3,4,4] x, float[8,3,1,1] W) => (float[1,2,8,8] y)
         <int64[6] six = {1,2,2,2,4,4}, int64[4] four = {1,2,8,8}> {
         conv = Conv(x, W)
         a = Reshape(conv, six)
         b = Transpose <perm = [0,4,1,2,5,3]> (a)
         y = Reshape(b, four)
     }""")
-    (reason,) = explain_transposes(result)
     assert "between Conv 'conv' (through a Reshape that mixes the axes) and output 'y'" in reason
+
+
+def test_a_tflite_result_explains_its_transposes_too():
+    text = """g (float[1,3,5,5] x, float[4,3,2,2] W) => (float[1,4,4,4] y) {
+        a = Tanh(x)
+        conv = Conv(a, W)
+        y = Tanh(conv)
+    }"""
+    entering, leaving = reasons_for(text, "tflite")
+    assert entering.startswith("TRANSPOSE '")
+    assert "between input 'x' and CONV_2D" in entering
+    assert leaving.endswith("and output 'y'")

@@ -8,11 +8,11 @@ from graphport.ops.layout import target_of
 from graphport.passes.layout.choice import choose
 from graphport.passes.layout.ends import change_io_layout, change_state_layout
 from graphport.passes.layout.network import Network, view_of
-from graphport.passes.layout.reasons import explain_transposes
+from graphport.passes.layout.reasons import explain_transposes, note_reasons
 from graphport.passes.layout.rebuilding import rebuilt
 from graphport.rewrite import Editor, graph_pass
 
-__all__ = ["change_io_layout", "change_state_layout", "explain_transposes", "solve_layouts"]
+__all__ = ["change_io_layout", "change_state_layout", "explain_transposes", "note_reasons", "solve_layouts"]
 
 
 @graph_pass(exact=True, priced=False, late=True)

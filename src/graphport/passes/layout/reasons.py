@@ -5,43 +5,57 @@ their neighbours, and so on. Trying both directions finds the nearest site on ea
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
-from graphport.graph import Model
+from graphport.graph import Model, Node
+from graphport.graph.names import name_nodes
 from graphport.ops.layout import Pinned, Target, target_of
 from graphport.ops.layout.layouts import Layout, significant
 from graphport.ops.traits import HEAVY, RESHAPES
 from graphport.passes.layout.candidates import plans_with
 from graphport.passes.layout.network import End, Network, Tensor
+from graphport.rewrite import Editor, Journal
 
 _MOST_VISITS = 256
 
 
-def explain_transposes(model: Model) -> list[str]:
-    """For each Transpose, the two operators or ends of the graph that it stands between."""
-    nodes = model.nodes()
+def note_reasons(editor: Editor) -> None:
+    """Note in the journal, for each Transpose, the two operators or ends of the graph that it stands between."""
+    name_nodes(editor.nodes())
+    if not editor.journal.is_spent:  # a run that was stopped early makes no report
+        editor.journal.reasons = dict(_reasons(editor.model, editor.nodes()))
+
+
+def explain_transposes(nodes: Iterable[Node], journal: Journal) -> list[str]:
+    """A sentence for each Transpose of a result. One that has no note was made after the layouts were chosen."""
+    return [
+        f"{node.label} {journal.reasons.get(node.name, 'is part of how the target spells another operator')}"
+        for node in nodes
+        if node.op_type in ("Transpose", "TRANSPOSE")
+    ]
+
+
+def _reasons(model: Model, nodes: Sequence[Node]) -> Iterator[tuple[str | None, str]]:
     transposes = [node for node in nodes if node.kind == "Transpose"]
     if not transposes:
-        return []
+        return
     network = Network(model.graph, nodes, target_of(model, nodes))
     readers: dict[tuple[Tensor, Layout], list[End]] = {}
     for tensor in network.tensors:
         for end in tensor.readers if tensor.conversions else ():
             readers.setdefault((tensor, significant(end.view)), []).append(end)
 
-    reasons = []
     for node in transposes:
         tensor, view = network.views[node.output]
         if tensor.root is node.output:
             source = node.input(0)
             why = "is needed in two layouts" if source.is_stored else "has a shape that is not known"
-            reasons.append(f"{node.label} stays because {source.label} {why}")
+            yield node.name, f"stays because {source.label} {why}"
             continue
         wanting = readers.get((tensor, significant(view)), tensor.readers)
         before = _nearest_refusal([tensor.giver], view, network.target)
         behind = _nearest_refusal(wanting, tensor.giver.view, network.target)
-        reasons.append(f"{node.label} stands between {_name(before, model)} and {_name(behind, model)}")
-    return reasons
+        yield node.name, f"stands between {_name(before, model)} and {_name(behind, model)}"
 
 
 def _nearest_refusal(ends: Iterable[End], layout: Layout, target: Target) -> End:

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphport.graph import NotKnown
 from graphport.passes.cleanup.duplicates import share_common_subexpressions, share_equal_constants
+from graphport.passes.layout import note_reasons
 from graphport.passes.simplify import simplify
 from graphport.passes.tflite import (  # noqa: F401
     advice,
@@ -64,6 +65,7 @@ def convert_for_tflite(editor: Editor) -> None:
     _apply(editor, convolutions.tile_large_depthwise_kernel)
     _settle(editor, CONSTANTS, LAYERS)
     _choose_layouts(editor)
+    note_reasons(editor)  # builtins no longer tell which layouts they could take
     _apply(editor, movement.read_sizes_from_the_inputs)
     _settle(editor, CONSTANTS, LAYERS, CONTROL)
     _apply(editor, quantizers.quantize_after_moving, quantizers.dequantize_before_moving)
