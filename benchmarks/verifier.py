@@ -3,206 +3,223 @@
     python benchmarks/verifier.py faults CASES...
     python benchmarks/verifier.py alarms CASES...
 
-CASES are folders of models with known answers, as in ../shared/cases. For `faults`, each rule that fires in a
-case is spoiled in each way that applies to what it builds, once per rule and way. Whether a fault changes an
-output is for the referee in ../shared/tools to say, from the case's own answers.
+CASES are folders of models with stored inputs, as in ../shared/cases. For `faults`, each rule that fires in a case is
+spoiled in the ways that apply to what it builds. A fault changes an output if, on the case's stored inputs, the
+spoiled result differs from the sound one by over 1e-4 of its range. The referee in ../shared/tools runs both.
 """
 
 import argparse
 import collections
-import contextlib
-import importlib.util
+import concurrent.futures
+import functools
 import json
 import multiprocessing
+import runpy
 import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from faults import FAULTS, spoiled
 
 import graphport
+from graphport.api import formats
 from graphport.cli.convert import convert as command
-from graphport.graph.traversal import upstream
-from graphport.ops import constant
-from graphport.rewrite import Editor
 
 REFEREE = Path(__file__).resolve().parents[2] / "shared" / "tools" / "referee.py"
 REFEREE_SECONDS = 40
+KEYWORDS = ("weights", "inputs", "outputs", "consts", "streamline")
+OLD_OPSET = 9
 
-PAIRS = """Add:Sub Mul:Div Max:Min Sigmoid:Tanh ReduceMean:ReduceSum Floor:Ceil ADD:SUB MUL:DIV MAXIMUM:MINIMUM
-    LOGISTIC:TANH MEAN:SUM RELU:RELU6 MAX_POOL_2D:AVERAGE_POOL_2D"""
-LOOKALIKES = dict(pair.split(":") for pair in PAIRS.split())
-MOST_PLANTS = 3  # in one conversion; a spoiled rule may otherwise match its own result forever
-HAVE_A_BIAS = {"Conv", "ConvTranspose", "Gemm", "LayerNormalization", "FULLY_CONNECTED"}
-
-
-def constant_fault(kinds, change):
-    """A fault in the last constant of one of these NumPy kinds that a node reads."""
-
-    def plant(node):
-        for place, value in reversed(list(enumerate(node.inputs))):
-            if value is not None and value.is_stored and value.array.dtype.kind in kinds and value.array.size:
-                changed = np.asarray(change(np.array(value.array)), value.array.dtype)
-                if not np.array_equal(changed, value.array):
-                    node.inputs[place] = constant(changed)
-                    node.inputs[place].notes = value.notes
-                    return True
-        return False
-
-    return plant
-
-
-def attribute_fault(change):
-    """A fault in the first attribute that `change` changes."""
-
-    def plant(node):
-        for name, value in node.attributes.items():
-            if isinstance(value, int | float | str | tuple) and (changed := change(name, value)) != value:
-                node.attributes = {**node.attributes, name: changed}
-                return True
-        return False
-
-    return plant
-
-
-def last_element_off(array):
-    array.flat[-1] += 0.05 * np.abs(array).max()
-    return array
-
-
-def drop_the_bias(node):
-    return node.op_type in HAVE_A_BIAS and len(node.inputs) == 3 and bool(node.inputs.pop())
-
-
-def swap_the_operands(node):
-    if node.op_type.upper() not in ("SUB", "DIV", "CONCAT", "CONCATENATION") or len(node.inputs) < 2:
-        return False
-    node.inputs[0], node.inputs[1] = node.inputs[1], node.inputs[0]
-    return True
-
-
-def take_a_lookalike(node):
-    if other := LOOKALIKES.get(node.op_type):
-        node.kind, node.op_type = node.kind.removesuffix(node.op_type) + other, other
-    return bool(other)
-
-
-FAULTS = {
-    "a constant 0.1% too large": constant_fault("f", lambda array: array * 1.001),
-    "one element of a constant off": constant_fault("f", last_element_off),
-    "a constant in reverse order": constant_fault(
-        "fi", lambda array: array.ravel()[::-1].reshape(array.shape)
-    ),
-    "a bias dropped": drop_the_bias,
-    "operands swapped": swap_the_operands,
-    "a similar operator": take_a_lookalike,
-    "a float attribute doubled": attribute_fault(lambda _, v: 2 * v if isinstance(v, float) else v),
-    "two axes swapped": attribute_fault(lambda n, v: (*v[:-2], v[-1], v[-2]) if n == "perm" and v[1:] else v),
-    "padding on the other side": attribute_fault(lambda n, v: v[::-1] if n == "pads" else v),
-    "the axis before": attribute_fault(lambda n, v: v - 1 if n == "axis" else v),
-    "another fused activation": attribute_fault(lambda _, v: {"RELU": "RELU6", "RELU6": "RELU"}.get(v, v)),
+#: Where a fault lies, by the module of its rule. The first that fits counts.
+PLACES = {
+    "passes.tflite.int8": "int8 lowerings",
+    "passes.tflite.quantizers": "int8 lowerings",
+    "passes.tflite": "other TFLite lowerings",
+    "passes.opset": "opset lowerings",
+    "passes.qonnx": "QONNX rules",
+    "": "general rules",
 }
+COLUMNS = ("change an output", "of these caught", "change none", "of those caught")
 
 
-@contextlib.contextmanager
-def spoiled(choose):
-    """Give the first edit for which `choose(rule, fault)` agrees that fault. Yields the list of what was planted."""
-    commit, planted, counts = Editor._commit, [], collections.Counter()
+@dataclass(frozen=True)
+class Conversion:
+    folder: Path
+    source: Path
+    target: str
+    keywords: dict
 
-    def spoiling(editor, replacements, effect):
-        rule = editor.step.name
-        added = upstream(replacements.values(), lambda node: not editor.is_live(node))
-        for fault, plant in FAULTS.items():
-            wanted = (rule, fault) == planted[0][:2] if planted else choose(rule, fault)
-            if wanted and counts[editor.journal.limit] < MOST_PLANTS and any(map(plant, added)):
-                planted.append((rule, fault, editor.step.phase.required))
-                counts[editor.journal.limit] += 1
-                break
-        commit(editor, replacements, effect)
+    def __str__(self):
+        opset = f" {self.keywords['opset']}" if "opset" in self.keywords else ""
+        return f"{self.folder.name} to {self.target}{opset}"
 
-    with mock.patch.object(Editor, "_commit", spoiling):
-        yield planted
+    def write(self, out):
+        graphport.convert(self.source, out, verify=False, **self.keywords)
 
-
-def conversions(patterns, targets):
-    """Each case's folder, with the output file and the keywords that convert it."""
-    with tempfile.TemporaryDirectory() as scratch:
-        for file in sorted(file for folder in patterns for file in folder.rglob("case.json")):
-            case = json.loads(file.read_text())
-            words = [*case.get("flags", []), "-o", "out", "source"]
-            words += ["--weights", str(file.parent / case["weights"])] if "weights" in case else []
-            words += [f"--{end}={name}" for end in ("input", "output") for name in case.get(f"{end}s", [])]
-            given = command.make_context("convert", words).params
-            names = ("weights", "inputs", "outputs", "consts", "streamline")
-            for target in () if "refuse" in case else case.get("targets", ["onnx", "tflite"]):
-                if target in targets:
-                    out = Path(scratch, f"out.{target}")
-                    yield file.parent, file.parent / case["model"], out, {name: given[name] for name in names}
+    def verification(self):
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                result = graphport.convert(self.source, Path(scratch, f"out.{self.target}"), **self.keywords)
+            except graphport.VerificationError as error:
+                result = error
+        return result.report.verification
 
 
-def outcome_of(source, out, keywords):
+def conversions(folders, targets):
+    for file in (file for folder in folders for file in sorted(folder.rglob("case.json"))):
+        case = json.loads(file.read_text())
+        words = [*case.get("flags", []), "-o", "out", "source"]
+        words += ["--weights", str(file.parent / case["weights"])] if "weights" in case else []
+        words += [f"--{end}={name}" for end in ("input", "output") for name in case.get(f"{end}s", [])]
+        given = command.make_context("convert", words).params
+        keywords = {name: given[name] for name in KEYWORDS}
+        for target in targets:
+            if "refuse" not in case and target in case.get("targets", targets):
+                yield Conversion(file.parent, file.parent / case["model"], target, keywords)
+
+
+def outcome_of(conversion):
     try:
-        verification = graphport.convert(source, out, **keywords).report.verification
-    except graphport.VerificationError as error:
-        return "mismatch", str(error)
+        verification = conversion.verification()
     except graphport.InputError as error:
-        return "refused", str(error)
+        return "refused", " ".join(str(error).split())
+    except Exception as error:  # a bug must not end a long run
+        return "crashed", repr(error)
     return verification.status, verification.summary()
 
 
-def count_alarms(cases):
-    tally = collections.Counter()
-    for folder, source, out, keywords in cases:
-        status, summary = outcome_of(source, out, keywords)
-        tally[status] += 1
-        if status != "verified":
-            print(f"{folder.name} to {out.suffix}: {summary}", flush=True)
-    print(dict(tally))
-    return not tally["mismatch"]
+def count_alarms(cases, jobs):
+    tallies = collections.defaultdict(collections.Counter)
+    with concurrent.futures.ProcessPoolExecutor(jobs) as pool:
+        for conversion, (status, summary) in zip(cases, pool.map(outcome_of, cases), strict=True):
+            tallies[f"{conversion.folder.parent.name} to {conversion.target}"][status] += 1
+            if status != "verified":
+                print(f"{status}: {conversion}: {summary}", flush=True)
+    tallies["all"] = total = sum(tallies.values(), collections.Counter())
+    for group, tally in tallies.items():
+        print(f"{group}:", ", ".join(f"{count} {status}" for status, count in tally.items()))
+    print(f"{total['mismatch']} false alarms in {total.total()} conversions")
+    return not total["mismatch"] and not total["crashed"]
 
 
-def refereed(folder, out):
-    specification = importlib.util.spec_from_file_location("referee", REFEREE)
-    referee = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(referee)
-    return referee.judge(folder, out)[0]
+@functools.cache
+def referee():
+    return runpy.run_path(str(REFEREE))
 
 
-def count_faults(cases):
-    pool = multiprocessing.Pool(1)  # a fault may crash a runtime, or make a loop endless
-    tried, rules, tally = set(), set(), collections.Counter()
-    for folder, source, out, keywords in cases:
+def answers(folder, model):
+    """A model's outputs on each of a case's stored inputs."""
+    _, run = referee()[f"open_{model.suffix[1:]}"](model)
+    stored = map(np.load, sorted(folder.glob("io*.npz")))
+    return [run({key[3:]: arrays[key] for key in arrays if key.startswith("in:")}) for arrays in stored]
+
+
+def differ(these, those):
+    try:
+        for got, expected in zip(these, those, strict=True):
+            for name in expected:
+                referee()["compare"](name, got[name], expected[name], {})
+    except referee()["Wrong"]:
+        return True
+    return False
+
+
+class FaultCount:
+    """Plants each fault once in a rule, the rarest first, until enough of them have changed an output."""
+
+    def __init__(self, per_rule):
+        self.per_rule = per_rule
+        self.tried = collections.defaultdict(set)  # by rule
+        self.effective = collections.Counter()  # by rule
+        self.uses = collections.Counter()  # by fault
+        self.tallies = collections.defaultdict(collections.Counter)  # by place
+        self.blame = collections.Counter()
+        self.pool = multiprocessing.Pool(1)  # a fault may crash a runtime, or make a loop endless
+
+    def faults_for(self, step):
+        if self.effective[step.name] >= self.per_rule:
+            return []
+        return sorted(
+            (fault for fault in FAULTS if fault not in self.tried[step.name]), key=self.uses.__getitem__
+        )
+
+    def answers(self, folder, model):
+        try:
+            return self.pool.apply_async(answers, [folder, model]).get(REFEREE_SECONDS)
+        except multiprocessing.TimeoutError:
+            self.pool.terminate()
+            self.pool = multiprocessing.Pool(1)
+            raise
+
+    def plant_in(self, conversion, scratch):
+        sound, out = (scratch / f"{name}.{conversion.target}" for name in ("sound", "spoiled"))
+        try:
+            conversion.write(sound)
+        except graphport.InputError:  # the opset is too old for it
+            return
+        expected = functools.cache(lambda: self.answers(conversion.folder, sound))
         while True:
-            with spoiled(lambda *pair: pair not in tried) as planted:
+            with spoiled(self.faults_for) as planted:
                 try:
-                    graphport.convert(source, out, verify=False, **keywords)
-                    verdict = (
-                        pool.apply_async(refereed, [folder, out]).get(REFEREE_SECONDS) if planted else ""
-                    )
-                except multiprocessing.TimeoutError:
-                    pool.terminate()
-                    pool, verdict = multiprocessing.Pool(1), "invalid"
-                except Exception:  # a later rule or the writer stumbles over it
-                    verdict = "invalid"
+                    conversion.write(out)
+                    is_silent = out.read_bytes() != sound.read_bytes()
+                    changes = is_silent and differ(self.answers(conversion.folder, out), expected())
+                except Exception:  # a later rule, the writer or the runtime stumbles over it
+                    is_silent = False
             if not planted:
-                break
-            rule, fault, required = planted[0]
-            tried.add((rule, fault))
-            if verdict == "invalid":  # such a fault is not a silent one
-                continue
-            with spoiled(lambda *pair, chosen=(rule, fault): pair == chosen):
-                status, summary = outcome_of(source, out, keywords)
-            named = ("fitting the model" if required else f"--skip {rule} ") in summary
-            effect = "changes a known answer" if verdict == "wrong" else "keeps the known answers"
-            tally[effect, status] += 1
-            tally["blamed rightly"] += named
-            rules.add(rule)
-            print(
-                f"{status:11}{effect:25}{'named' * named:6}{rule}: {fault} ({folder.name}{out.suffix})",
-                flush=True,
-            )
-    print(f"{len(rules)} rules", *(f"{key}: {count}" for key, count in tally.items()), sep="\n")
-    return not tally["changes a known answer", "verified"]
+                return
+            self.tried[planted[0].step.name].add(planted[0].fault)
+            if is_silent:
+                self.judge(conversion, *planted[0], changes)
+
+    def judge(self, conversion, step, fault, changes):
+        with spoiled(lambda other: [fault] if other is step else []):
+            verification = conversion.verification()
+        caught = verification.status == "mismatch"
+        place = next(place for module, place in PLACES.items() if module in step.function.__module__)
+        planted, found = COLUMNS[:2] if changes else COLUMNS[2:]
+        self.tallies[place].update({planted: 1, found: caught})
+        self.effective[step.name] += changes
+        self.uses[fault] += changes
+        blame = blame_of(verification.culprit, step) if caught else ""
+        self.blame[blame] += 1
+        effect = "changes an output" if changes else "changes none"
+        print(f"{verification.status:11}{effect:19}{step.name}: {fault} ({conversion}) {blame}", flush=True)
+
+    def report(self):
+        self.tallies["all"] = total = sum(self.tallies.values(), collections.Counter())
+        print(f"\n{'':24}", *COLUMNS, sep="  ")
+        for place, tally in self.tallies.items():
+            print(f"{place:24}", *(f"{tally[column]:{len(column)}}" for column in COLUMNS), sep="  ")
+        print(f"Outputs were changed by {len(+self.uses)} kinds of fault in {len(+self.effective)} rules.")
+        print(*(f"{count:4} {blame}" for blame, count in sorted(self.blame.items()) if blame), sep="\n")
+        return total[COLUMNS[0]] == total[COLUMNS[1]]
+
+
+def blame_of(culprit, step):
+    """A step that the target requires cannot be left out, so bisection cannot name it."""
+    if not step.phase.required:
+        return f"optional: {'named' if culprit.rule == step.name else 'not named'}"
+    if culprit.stage == "lowering":
+        return "required: the lowering is blamed"
+    if culprit.lowered:
+        return "required: a rewrite or its lowering is blamed"
+    return "required: something else is blamed"
+
+
+def count_faults(cases, per_rule):
+    count = FaultCount(per_rule)
+    # The report's line on delegation takes a process for each file, and has no part in the verdict.
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.object(formats, "delegation", return_value=""):
+        for conversion in cases:
+            count.plant_in(conversion, Path(scratch))
+            if conversion.target == "onnx" and not conversion.keywords["streamline"]:
+                older = replace(conversion, keywords=conversion.keywords | {"opset": OLD_OPSET})
+                count.plant_in(older, Path(scratch))
+    count.pool.terminate()
+    return count.report()
 
 
 def main():
@@ -212,9 +229,13 @@ def main():
     parser.add_argument("measure", choices=["faults", "alarms"])
     parser.add_argument("cases", nargs="+", type=Path)
     parser.add_argument("--to", nargs="+", choices=["onnx", "tflite"], default=["onnx", "tflite"])
+    parser.add_argument("--jobs", type=int, default=2, help="processes, for alarms")
+    parser.add_argument("--per-rule", type=int, default=2, help="faults in a rule that change an output")
     arguments = parser.parse_args()
-    measure = count_faults if arguments.measure == "faults" else count_alarms
-    raise SystemExit(not measure(conversions(arguments.cases, arguments.to)))
+    cases = list(conversions(arguments.cases, arguments.to))
+    if arguments.measure == "faults":
+        raise SystemExit(not count_faults(cases, arguments.per_rule))
+    raise SystemExit(not count_alarms(cases, arguments.jobs))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import graphport
 from graphport.cli import main
 from graphport.errors import VerificationError
 from graphport.ops import op
+from graphport.passes import pipeline
 from graphport.rewrite import NO_MATCH, rule, steps
 
 RANDOM = np.random.default_rng(0)
@@ -77,6 +78,19 @@ def test_a_model_in_memory_is_verified_too(write, plant):
     plant(drop_the_bias, "Conv")
     with pytest.raises(VerificationError, match="drop_the_bias"):
         graphport.optimize(model)
+
+
+def test_a_crash_in_the_search_for_the_rule_leaves_the_mismatch(write, plant, tmp_path, monkeypatch):
+    def crash_if_cut_short(source, options, target, journal):
+        if journal.limit:
+            raise RuntimeError("a step stumbles")
+        return transform(source, options, target, journal)
+
+    transform = pipeline.transform
+    monkeypatch.setattr(pipeline, "transform", crash_if_cut_short)
+    plant(drop_the_bias, "Conv")
+    with pytest.raises(VerificationError, match="They part at tensor 'c'"):
+        graphport.convert(write(NETWORK, WEIGHTS).path, tmp_path / "out.onnx")
 
 
 def test_a_fault_of_the_reader_is_told_from_one_of_a_rule(write, tmp_path, monkeypatch):

@@ -36,12 +36,16 @@ class Judge:
         if obstacle and not obstacle.final and (following := next(self._verifiers, None)):
             self._verifier, self.passed_over = following, str(obstacle)
 
-    def judge(self, result: Subject, *, lossy: bool = False, locate: bool = True) -> Verification:
+    def judge(self, result: Subject, *, lossy: bool = False) -> Verification:
         """See `Verifier.judge`."""
         self.settle()
         if self._verifier is None:
             return Verification("unverified", "the source has no form that a runtime takes")
-        return self._verifier.judge(result, lossy=lossy, locate=locate)
+        return self._verifier.judge(result, lossy=lossy)
+
+    def fails_too(self, result: Subject, *, lossy: bool = False) -> bool:
+        """See `Verifier.fails_too`."""
+        return self._verifier is not None and self._verifier.fails_too(result, lossy=lossy)
 
 
 class Check:
@@ -80,8 +84,7 @@ class Check:
         outcome = self._judge.judge(subject, lossy=self._options.lossy)
         if outcome.status == "mismatch":
             return replace(outcome, culprit=self._culprit(path.suffix, journal, redo))
-        why = self._references.why_not_native() or self._judge.passed_over
-        if outcome.status == "verified" and why and self._origin:
+        if outcome.status == "verified" and self._origin and (why := self._why_not_native()):
             return replace(outcome, notes=(*outcome.notes, f"this does not check the reader, since {why}"))
         return outcome
 
@@ -102,11 +105,16 @@ class Check:
             try:
                 model = redo(count)
                 path = self._scratch.written(model, suffix)
+                subject = self._subject(model, path)
             except InputError:  # the target needs a later rewrite, so there is nothing to blame yet
                 return False
-            outcome = self._judge.judge(self._subject(model, path), lossy=self._options.lossy, locate=False)
+            except (
+                Exception
+            ):  # a later step stumbles over the fault, which must not cost the user the verdict
+                return True
+            fails = self._judge.fails_too(subject, lossy=self._options.lossy)
             shutil.rmtree(path.parent, ignore_errors=True)
-            return outcome.status == "mismatch"
+            return fails
 
         right, wrong = -1, len(journal.rewrites)
         while wrong - right > 1:
@@ -114,7 +122,15 @@ class Check:
             right, wrong = (right, middle) if is_wrong(middle) else (middle, wrong)
         if wrong:
             return Culprit("rewrite", *journal.rewrites[wrong - 1], wrong, lowered=bool(journal.lowerings))
-        if self._references.why_not_native() or self._judge.passed_over:
-            return Culprit("lowering")
-        misread = self._judge.judge(self._references.literal, locate=False).status == "mismatch"
-        return Culprit("reading" if misread else "lowering")
+        return Culprit("reading" if self._is_misread() else "lowering")
+
+    def _is_misread(self) -> bool:
+        if self._why_not_native():
+            return False
+        try:
+            return self._judge.fails_too(self._references.literal)
+        except InputError:  # only TFLite can hold it
+            return False
+
+    def _why_not_native(self) -> str:
+        return self._references.why_not_native() or self._judge.passed_over

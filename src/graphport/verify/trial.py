@@ -35,17 +35,21 @@ MISSING_KERNEL = "NOT_IMPLEMENTED"
 
 
 class Trial:
-    """Holds one result against the runs of a reference."""
+    """Holds one result against runs of a reference."""
 
-    def __init__(self, reference: Reference, sensitivity: Sensitivity, blank: Verification) -> None:
-        self._reference, self._sensitivity, self._blank = reference, sensitivity, blank
+    def __init__(
+        self, reference: Reference, sensitivity: Sensitivity, blank: Verification, runs: list[Run]
+    ) -> None:
+        self._reference, self._sensitivity, self._blank, self._runs = reference, sensitivity, blank, runs
+        #: The runs that it takes to show a mismatch.
+        self.telling = runs
         self._answers: dict[Run, Tensors] = {}
         self._inconclusive = 0
         self._notes: list[str] = []
         self._layers = self._flips = 0
 
     def judge(self, result: Subject, lossy: bool, locate: bool) -> Verification:
-        """See `Verifier.judge`."""
+        """A mismatch is traced to a tensor if `locate` is set."""
         try:
             candidate = Candidate(result, self._reference)
             self._run(candidate)
@@ -61,7 +65,7 @@ class Trial:
         stage = "does not load"
         try:
             with candidate.loaded() as result:
-                for run in self._reference.runs():
+                for run in self._runs:
                     stage = f"fails on {run.label}"
                     self._answers[run] = result(run.feed)
         except RunFailure as failure:
@@ -87,7 +91,7 @@ class Trial:
                 with contextlib.suppress(RunFailure, Unverifiable):
                     parting = first_parting(self._reference, candidate, run, fault)
             if fault:
-                return self._mismatch(run, fault, parting)
+                return self._mismatch(doubtful, fault, parting)
         if self._inconclusive > len(self._answers):
             raise Unverifiable(
                 "the outputs differ, but rounding alone moves the reference as far; try --data"
@@ -111,6 +115,7 @@ class Trial:
         return first_fault(got, run.outputs, self._reference.allowance(run))
 
     def _mismatch(self, run: Run, fault: Fault, parting: Parting | None) -> Verification:
+        self.telling = [run]
         return self._ending("mismatch", f"on {run.label}, output {fault.output!r} {fault.reason}", parting)
 
     def _widen_hybrids(self, candidate: Candidate) -> bool:
@@ -163,7 +168,7 @@ class Trial:
         return OutputError(output, min(absolute, LARGEST_NUMBER), min(relative, LARGEST_NUMBER))
 
     def _ending(self, status: Status, reason: str = "", parting: Parting | None = None) -> Verification:
-        notes, runs = [*self._notes], self._reference.runs()
+        notes, runs = [*self._notes], self._runs
         if self._layers:
             notes.append(
                 f"{self._layers} quantized tensors compared layer by layer, {self._flips} rounding flips"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from graphport.runtimes.process import warm_up
 from graphport.verify.reference import Reference
+from graphport.verify.search import Run
 from graphport.verify.sensitivity import Sensitivity
 from graphport.verify.subject import Subject, Unverifiable
 from graphport.verify.trial import Trial
@@ -19,6 +20,7 @@ class Verifier:
         self._blank = Verification("unverified", reference=reference.label, seed=seed)
         self._reference: Reference | None = None
         self._obstacle: Unverifiable | None = None
+        self._telling: list[Run] = []
         try:
             self._reference = Reference(reference, data, seed)
             self._sensitivity = Sensitivity(self._reference)
@@ -49,12 +51,21 @@ class Verifier:
             return error
         return self._obstacle
 
-    def judge(self, result: Subject, *, lossy: bool = False, locate: bool = True) -> Verification:
-        """Compare a result with the reference. A mismatch is traced to a tensor if `locate` is set."""
+    def judge(self, result: Subject, *, lossy: bool = False) -> Verification:
+        """Compare a result with the reference. A mismatch is traced to a tensor."""
         if obstacle := self.obstacle():
             return replace(self._blank, reason=f"{obstacle}{obstacle.advice}")
         assert self._reference is not None
-        return Trial(self._reference, self._sensitivity, self._blank).judge(result, lossy, locate)
+        trial = Trial(self._reference, self._sensitivity, self._blank, self._reference.runs())
+        outcome = trial.judge(result, lossy, locate=True)
+        self._telling = trial.telling
+        return outcome
+
+    def fails_too(self, result: Subject, *, lossy: bool = False) -> bool:
+        """After a mismatch: whether another result is wrong on the input that showed it."""
+        assert self._reference is not None
+        trial = Trial(self._reference, self._sensitivity, self._blank, self._telling)
+        return trial.judge(result, lossy, locate=False).status == "mismatch"
 
 
 def verify(
