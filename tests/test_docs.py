@@ -15,8 +15,17 @@ from support import assert_table_is_current, op_counts, optimized
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-#: The text before a block, its language and its code. A block that follows "`name.py`:" is that file.
-BLOCK = re.compile(r"([^\n]*)\n\n```(sh|python)\n(.*?)```", re.DOTALL)
+#: The text before a block, its language, its code, and a `text` block that follows at once, which is its output.
+#: A block that follows "`name.py`:" is that file.
+BLOCK = re.compile(r"([^\n]*)\n\n```(sh|python)\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
+#: The manual marks a command that is meant to end in a status other than 0.
+FAILING = re.compile(r"^(.*?) +# exit status (\d)$", re.MULTILINE)
+
+
+def pattern_of(shown):
+    """Spaces and line breaks do not count, "..." is any text, and a fraction may be any, since runtimes round."""
+    pieces = [re.split(r"\d\.[\de-]*\d", " ".join(part.split())) for part in shown.split("...")]
+    return ".*".join(r"[\d.e-]+".join(map(re.escape, piece)) for piece in pieces)
 
 
 def blocks(page):
@@ -34,20 +43,43 @@ def test_every_block_runs(page, tmp_path):
         **os.environ,
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
     }
-    for before, language, code in blocks(page):
+    for before, language, code, shown in blocks(page):
         if named := re.search(r"`(\w+\.py)`:$", before):
             (tmp_path / named[1]).write_text(code, encoding="utf-8")
         program = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
+        script = FAILING.sub(r"status=0; \1 || status=$?; test $status = \2", code)
         done = subprocess.run(
-            [*program, code], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+            [*program, script], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
         )
         assert done.returncode == 0, f"{code}\n{done.stderr}"
+        assert re.search(pattern_of(shown), " ".join((done.stdout + done.stderr).split())), done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_scripts_that_are_too_slow_to_run_here_exist(page):
+    scripts = re.findall(r"python ((?:benchmarks/\w+|run)\.py)", page.read_text(encoding="utf-8"))
+    assert [script for script in scripts if not (ROOT / script).exists()] == []
+
+
+def test_the_shell_completes_flags_and_their_values(capsys, monkeypatch):
+    monkeypatch.setenv("_GRAPHPORT_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", "graphport convert in.onnx --io-layout channels-f")
+    monkeypatch.setenv("COMP_CWORD", "4")
+    with pytest.raises(SystemExit):
+        main([])
+    assert capsys.readouterr().out.split() == ["plain,channels-first"]
 
 
 @pytest.mark.parametrize("name", ["convert", "compare", "inspect", "view"])

@@ -1,7 +1,10 @@
 """`graphport inspect` and `graphport rules`"""
 
 import json
+import runpy
 from pathlib import Path
+
+import pytest
 
 from graphport.passes.pipeline import all_steps
 from graphport.report.rules import describe
@@ -12,6 +15,7 @@ NET = """g (float[n,2,5,5] x, float[4,2,3,3] W, float[36,7] V) => (float[n,7] y)
     f = Flatten(c)
     y = MatMul(f, V)
 }"""
+IMAGE_TO_LOGITS = {"inputs": ["image"], "outputs": ["logits"]}
 
 
 def test_inspect_counts_parameters_and_multiply_adds(command):
@@ -44,7 +48,26 @@ def test_inspect_lists_the_layers_that_cannot_be_read(command):
     )
     done = command("inspect net.prototxt")
     assert done.status == 0
-    assert "Odd" in done.out
+    assert "Operators in the file (1 nodes):\n  Odd  1" in done.out
+    assert "Odd" in done.out.partition("To any format")[2]
+
+
+@pytest.mark.parametrize(
+    ("source", "own", "signatures"),
+    [
+        ("frozen.pb", "Conv2D", {}),
+        ("saved_model_folder", None, {"serving_default": IMAGE_TO_LOGITS}),
+        ("frozen.tflite", "CONV_2D", {"serving_default": IMAGE_TO_LOGITS}),
+    ],
+)
+def test_inspect_in_other_formats(command, tmp_path, source, own, signatures):
+    runpy.run_path(str(Path(__file__).parents[1] / "docs" / "tensorflow.py"))["prepare"](tmp_path)
+    assert command("convert frozen.pb -o frozen.tflite --no-verify").status == 0
+    found = json.loads(command(f"inspect {source} --json --input image=1,224,224,3").out)
+    assert found["inputs"] == [{"name": "image", "type": "float32", "shape": [1, 224, 224, 3]}]
+    assert found["signatures"] == signatures
+    assert own in found["source_operators"] if own else found["source_operators"] == {}
+    assert found["multiply_adds"] == 28 * 28 * 3 * 2
 
 
 def test_rules_shows_each_identity_and_whether_it_is_exact(command):

@@ -47,7 +47,8 @@ def _number(name: str, word: str) -> float:
 
 def _on_plugins(context: click.Context, _: click.Parameter, files: Sequence[Path]) -> None:
     context.meta[PLUGINS] = files
-    load_plugins(files)
+    if not context.resilient_parsing:  # pressing Tab must run nobody's code
+        load_plugins(files)
 
 
 def load_plugins(files: Sequence[Path]) -> None:

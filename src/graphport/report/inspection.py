@@ -8,32 +8,40 @@ from graphport.graph.traversal import stored
 from graphport.ops.cost import multiply_adds
 from graphport.ops.traits import KNOWN_PURE
 from graphport.report.summary import figures_of
-from graphport.report.text import in_units, table
+from graphport.report.text import in_units, section, table
+
+#: By key, the names of the `inputs` and of the `outputs`.
+Signatures = Mapping[str, Mapping[str, Sequence[str]]]
 
 
 @dataclass(frozen=True)
 class End:
+    """An input or an output."""
+
     name: str
     type: str
     #: A word is a symbolic size and `?` an unknown one. `None` if not even the rank is known.
     shape: Sequence[int | str] | None
 
     def __str__(self) -> str:
-        return f"{self.type}{'' if self.shape is None else '[' + ','.join(map(str, self.shape)) + ']'}"
+        return self.type if self.shape is None else f"{self.type}[{','.join(map(str, self.shape))}]"
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """The operators are ONNX's, as the literal import has them. A model that cannot be read has only `blockers`."""
+    """The fields from `opset` on describe the literal import, so a model that cannot be read lacks them."""
 
     source: str
     format: str
     #: For `onnx` and `tflite`: why a conversion would be refused, or nothing.
     blockers: Mapping[str, str]
-    signatures: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
+    signatures: Signatures = field(default_factory=dict)
+    #: The layers or operators as the file names them, unless it is ONNX or a SavedModel.
+    source_operators: Mapping[str, int] = field(default_factory=dict)
     opset: int | None = None
     inputs: Sequence[End] = ()
     outputs: Sequence[End] = ()
+    #: In ONNX's operators.
     operators: Mapping[str, int] = field(default_factory=dict)
     #: Those that graphport does not know. They pass through to ONNX untouched.
     unknown_operators: Sequence[str] = ()
@@ -57,7 +65,7 @@ class Inspection:
             unknown_operators=sorted(unknown),
             parameters=sum(array.size for array in arrays),
             weight_bytes=figures.weight_bytes,
-            multiply_adds=None if total is None or "?" in str(total) else _plain(total),
+            multiply_adds=None if total is None or _plain(total) == "?" else _plain(total),
         )
 
 
@@ -65,41 +73,42 @@ def end_of(name: str, value: Value) -> End:
     dtype, shape = value.facts.dtype, value.facts.shape
     if container := value.facts.container:
         return End(name, str(container.WhichOneof("value")).removesuffix("_type"), None)
-    kind = "unknown" if dtype is None else "string" if protos.type_name(dtype) == "string" else dtype.name
-    return End(name, kind, None if shape is None else [_plain(size) for size in shape])
+    sizes = None if shape is None else [_plain(size) for size in shape]
+    if dtype is None:
+        return End(name, "unknown", sizes)
+    return End(name, "string" if protos.type_name(dtype) == "string" else dtype.name, sizes)
 
 
 def _plain(size: Size) -> int | str:
-    return size if isinstance(size, int) else "?" if "?" in str(size) else str(size)
+    """A formula with an unknown in it is unknown as a whole."""
+    if isinstance(size, int):
+        return size
+    return "?" if "?" in str(size) else str(size)
 
 
 def inspection_lines(found: Inspection) -> Iterator[str]:
     yield f"{found.source}: {found.format}" + (f", opset {found.opset}" if found.opset else "")
-    sections: dict[str, list[Sequence[str]]] = {
-        "Signatures": [
-            (key, f"{', '.join(ends['inputs'])} -> {', '.join(ends['outputs'])}")
-            for key, ends in found.signatures.items()
-        ],
-        "Inputs": [(end.name, str(end)) for end in found.inputs],
-        "Outputs": [(end.name, str(end)) for end in found.outputs],
-        f"Operators ({sum(found.operators.values()):,} nodes)": [
-            (name, f"{n:,}") for name, n in found.operators.items()
-        ],
-        "Unknown operators, which pass through to ONNX": [(kind,) for kind in found.unknown_operators],
-    }
-    for heading, rows in sections.items():
-        if rows:
-            yield f"{heading}:"
-            yield from table(rows, numbers=heading.startswith("Operators"))
+    signatures = [
+        (key, f"{', '.join(ends['inputs'])} -> {', '.join(ends['outputs'])}")
+        for key, ends in found.signatures.items()
+    ]
+    yield from section("Signatures", table(signatures))
+    yield from section("Inputs", table([(end.name, str(end)) for end in found.inputs]))
+    yield from section("Outputs", table([(end.name, str(end)) for end in found.outputs]))
+    yield from _counted("Operators in the file", found.source_operators)
+    yield from _counted("Operators" if found.format == "onnx" else "Read as ONNX operators", found.operators)
+    yield from section("Unknown operators, which pass through to ONNX", found.unknown_operators)
     if found.outputs:
-        count = found.multiply_adds
         yield f"Parameters: {found.parameters:,} ({in_units(found.weight_bytes)})"
-        yield "Multiply-adds: " + (
-            f"{count:,}" if isinstance(count, int) else count or "depend on sizes; set them with --input"
-        )
-    if len(set(found.blockers.values())) == 1 and found.blockers["onnx"]:
+        count = f"{found.multiply_adds:,}" if isinstance(found.multiply_adds, int) else found.multiply_adds
+        yield f"Multiply-adds: {count or 'depend on sizes; set them with --input'}"
+    if found.blockers["onnx"] and found.blockers["onnx"] == found.blockers["tflite"]:
         yield f"To any format: {found.blockers['onnx']}"
     else:
-        yield from (
-            f"To .{target}: {reason or 'nothing blocks it'}" for target, reason in found.blockers.items()
-        )
+        for target, reason in found.blockers.items():
+            yield f"To .{target}: {reason or 'nothing blocks it'}"
+
+
+def _counted(heading: str, counts: Mapping[str, int]) -> list[str]:
+    rows = [(name, f"{count:,}") for name, count in counts.items()]
+    return section(f"{heading} ({sum(counts.values()):,} nodes)", table(rows, numbers=True))

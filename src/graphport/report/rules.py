@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from graphport.report.text import table
+from graphport.report.text import section, table
 from graphport.rewrite import Step
 
 
@@ -30,5 +30,5 @@ def describe(steps: Iterable[Step]) -> list[RuleEntry]:
 
 def rule_lines(entries: Sequence[RuleEntry]) -> Iterator[str]:
     for family, members in itertools.groupby(entries, lambda entry: entry.family):
-        yield f"{family}:"
-        yield from table([(e.name, e.accuracy + ", required" * e.required, e.identity) for e in members])
+        rows = [(rule.name, rule.accuracy + ", required" * rule.required, rule.identity) for rule in members]
+        yield from section(family, table(rows))

@@ -1,7 +1,7 @@
 """Reports as plain text for a terminal."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from graphport.report.summary import Report
 
@@ -16,7 +16,17 @@ def table(rows: Sequence[Sequence[str]], *, numbers: bool = False) -> Iterator[s
     for row in rows:
         cells = zip(row, widths, strict=True)
         line = "  ".join(c.rjust(w) if numbers and i else c.ljust(w) for i, (c, w) in enumerate(cells))
-        yield f"  {line}".rstrip()
+        yield line.rstrip()
+
+
+def section(heading: str, lines: Iterable[str]) -> list[str]:
+    """Lines under a heading, or nothing if there are none."""
+    body = indented(lines)
+    return [f"{heading}:", *body] if body else []
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
 
 
 def in_units(count: int) -> str:
@@ -33,7 +43,7 @@ def conversion_lines(report: Report, *, verbose: bool) -> Iterator[str]:
         yield from _details(report)
     for heading, lines in report.remarks.items():
         shown = lines if verbose else lines[:SHOWN_REMARKS]
-        yield from _section(heading, shown)
+        yield from section(heading, shown)
         if len(shown) < len(lines):
             yield f"  ... and {len(lines) - len(shown)} more (-v)"
     if report.delegation:
@@ -60,14 +70,10 @@ def _figures(report: Report, most_operators: int | None) -> Iterator[str]:
         *((name, f"{old:,}", f"{new:,}") for name, old, new in counts),
         ("Weights", in_units(report.before.weight_bytes), in_units(report.after.weight_bytes)),
     ]
-    yield from table(rows, numbers=True)
+    yield from indented(table(rows, numbers=True))
     if is_tflite and after:
         listed = [f"{count:,} {name}" for name, count in after.most_common(most_operators)]
         yield f"It holds {', '.join(listed)}{' and others' * (len(listed) < len(after))}."
-
-
-def _section(heading: str, lines: Sequence[str]) -> list[str]:
-    return [f"{heading}:", *(f"  {line}" for line in lines)] if lines else []
 
 
 def _details(report: Report) -> Iterator[str]:
@@ -78,4 +84,4 @@ def _details(report: Report) -> Iterator[str]:
         "Transposes that stay": report.transposes,
     }
     for heading, lines in sections.items():
-        yield from _section(heading, lines)
+        yield from section(heading, lines)
