@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 import graphport
 from graphport.writers.onnx import file
-from support import assert_same, op_counts, optimized, parse
+from support import assert_same, op_counts, optimized, parse, run
 
 DENSE = """g (float[n,200] x, float[100,200] W, float[100] B) => (float[n,100] y) {
     t = Transpose(W)
@@ -126,3 +126,29 @@ def test_a_loop_without_states_keeps_its_blank_condition():
             row = Softmax(picked)
         }>
     }""")
+
+
+def test_the_body_of_an_unknown_operator_keeps_its_constants():
+    after = rewritten(
+        parse("""g (float[2] x) => (float[2] y) <float half = {0.5}> {
+        a = my.domain.Map<body = b (float[2] s) => (float[2] t) <float bias = {0.5}> { t = Add(s, bias) }>(x)
+        y = Mul(a, half)
+    }""")
+    )
+    body = after.graph.node[0].attribute[0].g
+    assert [tensor.name for tensor in body.initializer] == body.node[0].input[1:]
+    assert [tensor.name for tensor in after.graph.initializer] == after.graph.node[1].input[1:]
+
+
+def test_a_sequence_is_copied_where_identity_takes_none():
+    after = rewritten(
+        parse(
+            """g (float[2] x) => (seq(float[2]) y, seq(float[2]) z) {
+        y = SequenceConstruct(x, x)
+        z = SequenceConstruct(x, x)
+    }""",
+            13,
+        )
+    )
+    onnx.checker.check_model(after, full_check=True)
+    np.testing.assert_array_equal(run(after, {"x": np.ones(2, np.float32)})["z"], np.ones((2, 2)))

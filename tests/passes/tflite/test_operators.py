@@ -220,6 +220,7 @@ OPERATORS = [
         f"{CUBE}, float[5?,2,4] z",
         'y = Einsum <equation="abc,cde->dbae"> (x, z); y1 = Einsum <equation="...ji"> (x)',
     ),
+    ("float[3,1] a, float[4?,2] b", 'y = Einsum <equation="ij,jk->ik"> (a, b)'),
     (f"{CUBE}, float[2?,4,5?] z, float[4] v", 'y = Einsum <equation="bik,bjk,j->ib"> (x, z, v)'),
     (f"{IMAGE}, float[4] S, float[4] B, float[4] P", "y = BatchNormalization(x, S, B, B, P)"),
     (

@@ -7,13 +7,12 @@ import numpy as np
 from graphport.graph import Node, Permutation, Size, Value
 from graphport.graph.sizes import exact_quotient, is_nonnegative
 from graphport.ops import cast, constant, op, rebuild, traits, transpose
+from graphport.ops.lengths import BEYOND, flipped
 from graphport.ops.parameters import axes_in, axis_of
 from graphport.ops.shapes.registry import elements_or_unknown
 from graphport.passes.cleanup.parts import constant_padding
 from graphport.passes.opset.phase import where_lacking
 from graphport.rewrite import NO_MATCH, Outcome
-
-TO_THE_END = np.iinfo(np.int64).max
 
 
 @where_lacking("Shape")
@@ -21,7 +20,7 @@ def slice_whole_shape(node: Node) -> Outcome:
     """Shape(x, start, end) = Slice(Shape(x))"""
     if not node.attributes:
         return NO_MATCH
-    return op("Slice", op("Shape", node.input(0)), [node.attr("start")], [node.attr("end", TO_THE_END)])
+    return op("Slice", op("Shape", node.input(0)), [node.attr("start")], [node.attr("end", BEYOND)])
 
 
 @where_lacking("Reshape")
@@ -97,7 +96,7 @@ def search_backward(node: Node) -> Outcome:
     x, axis = node.input(0), axis_of(node)
     if not node.attr("select_last_index"):
         return NO_MATCH
-    (first,) = rebuild(node, op("Slice", x, [-1], [-TO_THE_END], [axis], [-1]), select_last_index=None)
+    (first,) = rebuild(node, flipped(x, axis), select_last_index=None)
     return op("Sub", op("Sub", op("Gather", op("Shape", x), axis), 1), first)
 
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from graphport.graph import Facts, Graph, Node, Permutation, Value, sizes
 from graphport.ops import cast, constant, inline, loop, op, reshape, subgraph, transpose
+from graphport.ops.lengths import flipped, scalar
 from graphport.ops.matching import scalar_of
 from graphport.ops.tflite import builtin, builtins
-from graphport.passes.tflite.extents import INT32_MAX, flipped, int32, scalar, scalar_length
+from graphport.passes.tflite.extents import INT32_MAX, int32, scalar_length
 from graphport.passes.tflite.phases import CONTROL, layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.rewrite import Outcome, rule
@@ -148,7 +149,7 @@ def lower_scan(node: Node) -> Outcome:
 
     axes = listed("scan_input_axes")
     reads = zip(sequences, axes, listed("scan_input_directions"), strict=False)
-    sources = [(flipped(x, [axis]) if backward else x, axis) for x, axis, backward in reads]
+    sources = [(flipped(x, axis) if backward else x, axis) for x, axis, backward in reads]
 
     def body(step: Value, going: Value, *states: Value) -> list[Value]:
         items = [op("Gather", x, step, axis=axis) for x, axis in sources]
@@ -161,5 +162,5 @@ def lower_scan(node: Node) -> Outcome:
     for index, (y, axis, backward) in enumerate(writes, len(starts)):
         order = list(range(1, y.rank))
         order.insert(axis % y.rank, 0)
-        results[index] = transpose(flipped(y, [0]) if backward else y, Permutation(order))
+        results[index] = transpose(flipped(y, 0) if backward else y, Permutation(order))
     return results

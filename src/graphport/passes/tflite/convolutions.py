@@ -8,9 +8,10 @@ import numpy as np
 
 from graphport.graph import Node, Value
 from graphport.ops import cast, constant, multi, op, rebuild, reshape, transpose
+from graphport.ops.lengths import flipped
 from graphport.ops.parameters import Window, window
 from graphport.ops.tflite import builtin
-from graphport.passes.tflite.extents import cropped, flipped, reshaped
+from graphport.passes.tflite.extents import cropped, reshaped
 from graphport.passes.tflite.phases import FORMS, layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.passes.tflite.windows import (
@@ -185,5 +186,5 @@ def _over_spread_input(node: Node, slide: Window, spreads: list[_Spread]) -> Val
     x = padded(x, [(spread.span - 1 - spread.cut, spread.cut + spread.gain) for spread in spreads])
     reads, writes = w.size(0) // groups, w.size(1)
     swapped = transpose(op("Reshape", w, [groups, reads, writes, -1]), [0, 2, 1, 3])
-    kernel = reshape(flipped(swapped, [3]), (groups * writes, reads, *slide.kernel))
+    kernel = reshape(flipped(swapped, 3), (groups * writes, reads, *slide.kernel))
     return op("Conv", x, kernel, node.optional(2), group=groups, dilations=slide.dilations)

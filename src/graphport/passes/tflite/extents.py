@@ -6,35 +6,20 @@ import numpy as np
 
 from graphport.graph import Facts, NotKnown, Size, Value, sizes
 from graphport.ops import cast, constant, op, reshape
+from graphport.ops.lengths import length, positions, scalar
 from graphport.ops.parameters import ENDLESS
 from graphport.ops.tflite import builtin
 
 INT32, INT32_MAX = np.dtype(np.int32), 2**31 - 1
 
 
-def length(x: Value, axis: int) -> Value:
-    """The size of one axis, as a vector of one int64."""
-    axis %= x.rank
-    return op("Shape", x, start=axis, end=axis + 1)
-
-
-def scalar(x: Value) -> Value:
-    """A tensor of one element, without its axes."""
-    return x if x.facts.shape == () else op("Reshape", x, np.zeros(0, np.int64))
-
-
 def scalar_length(x: Value, axis: int) -> Value:
     return scalar(length(x, axis))
 
 
-def counting(count: Value) -> Value:
-    """0, 1, 2 ... below a scalar, in its type."""
-    return op("Range", constant(0, count.dtype), count, 1)
-
-
-def positions(x: Value, axis: int) -> Value:
+def positions_along(x: Value, axis: int) -> Value:
     """0, 1, 2 ... along one axis, shaped to broadcast against `x`."""
-    return along(counting(scalar_length(x, axis)), axis, x.rank)
+    return along(positions(length(x, axis)), axis, x.rank)
 
 
 def along(vector: Value, axis: int, rank: int) -> Value:
@@ -101,11 +86,6 @@ def cropped(x: Value, margins: Sequence[Sequence[int]], steps: Sequence[int] = (
         return x
     starts, ends = [before for before, _ in margins], [-after or ENDLESS for _, after in margins]
     return op("Slice", x, starts, ends, list(range(x.rank - len(margins), x.rank)), steps)
-
-
-def flipped(x: Value, axes: Sequence[int]) -> Value:
-    count = len(axes)
-    return op("Slice", x, [-1] * count, [-INT32_MAX] * count, list(axes), [-1] * count)
 
 
 def int32(x: Value) -> Value:

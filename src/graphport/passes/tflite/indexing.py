@@ -4,9 +4,10 @@ import numpy as np
 
 from graphport.graph import Facts, Node, Permutation, Value
 from graphport.ops import cast, op, transpose
+from graphport.ops.lengths import BEYOND, positions, scalar
 from graphport.ops.parameters import axis_of
 from graphport.ops.tflite import builtin, builtins
-from graphport.passes.tflite.extents import INT32, along, counting, int32, positions, scalar, scalar_length
+from graphport.passes.tflite.extents import INT32, along, int32, positions_along, scalar_length
 from graphport.passes.tflite.phases import computed, primitive, selection
 from graphport.passes.tflite.signs import is_nonnegative
 from graphport.rewrite import Decline, Outcome
@@ -30,7 +31,7 @@ def lower_gather(node: Node) -> Outcome:
         if (first >= 0 or first + count <= 0) and np.array_equal(
             indices.array.ravel(), first + np.arange(count)
         ):
-            part = op("Slice", x, [first], [first + count or np.iinfo(np.int64).max], [axis])
+            part = op("Slice", x, [first], [first + count or BEYOND], [axis])
             return part if indices.rank else op("Squeeze", part, [axis])
     return builtin("GATHER", x, _wrapped(indices, scalar_length(x, axis)), axis=axis)
 
@@ -46,7 +47,7 @@ def lower_gather_elements(node: Node) -> Outcome:
 
 def _grid(indices: Value, axes: range, shape: Value) -> list[Value]:
     """For each of `axes`, the position along it of each element of `indices`, broadcast to `shape`."""
-    return [op("Expand", positions(indices, axis), shape) for axis in axes]
+    return [op("Expand", positions_along(indices, axis), shape) for axis in axes]
 
 
 def _coordinates(indices: Value, axis: int) -> Value:
@@ -135,7 +136,7 @@ def lower_one_hot(node: Node) -> Outcome:
     """EQUAL and SELECT_V2"""
     (indices, depth, values), rank = node.given, node.output.rank
     axis, depth = node.attr("axis") % rank, cast(scalar(depth), np.int32)
-    classes = along(counting(depth), axis, rank)
+    classes = along(cast(positions(depth), np.int32), axis, rank)
     hot = op("Equal", op("Unsqueeze", _wrapped(cast(indices, np.int64), depth), [axis]), classes)
     return op("Where", hot, op("Slice", values, [1], [2]), op("Slice", values, [0], [1]))
 

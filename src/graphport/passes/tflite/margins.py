@@ -9,13 +9,7 @@ from graphport.ops import constant, multi, op
 from graphport.ops.matching import scalar_of
 from graphport.ops.parameters import ENDLESS, axes_in, cuts, indices_of
 from graphport.ops.tflite import builtin
-from graphport.passes.tflite.extents import (
-    INT32_MAX,
-    cropped,
-    int32,
-    narrow_source,
-    scalar_length,
-)
+from graphport.passes.tflite.extents import INT32_MAX, cropped, int32, narrow_source, scalar_length
 from graphport.passes.tflite.phases import primitive, selection
 from graphport.passes.tflite.signs import is_nonnegative, nonnegative
 from graphport.rewrite import NO_MATCH, Outcome

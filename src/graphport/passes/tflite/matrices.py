@@ -93,7 +93,10 @@ def _summed(x: Value, labels: str, kept: str) -> tuple[Value, str]:
 
 
 def _contracted(a: Value, left: str, b: Value, right: str, kept: str) -> tuple[Value, str]:
-    (a, left), (b, right) = _summed(a, left, right + kept), _summed(b, right, left + kept)
+    # An axis of length 1 broadcasts, so the other operand is summed along it on its own.
+    of_a, of_b = dict(zip(left, a.shape, strict=True)), dict(zip(right, b.shape, strict=True))
+    shared = "".join(label for label in left if label in right and (of_a[label] == 1) == (of_b[label] == 1))
+    (a, left), (b, right) = _summed(a, left, shared + kept), _summed(b, right, shared + kept)
     batch = "".join(label for label in left if label in right and label in kept)
     inner = "".join(label for label in left if label not in kept)
     rows, columns = (

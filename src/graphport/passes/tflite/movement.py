@@ -11,15 +11,10 @@ import numpy as np
 
 from graphport.graph import Node, NotKnown, sizes
 from graphport.ops import cast, constant, op, traits
+from graphport.ops.lengths import length
 from graphport.ops.parameters import ENDLESS, axes_in, axis_of, permutation
 from graphport.ops.tflite import builtin, builtins
-from graphport.passes.tflite.extents import (
-    broadcast_sizes,
-    constant_target,
-    int32,
-    length,
-    shape_vector,
-)
+from graphport.passes.tflite.extents import broadcast_sizes, constant_target, int32, shape_vector
 from graphport.passes.tflite.phases import SINGLE, primitive, selection
 from graphport.rewrite import NO_MATCH, Editor, Outcome, graph_pass
 

@@ -6,7 +6,7 @@ from graphport.graph import Node, Permutation, Value
 from graphport.ops import cast, op, transpose
 from graphport.ops.parameters import axis_of
 from graphport.ops.tflite import builtin
-from graphport.passes.tflite.extents import along, cropped, positions, reshaped
+from graphport.passes.tflite.extents import along, cropped, positions_along, reshaped
 from graphport.passes.tflite.phases import layer, primitive, selection
 from graphport.passes.tflite.quantizers import dequantized
 from graphport.passes.tflite.windows import channels_first, channels_last
@@ -117,4 +117,4 @@ def select_softmax(node: Node) -> Outcome:
 def lower_hardmax(node: Node) -> Outcome:
     """ARG_MAX and EQUAL"""
     x, axis = node.input(0), axis_of(node)
-    return cast(op("Equal", op("ArgMax", x, axis=axis), positions(x, axis)), x.dtype)
+    return cast(op("Equal", op("ArgMax", x, axis=axis), positions_along(x, axis)), x.dtype)

@@ -8,9 +8,10 @@ import numpy as np
 
 from graphport.graph import Node, Value
 from graphport.ops import constant, op, rebuild
+from graphport.ops.lengths import positions
 from graphport.ops.parameters import Window, window
 from graphport.ops.tflite import builtin
-from graphport.passes.tflite.extents import counting, cropped
+from graphport.passes.tflite.extents import cropped
 from graphport.passes.tflite.phases import layer
 from graphport.passes.tflite.signs import is_nonnegative
 from graphport.passes.tflite.windows import (
@@ -123,7 +124,7 @@ def _share_inside(x: Value, margins: Margins, slide: Window) -> Value:
 
 
 def _flat_indices(x: Value) -> Value:
-    return op("Reshape", counting(op("Size", x)), op("Shape", x))
+    return op("Reshape", positions(op("Size", x)), op("Shape", x))
 
 
 def _with_indices(x: Value, indices: Value, slide: Window) -> list[Value]:

@@ -11,7 +11,8 @@ import numpy as np
 
 from graphport.graph import Node, Value
 from graphport.ops import cast, constant, loop, multi, op, transpose
-from graphport.passes.tflite.extents import flipped, length, scalar_length
+from graphport.ops.lengths import flipped, length
+from graphport.passes.tflite.extents import scalar_length
 from graphport.passes.tflite.phases import layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.rewrite import Outcome
@@ -145,7 +146,7 @@ def _direction(node: Node, direction: int, activations: Sequence[Activation]) ->
         y = op("Unsqueeze", y, [0])
     else:
         *states, y = loop(steps, None, starts, body)
-        y = flipped(y, [0]) if backward else y
+        y = flipped(y, 0) if backward else y
     if ends is not None and node.optional(5):  # an empty sequence ends in zeros, whatever it started from
         states = [op("Where", op("Greater", ends, 0), state, constant(0, x.dtype)) for state in states]
     return [y, *states]

@@ -12,10 +12,11 @@ from onnx import TensorProto
 
 from graphport.graph import Array, Node, Value
 from graphport.ops import cast, constant, op
+from graphport.ops.lengths import length, scalar
 from graphport.ops.parameters import axes_in
 from graphport.ops.tflite import builtin
 from graphport.passes.tflite.elementwise import polynomial
-from graphport.passes.tflite.extents import along, length, scalar
+from graphport.passes.tflite.extents import along
 from graphport.passes.tflite.phases import computed, layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.passes.tflite.windows import channels_first, channels_last

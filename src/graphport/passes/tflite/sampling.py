@@ -11,7 +11,8 @@ import numpy as np
 
 from graphport.graph import Node, Value
 from graphport.ops import cast, constant, multi, op
-from graphport.passes.tflite.extents import length, positions, scalar_length
+from graphport.ops.lengths import length
+from graphport.passes.tflite.extents import positions_along, scalar_length
 from graphport.passes.tflite.phases import layer
 from graphport.passes.tflite.resampling import neighbours
 from graphport.passes.tflite.signs import nonnegative
@@ -41,7 +42,9 @@ def lower_grid_sample(node: Node) -> Outcome:
         taps.append(_taps(node, coordinate, cast(size, np.float32), stride))
         stride = op("Mul", stride, cast(size, np.int32))
     if x.shape[0] != 1:
-        taps.append([_Tap(op("Mul", cast(positions(grid, 0), np.int32), stride), constant(1, np.float32))])
+        taps.append(
+            [_Tap(op("Mul", cast(positions_along(grid, 0), np.int32), stride), constant(1, np.float32))]
+        )
     table, terms = op("Reshape", channels_last(x), op("Concat", [-1], length(x, 1), axis=0)), []
     for corner in itertools.product(*taps):
         rows = op("Squeeze", reduce(partial(op, "Add"), (tap.rows for tap in corner)), [-1])

@@ -4,12 +4,10 @@ import numpy as np
 
 from graphport.graph import Facts, Node
 from graphport.ops import cast, constant, op
+from graphport.ops.lengths import scalar
 from graphport.ops.matching import scalar_of
 from graphport.ops.tflite import builtin
-from graphport.passes.tflite.extents import (
-    int32,
-    scalar,
-)
+from graphport.passes.tflite.extents import int32
 from graphport.passes.tflite.phases import primitive, selection
 from graphport.passes.tflite.signs import is_nonnegative
 from graphport.rewrite import Decline, Outcome

@@ -8,8 +8,9 @@ import numpy as np
 
 from graphport.graph import Facts, Node, Value
 from graphport.ops import cast, constant, loop, multi, op
+from graphport.ops.lengths import length, positions, scalar
 from graphport.ops.tflite import builtins
-from graphport.passes.tflite.extents import INT32, counting, length, scalar, scalar_length
+from graphport.passes.tflite.extents import INT32, scalar_length
 from graphport.passes.tflite.phases import layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.rewrite import Outcome
@@ -26,7 +27,7 @@ def lower_non_max_suppression(node: Node) -> Outcome:
     if count.constant is None:  # GATHER fails on an empty list, so a box that has no merit is added
         boxes, scores = op("Pad", boxes, [0, 1], None, [1]), op("Pad", scores, [0, 1], -np.inf, [1])
     ranked, orders = multi("TopK", 2, scores, length(scores, 1))
-    merits = cast(op("Sub", count, counting(scalar_length(scores, 1))), np.float32)
+    merits = cast(op("Sub", count, positions(length(scores, 1))), np.float32)
     is_candidate = op("GreaterOrEqual", ranked, -np.inf) if least is None else op("Greater", ranked, least)
     merits = op("Where", is_candidate, merits, 0)
     most = op("Min", most or constant(0, np.int64), count)
@@ -38,10 +39,10 @@ def lower_non_max_suppression(node: Node) -> Outcome:
         """The boxes that stay for one image and class, and -1 in the other slots."""
         order = op("Gather", orders, row)
         own = op("Gather", op("Gather", boxes, op("Div", row, classes)), order), op("Gather", merits, row)
-        results = [Facts(INT32, counting(slots).shape), Facts(INT32, ())]
+        results = [Facts(INT32, positions(slots).shape), Facts(INT32, ())]
         settings = cast(slots, np.int32), overlap, constant(0, np.float32)
         places, found = builtins("NON_MAX_SUPPRESSION_V4", results, *own, *settings)
-        is_filled = op("Less", counting(slots), op("Min", cast(found, np.int64), most))
+        is_filled = op("Less", positions(slots), op("Min", cast(found, np.int64), most))
         return [going, op("Where", is_filled, op("Gather", order, nonnegative(places)), -1)]
 
     if (rows := op("Mul", images, classes)).constant == 1:

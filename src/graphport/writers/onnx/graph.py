@@ -1,18 +1,25 @@
 """A model as an ONNX message, without the contents of its initializers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
 from graphport.graph import Array, Facts, Graph, Model, Node, Value, protos, schemas
 from graphport.graph.names import Names
+from graphport.graph.traversal import stored
+from graphport.ops import constant
 from graphport.ops.spelling import LEGACY, spell
 
 #: From this version on, an initializer need not be listed as an input.
 LOWEST_IR_VERSION = 4
 #: A constant output is a Constant node up to this size, and a copy of an initializer above it.
 MAX_CONSTANT_NODE_BYTES = 1 << 16
+#: From this opset on, Identity takes a sequence.
+IDENTITY_OF_SEQUENCES = 14
 
 
 class Skeleton:
@@ -68,6 +75,25 @@ class Skeleton:
 
     def _subgraph(self, graph: Graph, owner: str) -> onnx.GraphProto:
         proto = onnx.GraphProto()
+        with self._own_constants(graph, proto) if "." in owner else nullcontext():
+            self._body(graph, owner, proto)
+        return proto
+
+    @contextmanager
+    def _own_constants(self, graph: Graph, proto: onnx.GraphProto) -> Iterator[None]:
+        """An operator of another domain may hide the graphs around its body, so that holds its small constants."""
+        constants = stored(self._nodes.get(graph, ()), graph.outputs)
+        small = [value for value in constants if value.array.nbytes <= MAX_CONSTANT_NODE_BYTES]
+        outside = {value: self._names[value] for value in small if value in self._names}
+        for value in small:
+            self._names[value] = self._value_names.fresh(value.name or "constant")
+            proto.initializer.append(numpy_helper.from_array(value.array, self._names[value]))
+        yield
+        for value in small:
+            del self._names[value]
+        self._names.update(outside)
+
+    def _body(self, graph: Graph, owner: str, proto: onnx.GraphProto) -> None:
         proto.input.extend(_info(self._name(value), value.facts) for value in graph.inputs)
         passed_on = graph.inputs if owner == "Loop" else ()  # runtimes mishandle this in other bodies
         own = [v for v in graph.outputs if v in passed_on or (v.node and v.node.graph is graph)]
@@ -78,7 +104,6 @@ class Skeleton:
             else:
                 name = self._copy(value, self._value_names.fresh("result"), proto)
             proto.output.append(_info(name, value.facts))
-        return proto
 
     def _contents(self, graph: Graph, proto: onnx.GraphProto, outputs: set[str]) -> None:
         proto.name = graph.name or "graph"
@@ -126,10 +151,21 @@ class Skeleton:
         """An output must be made in its graph, under a name of its own."""
         if value.is_stored and value.array.nbytes <= MAX_CONSTANT_NODE_BYTES and self._model.opset >= 9:
             node = onnx.helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value.array))
+        elif _is_sequence_of_tensors(value.facts) and self._model.opset < IDENTITY_OF_SEQUENCES:
+            node = onnx.helper.make_node("SequenceErase", [self._with_spare_item(value, graph)], [name])
         else:
             node = onnx.helper.make_node("Identity", [self._name(value)], [name])
         node.name = self._node_names.fresh(name)
         graph.node.append(node)
+        return name
+
+    def _with_spare_item(self, sequence: Value, graph: onnx.GraphProto) -> str:
+        item = protos.type_of(sequence.facts).sequence_type.elem_type.tensor_type
+        spare = constant(np.zeros([dim.dim_value for dim in item.shape.dim], protos.dtype_of(item.elem_type)))
+        inputs, name = [self._name(sequence), self._name(spare)], self._value_names.fresh("longer")
+        graph.node.append(
+            onnx.helper.make_node("SequenceInsert", inputs, [name], self._node_names.fresh(name))
+        )
         return name
 
     def _name(self, value: Value) -> str:
@@ -168,3 +204,7 @@ class Skeleton:
 def _info(name: str, facts: Facts) -> onnx.ValueInfoProto:
     known = facts.dtype is not None or facts.container is not None
     return onnx.ValueInfoProto(name=name, type=protos.type_of(facts) if known else None)
+
+
+def _is_sequence_of_tensors(facts: Facts) -> bool:
+    return facts.container is not None and bool(facts.container.sequence_type.elem_type.tensor_type.elem_type)
