@@ -220,6 +220,7 @@ OPERATORS = [
         f"{CUBE}, float[5?,2,4] z",
         'y = Einsum <equation="abc,cde->dbae"> (x, z); y1 = Einsum <equation="...ji"> (x)',
     ),
+    ("float[1,3,4,5] x, float[1,6,7,2] grid", 'y = GridSample <mode="cubic"> (x, grid)'),
     ("float[3,1] a, float[4?,2] b", 'y = Einsum <equation="ij,jk->ik"> (a, b)'),
     (f"{CUBE}, float[2?,4,5?] z, float[4] v", 'y = Einsum <equation="bik,bjk,j->ib"> (x, z, v)'),
     (f"{IMAGE}, float[4] S, float[4] B, float[4] P", "y = BatchNormalization(x, S, B, B, P)"),
@@ -306,7 +307,6 @@ def test_wholly_masked_rows_of_attention_are_zero():
     [
         ("linear", "float[2?,3?,4?,5?] x, float[2?,6?,7,2] grid"),
         ("nearest", "float[2,2,3,1,4] x, float[2,2,3,4,3] grid"),
-        ("cubic", "float[1,3,4,5] x, float[1,6,7,2] grid"),
     ],
 )
 def test_grid_sample(mode, inputs, padding, corners):

@@ -10,7 +10,7 @@ from graphport.graph.protos import type_name
 from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, placeholder
 from graphport.ops.control import retraced
-from graphport.ops.tflite import READS, WRITES, builtin, respelled
+from graphport.ops.tflite import READS, WRITES, Scales, builtin, respelled
 from graphport.passes.tflite.extents import INT32_MAX, constant_target
 from graphport.passes.tflite.int8 import quantize
 from graphport.passes.tflite.phases import SINGLE
@@ -113,10 +113,16 @@ def _integer_output(y: Value, dtype: DType) -> Value:
     if dequantize := y.made_by("tflite.DEQUANTIZE"):
         inner, scales = dequantize.input(0), dequantize.attr(READS, [None])[0]
     else:
-        inner, scales = y, y.node and y.node.attr(WRITES)
+        inner, scales = y, _written_scales(y)
     if scales is None or inner.dtype.itemsize != 1 or len(scales.steps) > 1:
         return y
+    if inner.dtype == dtype and _written_scales(inner) != scales:  # or the output would state no scale
+        return _copy(inner, scales)
     return quantize(inner, scales.retyped(inner.dtype, dtype), dtype, scales)
+
+
+def _written_scales(x: Value) -> Scales | None:
+    return x.node.attr(WRITES) if x.node else None
 
 
 def separate_outputs(model: Model) -> None:
@@ -135,12 +141,12 @@ def separate_outputs(model: Model) -> None:
                 is_own = not value.is_stored and value.name == model.output_names[index]
             else:
                 is_own = graph in loops and value is graph.inputs[index]
-            outputs[value if is_own and value not in outputs else _copy(value)] = None
+            outputs[value if is_own and value not in outputs else _copy(value, _written_scales(value))] = None
         _set_outputs(graph, list(outputs))
 
 
-def _copy(x: Value) -> Value:
+def _copy(x: Value, scales: Scales | None) -> Value:
     target = constant_target(x)
     shape = builtin("SHAPE", x, out_type="INT32") if target is None else target
-    scales = x.node and x.node.attr(WRITES)
-    return builtin("RESHAPE", x, shape, facts=Facts(x.dtype, x.facts.shape), writes=scales)
+    facts = Facts(x.dtype, x.facts.shape)
+    return builtin("RESHAPE", x, shape, facts=facts, reads=scales and (scales, None), writes=scales)
