@@ -21,6 +21,11 @@ def own_nodes(graph: Graph, results: Iterable[Value] | None = None) -> list[Node
 
     With `results`, those that these values need in place of the outputs.
     """
+    return [node for node in inner_nodes(graph, results) if node.graph is graph]
+
+
+def inner_nodes(graph: Graph, results: Iterable[Value] | None = None) -> list[Node]:
+    """The same as `own_nodes`, and the nodes of their subgraphs too."""
     inside = {graph}
 
     def include(node: Node) -> bool:
@@ -28,11 +33,7 @@ def own_nodes(graph: Graph, results: Iterable[Value] | None = None) -> list[Node
             inside.update(node.subgraphs)
         return node.graph in inside
 
-    return [
-        node
-        for node in ordered(graph.outputs if results is None else results, include)
-        if node.graph is graph
-    ]
+    return ordered(graph.outputs if results is None else results, include)
 
 
 def captures(graph: Graph) -> list[Value]:

@@ -8,6 +8,7 @@ from graphport.ops.build import (
     op,
     placeholder,
     rebuild,
+    replayed,
     reshape,
     transpose,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "op",
     "placeholder",
     "rebuild",
+    "replayed",
     "reshape",
     "subgraph",
     "transpose",

@@ -4,7 +4,7 @@ Readers, rules and plug-ins all build this way. Operators are always in their ne
 an input, Softmax has one axis); `spelling` translates at the border to the model's opset.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,6 +37,13 @@ def rebuild(node: Node, /, *inputs: Operand, **changes: Any) -> tuple[Value, ...
     new = make_node(node.domain, node.op_type, values, attributes, len(node.outputs))
     new.name, new.extras, new.origin = node.name, node.extras, node.origin
     return new.outputs
+
+
+def replayed(run: Iterable[Node], x: Value) -> Value:
+    """What a run of nodes makes of `x` in place of its first input. Their other inputs stay."""
+    for node in run:
+        (x,) = rebuild(node, x, *node.inputs[1:])
+    return x
 
 
 def make_node(

@@ -1,8 +1,11 @@
 """Small questions that many rules ask of values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
-from graphport.graph import Array, Node, Value
+from graphport.graph import Array, Node, Size, Value
+
+S = TypeVar("S", bound=Size)
 
 
 def all_equal(array: Array, number: float) -> bool:
@@ -24,6 +27,11 @@ def fits_within(small: Value, large: Value) -> bool:
     if small.facts.shape is None or large.facts.shape is None or small.rank > large.rank:
         return False
     return all(a in (1, b) for a, b in zip(reversed(small.shape), reversed(large.shape), strict=False))
+
+
+def in_rank(shape: Sequence[S], rank: int) -> tuple[S | int, ...]:
+    """A shape with the leading ones that broadcasting gives it."""
+    return (1,) * (rank - len(shape)) + tuple(shape)
 
 
 def both_orders(node: Node) -> Iterator[tuple[Value, Value]]:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from graphport.graph import Node, Value
+from graphport.ops import replayed
 from graphport.passes.affine import maps
 from graphport.passes.affine.maps import MAX_CANCELLATION, Affine, affine_of, movable_affine
-from graphport.passes.affine.passage import passable_run, passed, replayed
+from graphport.passes.affine.passage import passable_run, passed
 from graphport.passes.affine.weights import INTO_INPUT, INTO_RESULT
 from graphport.rewrite import NO_MATCH, Outcome, rule
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphport.graph import Array, Node, Shape, Value, sizes
-from graphport.ops import rebuild, traits
+from graphport.ops import traits
+from graphport.ops.matching import in_rank
 from graphport.ops.parameters import permutation, window
 from graphport.passes.affine.maps import Affine
 
@@ -26,12 +27,6 @@ def passable_run(value: Value) -> tuple[Value, list[Node]]:
         run.insert(0, node)
         value = node.input(0)
     return value, run
-
-
-def replayed(run: Sequence[Node], x: Value) -> Value:
-    for node in run:
-        (x,) = rebuild(node, x, *node.inputs[1:])
-    return x
 
 
 def passed(affine: Affine | None, run: Sequence[Node], *, forward: bool) -> Affine | None:
@@ -56,19 +51,15 @@ def _passed(affine: Affine, node: Node, other: Value, forward: bool) -> Affine |
         if node.kind != "Transpose":
             return _reshaped(array, affine.x.shape, other.shape)
         order = permutation(node) if forward else permutation(node).inverse
-        return _ranked(array, len(order)).transpose(order)
+        return array.reshape(in_rank(array.shape, len(order))).transpose(order)
 
     scale, shift = move(affine.scale), move(affine.shift)
     return None if scale is None or shift is None else Affine(other, scale, shift)
 
 
-def _ranked(array: Array, rank: int) -> Array:
-    return array.reshape((1,) * (rank - array.ndim) + array.shape)
-
-
 def _reshaped(array: Array, source: Shape, target: Shape) -> Array | None:
     """A constant that broadcasts against `source`, as it must lie against `target`."""
-    array = _ranked(array, len(source))
+    array = array.reshape(in_rank(array.shape, len(source)))
     varied = [axis for axis, size in enumerate(array.shape) if size != 1]
     # The narrowest stretch of axes that holds the varied ones, and that the Reshape does not mix with others.
     before = [sizes.product(target[:axis]) for axis in range(len(target) + 1)]

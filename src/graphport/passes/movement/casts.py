@@ -7,8 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from graphport.graph import DType, Node, Value
-from graphport.ops import cast, rebuild, traits
+from graphport.graph import DType, Node
+from graphport.ops import cast, rebuild, replayed, traits
 from graphport.ops.matching import scalar_of
 from graphport.passes.cleanup.logic import bounds_of
 from graphport.passes.movement.spelling import BLOCK_OPERATORS, KINDS
@@ -47,7 +47,7 @@ def merge_casts(outer: Node) -> Outcome:
     changes_kind = target.kind in "iu" and traits.is_float(middle) != traits.is_float(source)
     if (changes_kind or not is_plain(target)) and not holds(target, source):
         return NO_MATCH
-    return cast(_moved(inner.input(0), between), target)
+    return cast(replayed(between, inner.input(0)), target)
 
 
 @rule("Cast", exact=False, lossy=True)
@@ -58,7 +58,7 @@ def drop_lossy_round_trip(outer: Node) -> Outcome:
         return NO_MATCH
     if inner.output.dtype.kind == "b":
         return Decline("a Cast to bool is a test for zero, not a loss of precision")
-    return _moved(inner.input(0), between)
+    return replayed(between, inner.input(0))
 
 
 @rule("QuantizeLinear", exact=True)
@@ -100,19 +100,14 @@ def is_plain(dtype: DType) -> bool:
 
 
 def _earlier_cast(outer: Node) -> tuple[Node | None, list[Node]]:
+    """The Cast before this one, and the nodes that lead from there to here."""
     between: list[Node] = []
     value = outer.input(0)
     while value.node and value.node.kind in BLIND and len(between) < MAX_BETWEEN:
-        between.append(value.node)
+        between.insert(0, value.node)
         value = value.node.input(0)
     inner = value.made_by("Cast")
     # Runtimes have DepthToSpace for few types besides float32.
     if inner and inner.input(0).dtype != np.float32 and any(node.kind in BLOCK_OPERATORS for node in between):
         return None, []
     return inner, between
-
-
-def _moved(x: Value, between: list[Node]) -> Value:
-    for node in reversed(between):
-        (x,) = rebuild(node, x, *node.inputs[1:])
-    return x

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from graphport.graph import Node, NotKnown, Shape, Value
 from graphport.ops import constant, op, rebuild, traits
+from graphport.ops.matching import in_rank
 from graphport.ops.parameters import axes_in, axis_of, padding, reduced_axes
 from graphport.passes.movement.algebra import Movement
 from graphport.passes.movement.trees import COMMON_RANK, Frame, Want
@@ -59,15 +60,11 @@ def _frame_of(value: Value, frame: Movement) -> Frame:
     shape, rank = value.shape, len(frame.source)
     if shape == frame.source:
         return frame
-    resized = frame.resized(_padded(shape, rank))
+    resized = frame.resized(in_rank(shape, rank))
     if resized is None:
         raise _Lost
-    still_broadcasts = len(shape) < rank and _padded(shape, len(frame.target)) == resized.target
+    still_broadcasts = len(shape) < rank and in_rank(shape, len(frame.target)) == resized.target
     return None if still_broadcasts and not resized.blocks else resized._replace(source=shape)
-
-
-def _padded(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
 
 
 def _place(frame: Movement, axis: int) -> int:

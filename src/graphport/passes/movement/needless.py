@@ -1,7 +1,8 @@
 """Reshapes that their reader can do without."""
 
-from graphport.graph import Node, Value
+from graphport.graph import Node
 from graphport.ops import op, rebuild, traits
+from graphport.ops.matching import in_rank
 from graphport.ops.parameters import reduced_axes
 from graphport.passes.movement.algebra import Movement
 from graphport.rewrite import NO_MATCH, Outcome, rule
@@ -16,7 +17,8 @@ def broadcast_without_reshape(node: Node) -> Outcome:
             continue
         bare, rank = reshape.input(0), node.output.rank
         operands = [*node.given[:index], bare, *node.given[index + 1 :]]
-        if max(each.rank for each in operands) == rank and _in_rank(bare, rank) == _in_rank(value, rank):
+        keeps_rank = max(each.rank for each in operands) == rank
+        if keeps_rank and in_rank(bare.shape, rank) == in_rank(value.shape, rank):
             return rebuild(node, *operands)
     return NO_MATCH
 
@@ -41,7 +43,3 @@ def reduce_without_reshape(node: Node) -> Outcome:
         if x.shape[first] != 1:
             break
     return NO_MATCH
-
-
-def _in_rank(value: Value, rank: int) -> tuple[object, ...]:
-    return (1,) * (rank - value.rank) + value.shape

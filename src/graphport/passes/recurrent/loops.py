@@ -7,7 +7,7 @@ from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 from graphport.graph import Graph, Node, NotKnown, Value
-from graphport.graph.traversal import upstream
+from graphport.graph.traversal import inner_nodes, upstream
 from graphport.ops import inline, loop, op, traits
 from graphport.rewrite import Editor
 
@@ -72,14 +72,7 @@ class Loop:
     @cached_property
     def nodes(self) -> list[Node]:
         """Those of the body, and of the subgraphs in it."""
-        inside = {self.body}
-
-        def include(node: Node) -> bool:
-            if node.graph in inside:
-                inside.update(node.subgraphs)
-            return node.graph in inside
-
-        return upstream(self.body.outputs, include)
+        return inner_nodes(self.body)
 
     @cached_property
     def varying(self) -> set[Value]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from graphport.graph import Node, Value
-from graphport.ops import rebuild, traits
+from graphport.ops import replayed, traits
 from graphport.ops.parameters import permutation
 
 
@@ -16,9 +16,7 @@ class View(NamedTuple):
 
     def on(self, other: Value) -> Value:
         """The same view of another tensor, which has the shape of `base`."""
-        for node in self.path:
-            other = rebuild(node, other, *node.inputs[1:])[0]
-        return other
+        return replayed(self.path, other)
 
 
 def view(value: Value) -> View:
