@@ -223,3 +223,52 @@ def test_every_near_miss_is_still_computed_right(name):
                     "Loop" in recurrent(network(cell[: found.start()] + other + cell[found.end() :]))
                 )
     assert outcomes.count(True) > 5
+
+
+@pytest.mark.parametrize(
+    ("start", "test", "bound", "stride"),
+    [
+        ("zero", "Less", "n", 2),
+        ("zero", "LessOrEqual", "n", 1),
+        ("a", "Less", "n", 1),
+        ("a", "Less", "largest", 1),
+        ("a", "Greater", "least", -1),
+    ],
+)
+def test_a_bound_that_means_no_limit_does_not_overflow(start, test, bound, stride):
+    text = f"""g (int64 a, int64 n, float x) => (float y)
+        <int64 zero = {{0}}, int64 k = {{{stride}}}, int64 largest = {{{2**63 - 1}}}, int64 least = {{{-(2**63)}}},
+         float enough = {{100}}> {{
+        go = {test}({start}, {bound})
+        last, y = Loop <body = b (int64 i, bool c, int64 j, float s) => (bool c2, int64 j2, float s2) {{
+            j2 = Add(j, k)
+            s2 = Add(s, s)
+            within = {test}(j2, {bound})
+            small = Less(s2, enough)
+            c2 = And(within, small)
+        }}> ( , go, {start}, x)
+    }}"""
+    optimized(text, feeds={"a": np.array(-3 * stride), "n": np.array(2**63 - 1), "x": np.array(1, "f4")})
+
+
+@pytest.mark.parametrize(
+    ("steps", "index", "cell", "left"),
+    [
+        (5, "back", "h1 = Tanh(s)  out = Identity(h1)", "RNN"),
+        (3, "i", "row = Gather(rows, i)  t = Add(s, row)  h1 = Tanh(t)  out = Identity(h1)", "Loop"),
+        (3, "i", "h1 = Tanh(s)  low = Gather(lows, i)  out = Clip(h1, low)", "Loop"),
+    ],
+    ids=["an index that wraps around", "an input of one row", "a bound for each step"],
+)
+def test_a_step_that_is_no_plain_slice_is_computed_right(steps, index, cell, left):
+    after = optimized(f"""g (float[3,2,3] x, float[3,1,4] rows, float[3] lows, float[2,4] h0,
+        float[3,4] W, float[4,4] R) => (float[2,4] end, float[?,2,4] y) <int64 n = {{{steps}}}, int64 top = {{2}}> {{
+        end, y = Loop <body = b (int64 i, bool c, float[2,4] h) => (bool c, float[2,4] h1, float[2,4] out) {{
+            back = Sub(top, i)
+            xt = Gather(x, {index})
+            a = MatMul(xt, W)
+            s = Gemm(h, R, a)
+            {cell}
+        }}> (n, , h0)
+    }}""")
+    assert op_counts(after)[left] == 1

@@ -132,11 +132,8 @@ class _Reader:
                 reset, candidate, reset_bias = self._candidate(c_sum)
                 reset_f, r_sum = self._opened(reset)
                 if reset_f == f and (keeps or f in _SYMMETRIC):
-                    gates = (
-                        self._affine(z_sum if keeps else scaled(z_sum, -1)),
-                        self._affine(r_sum),
-                        candidate,
-                    )
+                    update_gate = self._affine(z_sum if keeps else scaled(z_sum, -1))
+                    gates = update_gate, self._affine(r_sum), candidate
                     return Cell("GRU", (self.slot,), (f, g), gates, reset_bias)
         raise Mismatch
 

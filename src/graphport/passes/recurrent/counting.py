@@ -13,6 +13,7 @@ import numpy as np
 
 from graphport.graph import NotKnown, Size, Value, sizes
 from graphport.ops import cast, constant, op, rebuild
+from graphport.ops.matching import scalar_of
 from graphport.passes.recurrent.integers import Integers, smallest
 from graphport.passes.recurrent.loops import (
     Control,
@@ -28,6 +29,8 @@ from graphport.rewrite import Editor, graph_pass
 
 #: By comparison: which operand is the smaller, and 1 if the two may also be equal.
 _ORDERS = {"Less": (0, 0), "LessOrEqual": (0, 1), "Greater": (1, 0), "GreaterOrEqual": (1, 1)}
+#: Sizes, and constants below this, can be added and subtracted in int64 without overflow.
+_SAFE_MAGNITUDE = 2**62
 
 
 class _Comparison(NamedTuple):
@@ -64,7 +67,8 @@ def index_by_loop_step(editor: Editor) -> None:
 def _counted(editor: Editor, loop: Loop) -> Replacements:
     integers = Integers(loop)
     counters = dict(_counters(loop, integers))
-    at_first = first_tests = [] if loop.condition is None else _conjuncts(loop.condition)
+    first_tests = [] if loop.condition is None else _conjuncts(loop.condition)
+    at_first = first_tests
     later = _conjuncts(loop.again)
     limits: list[Value] = []
     # Without a first condition, runtimes disagree on whether the body's counts.
@@ -114,9 +118,7 @@ def _after(counter: State, stride: int, steps: Value) -> Value:
     """The value of a counter after so many steps."""
     value = cast(steps, counter.initial.dtype)
     value = value if stride == 1 else op("Mul", value, stride)
-    starts_at_zero = (
-        counter.initial.constant is not None and counter.initial.shape == () and counter.initial.ints == (0,)
-    )
+    starts_at_zero = counter.initial.shape == () and scalar_of(counter.initial) == 0
     return value if starts_at_zero else op("Add", value, counter.initial)
 
 
@@ -143,11 +145,16 @@ def _steps_allowed(loop: Loop, test: Value, counters: dict[State, int], room: Si
         raise NotKnown("content", test)
     before = constant(-1, np.int64)
     given = {loop.step: before} | {state.current: _after(state, k, before) for state, k in counters.items()}
-    low, steps = (cast(side, np.int64) for side in loop.outside([low, high], given))
-    if low.constant is None:
-        steps = op("Sub", steps, low)
-    if offset := slack + rate - 1 - (0 if low.constant is None else low.ints[0]):
-        steps = op("Add", steps, offset)
+    start, end = (cast(side, np.int64) for side in loop.outside([low, high], given))
+    offset = slack + rate - 1 - (0 if start.constant is None else start.ints[0])
+    # A bound of int64 may be the largest there is, to say "no limit".
+    may_overflow = high.dtype == np.int64 and (
+        sizes.is_signed(room) or abs(sizes.linear_parts(room)[2]) > _SAFE_MAGNITUDE
+    )
+    if may_overflow and (offset or start.constant is None):
+        raise NotKnown("content", test)
+    steps = op("Sub", end, start) if start.constant is None else end
+    steps = op("Add", steps, offset) if offset else steps
     return steps if rate == 1 else op("Div", steps, rate)
 
 

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from graphport.graph import Node, Size, Value, sizes
 from graphport.ops import op, traits
 from graphport.ops.parameters import ENDLESS, axes_in, axis_of
 from graphport.passes.recurrent.integers import Integers
 from graphport.passes.recurrent.loops import Loop, Mismatch, Replacements, Scan, State, rewrite_loops
 from graphport.rewrite import Editor, graph_pass
-
-_END = 2**63 - 1
 
 
 class _Write(NamedTuple):
@@ -53,11 +53,8 @@ def _fills_all(initial: Value, write: _Write, integers: Integers) -> bool:
 def _keeps_sizes(initial: Value, write: _Write, integers: Integers) -> bool:
     """A loop that takes no step gives 0 for the open sizes of a scan output, which no Concat then accepts."""
     steps = integers.loop.limit if integers.loop.is_counted else None
-    return (
-        write.row.is_static
-        or _fills_all(initial, write, integers)
-        or bool(steps and integers.is_positive(steps))
-    )
+    takes_a_step = steps is not None and integers.is_positive(steps)
+    return write.row.is_static or takes_a_step or _fills_all(initial, write, integers)
 
 
 def _item(row: Value) -> Value:
@@ -71,12 +68,12 @@ def _whole(initial: Value, write: _Write, rows: Value, integers: Integers) -> Va
     rows = op("Squeeze", rows, [1]) if _item(write.row) is write.row else rows
     if _fills_all(initial, write, integers):
         return rows
-    count = op("Shape", rows, end=1)
     if write.first is None:
         return op("Concat", initial, rows, axis=0)
+    end = op("Add", op("Shape", rows, end=1), write.first)
     before, after = (
         op("Slice", initial, [0], [write.first]),
-        op("Slice", initial, op("Add", count, write.first), [_END]),
+        op("Slice", initial, end, [np.iinfo(np.int64).max]),
     )
     return op("Concat", before, rows, after, axis=0)
 
@@ -86,12 +83,10 @@ def _write(state: State, integers: Integers) -> _Write | None:
     if node is None or state.current.facts.shape is None:
         return None
     match node.kind, node.given:
-        case "ScatterND", [target, place, row] if (
-            target is state.current and node.attr("reduction") == "none"
-        ):
+        case "ScatterND", [state.current, place, row] if node.attr("reduction") == "none":
             first = integers.one(place) - integers.step if place.facts.shape == (1, 1) else None
             return _Write(row, first) if isinstance(first, int) and first >= 0 else None
-        case "Concat", [before, row] if before is state.current and axis_of(node) == 0:
+        case "Concat", [state.current, row] if axis_of(node) == 0:
             return _Write(row, None)
         case "Concat", [before, row, after] if axis_of(node) == 0:
             spans = [_rows_taken(part.made_by("Slice"), state, integers) for part in (before, after)]
@@ -101,18 +96,15 @@ def _write(state: State, integers: Integers) -> _Write | None:
 
 def _rows_taken(cut: Node | None, state: State, integers: Integers) -> tuple[Size, Size | None] | None:
     """Where a Slice of whole rows of the state starts and ends. An end of `None` is that of the state."""
-    if (
-        cut is None
-        or cut.input(0) is not state.current
-        or (cut.optional(4) and set(cut.input(4).ints) != {1})
-    ):
+    if cut is None or cut.input(0) is not state.current:
         return None
-    shape, axes = state.current.shape, cut.optional(3)
+    if (strides := cut.optional(4)) and set(strides.ints) != {1}:
+        return None
+    shape, given = state.current.shape, cut.optional(3)
     starts, ends = integers.elements(cut.input(1)), integers.elements(cut.input(2))
+    axes = axes_in(given.ints if given else range(len(starts)), len(shape))
     spans: list[tuple[Size, Size | None]] = [(0, None)] * len(shape)
-    for axis, start, end in zip(
-        axes_in(axes.ints, len(shape)) if axes else range(len(starts)), starts, ends, strict=True
-    ):
+    for axis, start, end in zip(axes, starts, ends, strict=True):
         is_endless = sizes.is_nonnegative(end - shape[axis]) or sizes.is_nonnegative(end - ENDLESS)
         spans[axis] = start, None if is_endless else end
     return spans[0] if all(span == (0, None) for span in spans[1:]) else None

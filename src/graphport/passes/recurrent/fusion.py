@@ -6,11 +6,12 @@ steps at once. If anything is left over, the loop stays as it is.
 
 from __future__ import annotations
 
+import itertools
 from functools import partial
 
 import numpy as np
 
-from graphport.graph import Node, Value
+from graphport.graph import Node, Size, Value
 from graphport.ops import Operand, multi, op
 from graphport.ops.parameters import padding
 from graphport.passes.recurrent import lengths
@@ -48,11 +49,13 @@ class _Fusion:
         self.states = [state for state in loop.states if state.current in read]
         if not self.states or any(state.current.dtype != np.float32 for state in self.states):
             raise Mismatch  # ONNX Runtime has these operators in no other type
-        found, updates = zip(*map(self._unmasked, self.states), strict=True)
-        if len({each and lengths.origin(each) for each in found}) > 1:
+        masks, updates = zip(*map(self._unmasked, self.states), strict=True)
+        origins = {mask and lengths.origin(mask) for mask in masks}
+        if len(origins) > 1:
             raise Mismatch
-        self.lengths: Value | None = found[0] and lengths.origin(loop.outside([found[0]])[0])
-        self.mask_origin = found[0] and lengths.origin(found[0])
+        #: The sequence lengths, if it has any: as the body reads them, and as a value outside it.
+        self.inner_lengths: Value | None = origins.pop()
+        self.lengths: Value | None = masks[0] and lengths.origin(loop.outside([masks[0]])[0])
         self.slots = {
             state: _slots(state, update) for state, update in zip(self.states, updates, strict=True)
         }
@@ -60,12 +63,10 @@ class _Fusion:
 
         # A loop may stop at the longest length. The operator does so by itself, so it can take the whole input.
         bounds = self.integers.bounds([self.limit])
-        self.bounds = [
-            b for b in bounds if not (self.mask_origin and lengths.covers(b, self.mask_origin))
-        ] or bounds
-        self.is_extended = self.bounds != bounds
-        self.count = smallest(self.bounds) if self.is_extended else self.limit
-        self.sequences = Sequences(self.integers, self.count, self._taken_when_ended)
+        others = [b for b in bounds if not (self.inner_lengths and lengths.covers(b, self.inner_lengths))]
+        self.is_extended = 0 < len(others) < len(bounds)
+        self.count = smallest(others) if self.is_extended else self.limit
+        self.sequences = Sequences(self.integers, self.count, self._ending)
         self.finals: dict[Slot, Value] = {}
 
     def replacements(self) -> dict[Value, Value]:
@@ -74,8 +75,7 @@ class _Fusion:
             self._build(cell)
         replacements: dict[Value, Value] = {}
         for state, slots in self.slots.items():
-            first, *others = (self.finals[slot] for slot in slots)
-            replacements[state.final] = op("Concat", first, *others, axis=1) if others else first
+            replacements[state.final] = _joined([self.finals[slot] for slot in slots], axis=1)
         last = {state.following: replacements[state.final] for state in self.states}
         for state in (state for state in self.loop.states if state not in self.states):
             if self.loop.sources([state.following], last):
@@ -89,17 +89,20 @@ class _Fusion:
     def _unmasked(self, state: State) -> tuple[Value | None, Value]:
         """The lengths, if they hold this state still, and the state's update before that."""
         node = state.following.node
-        if node and (end := lengths.ending(node, self.integers)) and node.input(end[1]) is state.current:
-            return end[0], node.input(3 - end[1])
+        if node and (end := lengths.ending(node, self.integers)) and end.ended is state.current:
+            return end.lengths, end.going
         return None, state.following
 
-    def _taken_when_ended(self, node: Node) -> int | None:
+    def _ending(self, node: Node) -> lengths.Ending | None:
+        """A Where by the same lengths that hold the states still."""
         end = lengths.ending(node, self.integers)
-        return end[1] if end and lengths.origin(end[0]) is self.mask_origin else None
+        return end if end and lengths.origin(end.lengths) is self.inner_lengths else None
 
     def _build(self, cell: Cell) -> None:
-        first, *others = (_columns(self.sequences.of(source.value).value, source) for source in cell.inputs)
-        x = op("Concat", first, *others, axis=2) if others else first
+        sources = [_columns(self.sequences.of(source.value).value, source) for source in cell.inputs]
+        if any(_differ(a.shape[1], b.shape[1]) for a, b in itertools.combinations(sources, 2)):
+            raise Mismatch("its inputs differ in their number of rows")
+        x = _joined(sources, axis=2)
         starts = [self._initial(slot, x) for slot in cell.slots]
         w, r, b = cell.parameters()
         inputs: list[Operand] = [
@@ -130,7 +133,7 @@ class _Fusion:
         """Where a slot starts, or `None` for zeros."""
         initial = next(state.initial for state in self.states if state.current is slot.current.value)
         rows, batch = initial.shape[0], x.shape[1]
-        if rows not in (1, batch) and (batch == 1 or (isinstance(rows, int) and isinstance(batch, int))):
+        if rows != 1 and _differ(rows, batch):
             raise Mismatch("its input and its state differ in their number of rows")
         if self.lengths and self.lengths.is_static and np.prod(self.lengths.static_shape) == 1 and batch != 1:
             raise Mismatch("one length stands for all its sequences")
@@ -143,23 +146,21 @@ class _Fusion:
 
     def _stacked(self, item: Value, stack: Value) -> dict[Value, Value]:
         """What stands for a scan output, and for its Pads back to the length of the input."""
-        where = item.node
-        taken = where and self._taken_when_ended(where)
-        ends_in_zeros = bool(where and taken and _is_zeros(where.input(taken)))
-        going = where.input(3 - taken) if where and taken and ends_in_zeros else None
+        end = item.node and self._ending(item.node)
+        going = end.going if end and _is_zeros(end.ended) else None
         if (
             going
             and going.shape[1] == item.shape[1]
-            and any(cell.slots[0].following is going for cell in self.cells)
+            and any(c.slots[0].following is going for c in self.cells)
         ):
-            whole = self.sequences.of(going).value
+            whole = self.sequences.of(going).value  # the operator gives those zeros itself
         else:
             whole, is_right = self.sequences.of(item)
             if not is_right:
                 raise Mismatch("it gives what its cell computes after a sequence has ended")
         if not self.is_extended:
             return {stack: whole}
-        pads = (node for node in self.editor.readers(stack) if ends_in_zeros and self._restores_length(node))
+        pads = (node for node in self.editor.readers(stack) if going and self._restores_length(node))
         return {stack: first_steps(whole, self.limit)} | {pad.output: whole for pad in pads}
 
     def _restores_length(self, pad: Node) -> bool:
@@ -173,10 +174,8 @@ class _Fusion:
     def _check_count(self) -> None:
         """A loop may take no step, and ONNX Runtime's operators cannot. We accept that of an empty input only."""
         for bound in self.integers.bounds([self.limit]):
-            if (
-                not self.integers.is_positive(bound)
-                and self.integers.one(bound) not in self.sequences.lengths
-            ):
+            is_input_length = self.integers.one(bound) in self.sequences.lengths
+            if not (is_input_length or self.integers.is_positive(bound)):
                 raise Mismatch("it may take no step, which a recurrent operator cannot")
         if self.is_extended and not all(self.integers.equals(self.count, n) for n in self.sequences.lengths):
             raise Mismatch("its inputs may differ in length")
@@ -187,6 +186,15 @@ def _slots(state: State, update: Value) -> list[Slot]:
     if Columns.all_of(update).width != Columns.all_of(state.current).width:
         raise Mismatch
     return [Slot(Columns(state.current, first, first + part.size(1)), part) for part, first in parts(update)]
+
+
+def _differ(rows: Size, others: Size) -> bool:
+    """Whether one is broadcast against the other. Two unknown numbers of rows are taken to be one batch."""
+    return rows != others and (1 in (rows, others) or (isinstance(rows, int) and isinstance(others, int)))
+
+
+def _joined(values: list[Value], axis: int) -> Value:
+    return op("Concat", *values, axis=axis) if len(values) > 1 else values[0]
 
 
 def _columns(x: Value, columns: Columns) -> Value:

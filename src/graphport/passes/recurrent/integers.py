@@ -11,7 +11,7 @@ from functools import reduce
 
 import numpy as np
 
-from graphport.graph import NotKnown, Size, Value, sizes
+from graphport.graph import Node, NotKnown, Size, Value, sizes
 from graphport.ops import cast, op, traits
 from graphport.passes.recurrent.loops import Loop
 
@@ -66,28 +66,27 @@ class Integers:
         if value.constant is not None or node is None or depth > DEEPEST:
             return None
         try:
-            if node.kind in traits.RESHAPES or (node.kind == "Cast" and is_index(node.input(0))):
-                elements = self.elements(node.input(0), depth + 1)
-                may_wrap = value.dtype.itemsize < node.input(0).dtype.itemsize
-                return None if may_wrap and any(map(sizes.is_signed, elements)) else elements
-            if node.kind == "Concat" and value.rank == 1:
-                return [size for part in node.given for size in self.elements(part, depth + 1)]
-            if (
-                node.kind == "Where"
-                and (test := node.input(0).made_by("Less"))
-                and test.output.shape in ((), (1,))
-            ):
-                low, high = (self.elements(side, depth + 1)[0] for side in test.given)
-                is_never = sizes.is_nonnegative(low - high) and node.input(2).shape == value.shape
-                return (
-                    self.elements(node.input(2), depth + 1) if is_never else None
-                )  # "if negative, from the end"
-            if node.kind in _ARITHMETIC and value.rank <= 1:
-                operands = [np.array(self.elements(each, depth + 1), object) for each in node.given]
-                rows = zip(*np.broadcast_arrays(*operands), strict=True)
-                return [reduce(_ARITHMETIC[node.kind], row) for row in rows]
+            return self._result(node, lambda operand: self.elements(operand, depth + 1))
         except NotKnown:
-            pass
+            return None
+
+    @staticmethod
+    def _result(node: Node, elements: Callable[[Value], list[Size]]) -> list[Size] | None:
+        result = node.output
+        if node.kind in traits.RESHAPES or (node.kind == "Cast" and is_index(node.input(0))):
+            given = elements(node.input(0))
+            may_wrap = result.dtype.itemsize < node.input(0).dtype.itemsize
+            return None if may_wrap and any(map(sizes.is_signed, given)) else given
+        if node.kind == "Concat" and result.rank == 1:
+            return [size for part in node.given for size in elements(part)]
+        if node.kind in _ARITHMETIC and result.rank <= 1:
+            operands = np.broadcast_arrays(*(np.array(elements(each), object) for each in node.given))
+            return [reduce(_ARITHMETIC[node.kind], row) for row in zip(*operands, strict=True)]
+        # "If the index is negative, count from the end", where it never is.
+        test = node.input(0).made_by("Less") if node.kind == "Where" else None
+        if test and test.output.shape in ((), (1,)) and node.input(2).shape == result.shape:
+            (low,), (high,) = map(elements, test.given)
+            return elements(node.input(2)) if sizes.is_nonnegative(low - high) else None
         return None
 
     def _unknown(self, value: Value) -> list[Size]:
@@ -104,8 +103,8 @@ class Integers:
         pending, seen = list(values), set()
         while pending:
             value = widened(pending.pop(0))
-            if value not in seen and (smallest := value.made_by("Min")):
-                pending += smallest.given
+            if value not in seen and (minimum := value.made_by("Min")):
+                pending += minimum.given
             elif value not in seen:
                 found.setdefault(self.one(value), value)
             seen.add(value)
@@ -117,6 +116,9 @@ class Integers:
 
     def is_positive(self, value: Value) -> bool:
         return all(self._is_at_least(bound, 1) for bound in self.bounds([value]))
+
+    def is_at_most(self, value: Value, most: Size) -> bool:
+        return any(sizes.is_nonnegative(most - self.one(bound)) for bound in self.bounds([value]))
 
     def _is_at_least(self, value: Value, least: Size) -> bool:
         largest = value.made_by("Max")

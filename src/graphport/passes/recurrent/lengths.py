@@ -1,5 +1,7 @@
 """Sequence lengths: a loop that, from step `length` on, keeps a row's state as it is."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from graphport.graph import Node, Value
@@ -16,8 +18,16 @@ _MEANS_ENDED = {
 }
 
 
-def ending(node: Node, integers: Integers) -> tuple[Value, int] | None:
-    """For a Where that tells rows apart by their length: the lengths, and the input that ended rows take."""
+class Ending(NamedTuple):
+    """A Where that tells rows apart by their length."""
+
+    lengths: Value
+    #: What the rows take whose sequence has ended, and what the others take.
+    ended: Value
+    going: Value
+
+
+def ending(node: Node, integers: Integers) -> Ending | None:
     if node.kind != "Where" or node.output.facts.shape is None or node.output.rank != 2:
         return None
     mask = view(node.input(0))
@@ -31,7 +41,9 @@ def ending(node: Node, integers: Integers) -> tuple[Value, int] | None:
         if means_ended is not None and integers.equals(test.node.input(first), integers.step):
             lengths = test.node.input(1 - first)
             if lengths not in integers.loop.varying and is_index(lengths):
-                return lengths, 1 if means_ended != is_negated else 2
+                _, then, otherwise = node.given
+                is_as_written = means_ended != is_negated
+                return Ending(lengths, then, otherwise) if is_as_written else Ending(lengths, otherwise, then)
     return None
 
 

@@ -1,6 +1,6 @@
 """What a step computes without its state, computed for all steps at once, with time as a new first axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,11 @@ from graphport.graph.traversal import upstream
 from graphport.ops import cast, op, rebuild, traits, transpose
 from graphport.ops.parameters import axis_in, axis_of, permutation
 from graphport.passes.recurrent.integers import Integers
+from graphport.passes.recurrent.lengths import Ending
 from graphport.passes.recurrent.loops import Mismatch
+
+_PRODUCTS = traits.kinds("Gemm MatMul")
+_ALONG_AXIS = traits.SOFTMAXES | {"Concat", "Split"}
 
 
 class Steps(NamedTuple):
@@ -21,10 +25,10 @@ class Steps(NamedTuple):
 
 
 class Sequences:
-    """Values of the body over `count` steps. `ended` tells which rows of a Where a finished sequence takes."""
+    """Values of the body over `count` steps. `ending` recognizes a Where that masks finished sequences."""
 
-    def __init__(self, integers: Integers, count: Value, ended: Callable[[Node], int | None]) -> None:
-        self.loop, self.integers, self.count, self.ended = integers.loop, integers, count, ended
+    def __init__(self, integers: Integers, count: Value, ending: Callable[[Node], Ending | None]) -> None:
+        self.loop, self.integers, self.count, self.ending = integers.loop, integers, count, ending
         self.known: dict[Value, Steps] = {}
         #: The lengths of the tensors that the body takes one slice of per step.
         self.lengths: set[Size] = set()
@@ -64,59 +68,64 @@ class Sequences:
             if not is_dense or not self.integers.equals(node.input(2), self.integers.one(index) + 1):
                 return None
         is_backward = self.integers.equals(index, x.shape[axis] - 1 - step)
+        if is_backward and not self.integers.is_at_most(self.count, x.shape[axis]):
+            return None  # past the first slice, a negative index would start over at the last
         if not is_backward and not self.integers.equals(index, step):
             return None
         self.lengths.add(x.shape[axis])
         whole = transpose(x, [axis, *(other for other in range(x.rank) if other != axis)])
         if is_backward:
-            whole = op("Slice", whole, [-1], [-(2**63)], [0], [-1])
+            whole = op("Slice", whole, [-1], [np.iinfo(np.int64).min], [0], [-1])
         if not self.integers.equals(self.count, x.shape[axis]):
             whole = first_steps(whole, self.count)
         return op("Unsqueeze", whole, [axis + 1]) if keeps_axis else whole
 
     def _applied(self, node: Node) -> list[Steps]:
-        varies = [value in self.loop.varying for value in node.inputs]
-        steps = [
-            self._steps(value) if it and value else None
-            for value, it in zip(node.inputs, varies, strict=True)
-        ]
+        steps = {value: self._steps(value) for value in node.given if value in self.loop.varying}
         inputs = [
-            each.value if each else value and self.loop.outside([value])[0]
-            for value, each in zip(node.inputs, steps, strict=True)
+            steps[value].value if value in steps else value and self.loop.outside([value])[0]
+            for value in node.inputs
         ]
-        is_right = all(each.is_right_throughout for each in steps if each)
-        kind, rank, only_first = node.kind, node.output.rank, not any(varies[1:])
-        keeps_rows = rank == 2
-        if kind in traits.ELEMENTWISE:
-            aligned = [
-                _with_rank(each.value, rank + 1) if each else x for each, x in zip(steps, inputs, strict=True)
-            ]
-            outputs = rebuild(node, *aligned)
-            if (taken := self.ended(node)) is not None:
-                is_right = (each := steps[taken]) is None or each.is_right_throughout
-        elif (
-            kind in ("MatMul", "Gemm")
-            and not varies[1]
-            and node.input(1).rank == 2
-            and not node.attr("transA")
-        ):
-            outputs = (_product(node, inputs, varies),)
-        elif kind in ("Concat", "Split", *traits.SOFTMAXES) and (
-            all(varies) if kind == "Concat" else only_first
-        ):
-            outputs, keeps_rows = (
-                rebuild(node, *inputs, axis=axis_of(node) + 1),
-                keeps_rows and axis_of(node) == 1,
-            )
-        elif kind == "Gather" and not varies[0] and axis_of(node) == 0:
-            outputs, keeps_rows = rebuild(node, *inputs, axis=0), False
-        elif only_first and (moved := _moved(node, inputs)):
-            outputs, keeps_rows = (moved,), False
-        else:
+        outputs = _over_time(node, inputs, [value in steps for value in node.inputs])
+        if outputs is None:
             raise Mismatch(f"besides its cell, the body holds {node.label}")
-        if not keeps_rows and not all(each.is_right_throughout for each in steps if each):
+        is_right = all(each.is_right_throughout for each in steps.values())
+        if not is_right and not _keeps_rows(node):
             raise Mismatch(f"{node.label} may mix sequences that have ended with others")
+        if end := self.ending(node):
+            is_right = end.ended not in steps or steps[end.ended].is_right_throughout
         return [Steps(output, is_right) for output in outputs]
+
+
+def _over_time(node: Node, inputs: list[Value | None], varies: list[bool]) -> Sequence[Value] | None:
+    """The node on `inputs`, of which those that vary have the time in front."""
+    kind, only_first = node.kind, not any(varies[1:])
+    # The bounds of a Clip are scalars, and the slope of a PRelu may not widen its data.
+    if kind in traits.ELEMENTWISE and (only_first if kind == "Clip" else varies[0] or kind != "PRelu"):
+        rank = node.output.rank + 1
+        return rebuild(
+            node, *(_with_rank(x, rank) if x and it else x for x, it in zip(inputs, varies, strict=True))
+        )
+    if (
+        kind in _PRODUCTS
+        and varies[:2] == [True, False]
+        and node.input(1).rank == 2
+        and not node.attr("transA")
+    ):
+        return [_product(node, inputs, varies)]
+    if kind in _ALONG_AXIS and (all(varies) if kind == "Concat" else only_first):
+        return rebuild(node, *inputs, axis=axis_of(node) + 1)
+    if kind == "Gather" and not varies[0] and axis_of(node) == 0:
+        return rebuild(node, *inputs, axis=0)
+    moved = _moved(node, inputs) if only_first else None
+    return [moved] if moved else None
+
+
+def _keeps_rows(node: Node) -> bool:
+    """Whether it makes a matrix in which each row comes from that row of its operands alone."""
+    if node.output.rank != 2:
+        return False
+    return axis_of(node) == 1 if node.kind in _ALONG_AXIS else node.kind in traits.ELEMENTWISE | _PRODUCTS
 
 
 def first_steps(sequence: Value, count: Value) -> Value:
@@ -131,8 +140,6 @@ def _with_rank(sequence: Value, rank: int) -> Value:
 
 def _product(node: Node, inputs: list[Value | None], varies: list[bool]) -> Value:
     x, matrix, *bias = (value for value in inputs if value)
-    if not varies[0]:
-        raise Mismatch(f"besides its cell, the body holds {node.label}")
     product = op("MatMul", x, transpose(matrix, [1, 0]) if node.attr("transB") else matrix)
     if node.kind == "MatMul":
         return product
