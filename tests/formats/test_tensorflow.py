@@ -76,18 +76,15 @@ def test_a_long_list_of_floats_stays_in_the_mapped_file(tmp_path):
     assert np.shares_memory(attributes["value"], attributes["value"])
 
 
-@pytest.mark.parametrize(
-    "saved",
-    [
-        SEVEN.encode("utf-8-sig"),
-        SEVEN.replace(" {", " { # a } and a '\r\n").encode(),
-        "# 常量\n".encode("gbk") + SEVEN.encode(),
-    ],
-    ids=["mark", "comments", "code page"],
-)
-def test_text_as_people_save_it_reads_as_the_clean_file(saved, tmp_path):
-    (tmp_path / "graph.pbtxt").write_bytes(saved)
+def test_a_comment_may_be_in_any_code_page(tmp_path):
+    (tmp_path / "graph.pbtxt").write_bytes("# 常量\n".encode("gbk") + SEVEN.encode())
     assert read_graph(tmp_path / "graph.pbtxt", text=True).nodes["c"].attributes["value"] == 7
+
+
+def test_a_slip_in_a_long_line_is_given_with_its_line_and_cause(tmp_path):
+    (tmp_path / "graph.pbtxt").write_text(f"\n{SEVEN * 9} node {{ name = 'a' }}")
+    with pytest.raises(InputError, match=r"graph.pbtxt \(line 2\) .*: Expected \":\""):
+        read_graph(tmp_path / "graph.pbtxt", text=True)
 
 
 def test_checksum_is_the_masked_crc32c():

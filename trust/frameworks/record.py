@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from trust.frameworks import rarer_moves  # noqa: F401 (adds to MOVES)
 from trust.frameworks.moves import BINARY, MOVES, weights
 
 TFLITE_EVERY = 2

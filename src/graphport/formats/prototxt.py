@@ -153,13 +153,17 @@ def at_line(line: int) -> str:
     return f" (line {line})" if line else ""
 
 
-def read(path: Path) -> Message:
-    """Parse a file. A syntax error names the file and the line."""
+def text_of(path: Path) -> str:
+    """Protobuf takes a file as bytes, so comments in any code page are legal."""
     try:
-        # Caffe takes the file as bytes, so comments in any code page are legal.
-        text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")
+        return path.read_text(encoding="utf-8-sig", errors="backslashreplace")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read(path: Path) -> Message:
+    """Parse a file. A syntax error names the file and the line."""
+    text = text_of(path)
     try:
         return parse(text)
     except InputError as error:

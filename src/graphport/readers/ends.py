@@ -86,7 +86,7 @@ def choose_ends(model: Model, named: Mapping[str, Value], options: Options) -> M
 
     def find(flag: str, name: str) -> Value:
         if name not in named:
-            raise no_such_tensor(flag, name, named)
+            raise no_such_tensor(flag, name, (known for known, value in named.items() if not value.is_stored))
         return named[name]
 
     fed = {name: _new_input(name, find("--input", name), shape) for name, shape in options.inputs.items()}

@@ -60,7 +60,7 @@ def test_weights_stay_in_the_mapped_file(tmp_path):
 
 def test_the_weights_beside_the_definition_are_found_in_capitals_too(tmp_path):
     path = write_net(tmp_path, INPUT + dense("y"), {"y": [W]})
-    (tmp_path / "net.caffemodel").rename(tmp_path / "net.CAFFEMODEL")
+    (tmp_path / "net.caffemodel").rename(tmp_path / "net.CaffeMODEL")
     assert_computes(read(path, Options()), {"x": X}, {"y": X @ W.T})
 
 

@@ -14,7 +14,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from google.protobuf.message import DecodeError
 
 from graphport.errors import InputError
-from graphport.formats import wire
+from graphport.formats import prototxt, wire
 
 _TYPES_BY_CODE = (
     "invalid float double int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32 bfloat16 "
@@ -124,6 +124,9 @@ _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
 }
 # Fields of a text GraphDef that we skip. Any other unknown field is a slip of the hand, and is refused.
 _SKIPPED_IN_TEXT = re.compile(r"\b(experimental_\w+|debug_info|signature|gradient|\w+_val)[\s:]*[{<]")
+# Protobuf puts the whole line before the cause of an error, and a line may hold a whole tensor.
+_PLACE_AND_QUOTE = re.compile(r"^\d+(:\d+)? : ('.*': )?", re.DOTALL)
+_LONGEST_CAUSE = 200
 
 
 class Parsed(NamedTuple):
@@ -144,21 +147,30 @@ def parse(kind: str, data: memoryview) -> Parsed:
 
 def parse_file(kind: str, path: Path, *, text: bool) -> Parsed:
     """Decode a file that holds one message."""
+    if text:
+        return Parsed(_parse_text(kind, path), [])
     try:
-        if not text:
-            return parse(kind, wire.map_file(path))
-        # TensorFlow takes the file as bytes, so comments in any code page are legal.
-        source = path.read_text(encoding="utf-8-sig", errors="backslashreplace")
-        lenient = kind != "Graph" or bool(_SKIPPED_IN_TEXT.search(source))
-        return Parsed(text_format.Parse(source, _message_class(kind)(), allow_unknown_field=lenient), [])
-    except (wire.WireError, text_format.ParseError, RecursionError) as error:
-        form = "text form (.pbtxt)" if text else "binary form (.pb)"
+        return parse(kind, wire.map_file(path))
+    except wire.WireError as error:
         raise InputError(
-            f"{path} is not a TensorFlow {kind} in {form}, or it is damaged or cut short: "
-            f"{str(error)[:200].rstrip('.')}. Copy or export it again."
+            f"{path} is not a TensorFlow {kind} in binary form (.pb), or it is damaged or cut short: {error}. "
+            "Copy or export it again."
         ) from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _parse_text(kind: str, path: Path) -> Any:
+    source = prototxt.text_of(path)
+    lenient = kind != "Graph" or bool(_SKIPPED_IN_TEXT.search(source))
+    try:
+        return text_format.Parse(source, _message_class(kind)(), allow_unknown_field=lenient)
+    except text_format.ParseError as error:
+        place = prototxt.at_line(error.GetLine() or 0)
+        cause = _PLACE_AND_QUOTE.sub("", str(error))[:_LONGEST_CAUSE].rstrip(".")
+    except RecursionError:
+        place, cause = "", "its blocks are nested too deep"
+    raise InputError(
+        f"{path}{place} is not a TensorFlow {kind} in text form (.pbtxt): {cause}. Correct it, or export it again."
+    )
 
 
 def _hollow(kind: str, data: memoryview, contents: list[memoryview], depth: int) -> bytes:

@@ -19,6 +19,7 @@ from graphport.ops.control import Body, traced
 from graphport.ops.importing.checks import check, label
 from graphport.ops.importing.constants import constant_contents, dense
 from graphport.ops.importing.ordering import in_order
+from graphport.ops.lengths import of_rank
 from graphport.ops.spelling import LEGACY, lift
 
 Scope = ChainMap[str, Value | None]
@@ -115,7 +116,7 @@ class Importer:
         self, proto: onnx.NodeProto, inputs: list[Value | None], scope: Scope
     ) -> Sequence[Value | None]:
         domain, op_type = domain_of(proto.domain), proto.op_type
-        attributes = dict(self._attributes(proto.attribute, scope, proto.domain))
+        attributes = dict(self._attributes(proto.attribute, scope, proto.domain, op_type))
         if function := self.functions.get((domain, op_type, proto.overload)):
             return self.call(function, inputs, attributes, self.prefix + (proto.name or op_type))
         domain = self.aliases.get(domain, domain)
@@ -165,14 +166,14 @@ class Importer:
         return node
 
     def _attributes(
-        self, attributes: Iterable[AttributeProto], scope: Scope, domain: str
+        self, attributes: Iterable[AttributeProto], scope: Scope, domain: str, op_type: str = ""
     ) -> Iterator[tuple[str, Any]]:
         for proto in attributes:
             if proto.ref_attr_name:
                 if proto.ref_attr_name in self.arguments:
                     yield proto.name, self.arguments[proto.ref_attr_name]
             elif proto.type == AttributeProto.GRAPH:
-                yield proto.name, self._body(proto.g, scope)
+                yield proto.name, self._body(proto.g, scope, needs_ranks=op_type == "Scan")
             elif proto.type == AttributeProto.GRAPHS and proto.graphs:
                 yield proto.name, tuple(self._body(graph, scope) for graph in proto.graphs)
             elif proto.type == AttributeProto.TENSOR:
@@ -183,13 +184,18 @@ class Importer:
                 value = protos.attribute_value(proto)
                 yield proto.name, () if not domain and _is_empty_list(value) else value
 
-    def _body(self, proto: onnx.GraphProto, outer: Scope) -> Body:
+    def _body(self, proto: onnx.GraphProto, outer: Scope, *, needs_ranks: bool = False) -> Body:
+        """ONNX Runtime runs no Scan with an output of unknown rank, so there the declared rank stands in."""
         stored = {tensor.name for tensor in proto.initializer}
         infos = [info for info in proto.input if info.name not in stored]
 
         def build(*arguments: Value) -> list[Value]:
             names = (info.name for info in infos)
-            return self.graph(proto, outer.new_child(dict(zip(names, arguments, strict=True))))
+            outputs = self.graph(proto, outer.new_child(dict(zip(names, arguments, strict=True))))
+            for info, value in zip(proto.output, outputs, strict=True):
+                if needs_ranks and value.facts.shape is None and info.type.tensor_type.HasField("shape"):
+                    of_rank(value, len(info.type.tensor_type.shape.dim))
+            return outputs
 
         declared = [Value(protos.facts_of(info.type, protos.any_size), info.name) for info in infos]
         return Body(build, declared, proto.name)

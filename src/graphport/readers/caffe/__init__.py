@@ -1,5 +1,6 @@
 """The Caffe reader: `definition` settles the file's spelling, `wiring` its blobs, and `net` builds `layers`."""
 
+import glob
 from pathlib import Path
 
 from graphport.errors import InputError
@@ -35,5 +36,7 @@ def read(path: Path, options: Options) -> Model:
 
 
 def _weights_beside(path: Path) -> Path | None:
-    spellings = (_WEIGHTS_SUFFIX, _WEIGHTS_SUFFIX.upper(), ".Caffemodel", ".CaffeModel")
-    return next((file for file in map(path.with_suffix, spellings) if file.exists()), None)
+    if (usual := path.with_suffix(_WEIGHTS_SUFFIX)).exists():
+        return usual
+    namesakes = sorted(path.parent.glob(f"{glob.escape(path.stem)}.*"))
+    return next((file for file in namesakes if file.name.lower() == usual.name.lower()), None)

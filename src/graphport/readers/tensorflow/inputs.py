@@ -9,7 +9,7 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
 from graphport.formats.tensorflow.tensors import Shape as DeclaredShape
-from graphport.graph import Facts, Value, sizes
+from graphport.graph import Facts, Shape, Value, sizes
 from graphport.ops import placeholder
 from graphport.ops.traits import kinds
 from graphport.options import Options
@@ -67,6 +67,7 @@ class Inputs:
         declared = offered if declared is None else declared
         requested = self._options.inputs.get(name)
         consts = self._options.consts
+        shape: Shape | None
         if requested is not None:
             shape = requested_shape(name, requested, None if declared is None else len(declared))
         elif declared is not None:

@@ -13,6 +13,7 @@ from graphport.formats.tensorflow.bundle import Bundle
 from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
 from graphport.formats.tensorflow.sources import Source, checkpoint_prefix
 from graphport.graph import Array
+from graphport.graph.storage import release
 from graphport.ops.evaluation import evaluated
 from graphport.readers.tensorflow.importer import Importer, unavailable
 from graphport.readers.tensorflow.library import Library
@@ -64,6 +65,7 @@ class Storage:
         else:
             return None
         array = self._bundle.read(key)[_place(part)]
+        release(array)  # its checksum has drawn all of it into memory
         dtype = variable.attributes.get("dtype", array.dtype)
         shape = variable.attributes.get("shape") or array.shape
         fits = len(shape) == array.ndim and all(

@@ -12,6 +12,7 @@ import numpy as np
 from graphport.errors import InputError, UnsupportedError
 from graphport.graph import Node, NotKnown, Value
 from graphport.graph.nodes import next_serial
+from graphport.graph.storage import Overflow
 from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant
 from graphport.ops.shapes.registry import HANDLERS
@@ -41,6 +42,8 @@ class Importer:
         self.warnings = self.tensorflow.warnings
         self.variables = Variables()
         self.depth = 0
+        #: For the weights that cannot stay views of the file.
+        self.overflow = Overflow()
         self._constants: dict[Any, Value] = {}
 
     def stored(self, tensor: Any) -> Value | None:
@@ -48,7 +51,7 @@ class Importer:
         if data is None and 0 in numbers(tensor.shape):
             data = np.zeros(0, np.uint8)
         if data is not None and tensor not in self._constants:
-            self._constants[tensor] = constant(contents(tensor, data), name=tensor.name)
+            self._constants[tensor] = constant(self.overflow.kept(contents(tensor, data)), name=tensor.name)
         return self._constants.get(tensor)
 
     def call(self, index: int, arguments: Sequence[Item]) -> list[Item]:

@@ -104,7 +104,10 @@ def dequantize(operator: Operator) -> Value:
     x = operator.input(0)
     if x.dtype.kind in "iub":
         raise InputError("its input has no scale")
-    return constant(x.array, np.float32, operator.name) if x.is_stored else cast(x, np.float32)
+    if not x.is_stored:
+        return cast(x, np.float32)
+    widened = x.array.astype(np.float32, copy=False)
+    return constant(operator.scope.importer.overflow.kept(widened), name=operator.name)
 
 
 @builtin("DENSIFY", family="Types")
