@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import graphport
@@ -55,4 +56,19 @@ def test_help_loads_no_heavy_library():
     code = "import sys, graphport.cli; graphport.cli.main(['convert', '--help']); print(sorted(sys.modules))"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "'click'" in loaded
-    assert not any(f"'{name}'" in loaded for name in ("numpy", "onnx", "rich"))
+    assert not any(f"'{name}'" in loaded for name in ("numpy", "onnx", "rich", "json", "difflib"))
+
+
+def test_an_onnx_conversion_loads_nothing_of_the_other_formats(tmp_path):
+    onnx.save(parse(NET), tmp_path / "in.onnx")
+    code = (
+        "import sys, graphport; graphport.convert('in.onnx', 'out.onnx', verify=False); print(*sys.modules)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    parts = {part for module in done.stdout.split() for part in module.split(".")}
+    assert "pipeline" in parts
+    assert parts.isdisjoint(
+        ["caffe", "tensorflow", "ai_edge_litert", "onnxruntime", "scipy", "rich", "verify"]
+    )

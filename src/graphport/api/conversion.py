@@ -75,7 +75,9 @@ def compare(first: Source, second: Source, *, data: str | PathLike[str] | None =
 
 
 def convert_with(source: Source, output: Path, options: Options, progress: Progress | None = None) -> Result:
-    pipeline.check_options(options, formats.target_of(output))
+    target = formats.target_of(output)
+    pipeline.check_options(options, target)
+    formats.check_installed(target)
     if options.report:
         if options.report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--report {options.report}: the name must end in .html.")

@@ -74,6 +74,14 @@ def read(path: Path, options: Options) -> Model:
     return model
 
 
+def check_installed(target: Target) -> None:
+    """Refuse a target whose extra is missing, before the work and not after it."""
+    if target == "tflite":
+        from graphport.formats import tflite
+
+        tflite.schema()
+
+
 def write(model: Model, path: Path) -> None:
     """Write a model that the pipeline made for this path's target."""
     importlib.import_module(f"graphport.writers.{target_of(path)}").write(model, path)

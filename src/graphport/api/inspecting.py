@@ -41,7 +41,8 @@ def _blockers(model: graph.Model, options: Options) -> dict[str, str]:
 
     return {
         "onnx": obstacle(lambda: pipeline.literal(model)),
-        "tflite": obstacle(lambda: pipeline.transform(model, options, "tflite")),
+        "tflite": obstacle(lambda: pipeline.transform(model, options, "tflite"))
+        or obstacle(lambda: formats.check_installed("tflite")),
     }
 
 

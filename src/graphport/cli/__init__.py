@@ -1,9 +1,5 @@
 """The `graphport` command. A command imports what it needs when it runs, so that `--help` is quick."""
 
-import gc
-import os
-import signal
-import sys
 from collections.abc import Sequence
 
 import click
@@ -16,10 +12,6 @@ from graphport.cli.rules import rules
 from graphport.cli.terminal import Exit, say
 from graphport.cli.view import view
 from graphport.errors import OUT_OF_MEMORY, InputError, VerificationError
-
-#: A graph is millions of small objects that all stay alive. At Python's default of 700 the collector would
-#: walk them again and again, for a third of the time.
-OBJECTS_PER_COLLECTION = 200_000
 
 
 @click.group(
@@ -49,13 +41,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, VerificationError) as error:
         say(f"Error: {error}", err=True)
         return Exit.BAD_INPUT if isinstance(error, InputError) else Exit.MISMATCH
-
-
-def program() -> None:
-    """The whole process is ours here, so this also sets what a library must leave alone."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` clears drafts away too
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    gc.set_threshold(OBJECTS_PER_COLLECTION)
-    status = main()
-    gc.freeze()  # spares the exit one last walk
-    sys.exit(status)

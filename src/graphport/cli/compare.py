@@ -1,12 +1,16 @@
 """`graphport compare`"""
 
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from graphport.cli import flags
 from graphport.cli.terminal import Exit, say, say_json
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 @click.command(short_help="Tell whether two models compute the same, and where they part.")

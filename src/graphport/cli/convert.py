@@ -1,7 +1,8 @@
 """`graphport convert`"""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +12,8 @@ from graphport.cli.terminal import Exit, progress_bar, say, say_json
 from graphport.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from graphport.options import Options
 
 
@@ -113,7 +116,7 @@ def _check_destination(
 
 
 def _convert_one(
-    source: Path, out: Path, options: "Options", *, as_json: bool, quiet: bool, verbose: bool
+    source: Path, out: Path, options: Options, *, as_json: bool, quiet: bool, verbose: bool
 ) -> None:
     from graphport.api.conversion import convert_with
     from graphport.report.text import conversion_lines

@@ -1,12 +1,16 @@
 """`graphport inspect`"""
 
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from graphport.cli import flags
 from graphport.cli.terminal import say, say_json
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 @click.command(short_help="Show a model's inputs, outputs, operators and size.")

@@ -1,12 +1,17 @@
 """`graphport view`"""
 
-from pathlib import Path
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import click
 
 from graphport.cli import flags
 from graphport.cli.terminal import say
 from graphport.errors import InputError
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 
