@@ -33,7 +33,7 @@ def main(task="", *words):
     if task not in TASKS:
         return __doc__
     extras, commands = TASKS[task]
-    if not PROGRAMS.exists():
+    if not any(PROGRAMS.glob("pip*")):  # also after a first run that was interrupted
         venv.create(PROGRAMS.parent, with_pip=True)
     install = f"python -m pip install --quiet --disable-pip-version-check --editable .[{extras}]"
     for program, *arguments in [install.split(), *([*command.split(), *words] for command in commands)]:

@@ -1,6 +1,9 @@
 """`graphport convert A B C --out-dir DIR`"""
 
 import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -45,6 +48,17 @@ def test_a_worker_that_dies_does_not_stop_the_rest(command, own_rules):
     done = command(f"convert {SOURCES} --out-dir out --jobs 2 --plugin deadly.py --no-verify --json")
     assert done.status == 1
     assert [model["status"] for model in json.loads(done.out)["models"]] == ["done", "crashed", "done"]
+
+
+def test_workers_that_are_spawned_load_the_plugins(command, own_rules, monkeypatch):
+    """Windows and macOS do not fork, so a worker inherits no rule."""
+    spawning = partial(ProcessPoolExecutor, mp_context=multiprocessing.get_context("spawn"))
+    monkeypatch.setattr("graphport.api.batch.ProcessPoolExecutor", spawning)
+    Path("mine.py").write_text(
+        "from graphport.rules import rule\n@rule('Neg', exact=True)\ndef drop(node):\n    return node.input(0)\n"
+    )
+    done = command("convert b/model.onnx --out-dir out --jobs 2 --plugin mine.py --no-verify --json")
+    assert "drop" in json.loads(done.out)["models"][0]["rewrites"]
 
 
 def test_an_interrupted_run_does_not_work_off_its_queue():

@@ -198,6 +198,13 @@ def test_the_summary_of_a_tflite_file_lists_its_own_operators(command):
     assert "Conv " not in shown  # "Conv 1 0" would say that the convolution was lost
 
 
+def test_a_plugin_that_fails_is_named_with_its_line(command):
+    Path("mine.py").write_text("import math\nmath.sqrt(-1)\n")
+    done = command(f"{CONVERT} --plugin mine.py", NET)
+    assert done.status == 2
+    assert "mine.py, line 2: ValueError" in done.err
+
+
 def test_version(command):
     assert command("--version").out == f"graphport, version {graphport.__version__}\n"
 

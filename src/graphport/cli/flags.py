@@ -68,12 +68,17 @@ def _on_plugins(context: click.Context, _: click.Parameter, files: Sequence[Path
 
 def load_plugins(files: Sequence[Path]) -> None:
     import runpy
+    import traceback
 
     for file in files:
         try:
             runpy.run_path(str(file), run_name=f"plugin_{file.stem}")
         except Exception as error:  # the user's own code, so any failure is the call's fault
-            raise InputError(f"--plugin {file}: {type(error).__name__}: {error}") from error
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
+            raise InputError(
+                f"--plugin {file}{''.join(lines[-1:])}: {type(error).__name__}: {error}"
+            ) from error
 
 
 plugin = click.option(
