@@ -51,6 +51,7 @@ def quant_pool(x, **attributes):
 OPERATORS = {
     "Quant": lambda x: quant(x, channels(0.3, 0.5, 1, 0.11), 3, zero=2, signed=0, narrow=1),
     "IntQuant of one bit": lambda x: quant(x, 0.3, 1, kind=kinds.INT_QUANT),
+    "Quant whose bit width has more axes": lambda x: quant(x, bits=np.full((1,) * 5, 4)),
     "BipolarQuant": lambda x: op(kinds.BIPOLAR_QUANT, x, channels(1, 2, 3, 4)),
     "Trunc 1": lambda x: op(kinds.TRUNC, x, *map(floats, (0.1, 1, 8, 5)), rounding_mode="CEIL"),
     "Trunc 2": lambda x: op(
@@ -145,6 +146,16 @@ def test_channels_last_leaves_one_transpose_at_the_input(streamline):
     windows = [node for node in after.graph.node if node.op_type in ("Conv", "MaxPool", "BatchNormalization")]
     assert {node.domain for node in windows} == {kinds.CHANNELS_LAST}
     assert_executes_alike(model, ModelWrapper(after).transform(InferShapes()).model)
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_a_channels_last_operator_reads_no_tensor_twice(is_computed):
+    def build(x):
+        twice = op("ReduceMax", x, [0, 2, 3], keepdims=0) if is_computed else constant(eighths(4))
+        return op("BatchNormalization", quant(x), floats([2] * 4), twice, twice, floats([4] * 4), epsilon=0.0)
+
+    model = network(build)
+    assert_executes_alike(model, converted(model, qonnx_channels_last=True)[0])
 
 
 def test_channels_last_at_the_ends_too_leaves_no_transpose():

@@ -327,3 +327,17 @@ def test_the_source_is_left_alone_and_a_second_run_changes_nothing():
     once = graphport.optimize(source, streamline=True, verify=False).to_proto()
     assert source.to_proto().SerializeToString() == before
     assert converted(once, streamline=True)[1].rewrites == []
+
+
+def test_a_level_that_is_never_reached_stays_so_where_a_function_overflows():
+    model = network(lambda x: quant(op("Clip", op("Exp", x), 0, 3), 1, signed=0), (1, 4))
+    after, _ = converted(model, streamline=True)
+    assert left(after) == []
+    assert_executes_alike(model, after, feeds={"x": floats([[0, 1, 50, 100]])})
+
+
+def test_factors_whose_product_would_overflow_stay_apart():
+    model = network(lambda x: op("Mul", op("Mul", x, 2.0**100), 2.0**100), (1, 4))
+    after, _ = converted(model, streamline=True)
+    assert left(after) == ["Mul", "Mul"]
+    assert "would not fit float32" in reasons(model)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphport.graph import Node, Value, schemas
+from graphport.graph import Node, Value
 from graphport.ops import cast, constant, op, reshape
+from graphport.ops.matching import fits_within
 from graphport.ops.qonnx import kinds
 from graphport.ops.qonnx.staircase import Staircase, bit_width, number, rounding_mode
 from graphport.ops.qonnx.thresholds import channel_axis
@@ -16,9 +17,14 @@ from graphport.ops.qonnx.windows import channels_first_form, im2col_window, pool
 ROUND_SINCE, GREATER_OR_EQUAL_SINCE = 11, 12
 
 
-def expand(node: Node, opset: int = schemas.NEWEST_OPSET) -> Value | None:
-    """A QONNX node's output by standard operators; `None` for any other node. May raise `NotKnown`."""
-    return EXPANSIONS[node.kind](node, opset) if node.kind in EXPANSIONS else None
+def expansion(node: Node, opset: int) -> Value:
+    """A QONNX node's output by standard operators. May raise `NotKnown`."""
+    result = EXPANSIONS[node.kind](node, opset)
+    for parameter in node.given[1:] if node.kind in kinds.QUANTIZERS else ():
+        # A bit width is read as one number, yet its shape broadcasts too.
+        if parameter.is_static and result.facts.shape is not None and not fits_within(parameter, result):
+            result = op("Expand", result, parameter.static_shape)
+    return result
 
 
 def rounded(x: Value, mode: str, opset: int) -> Value:
@@ -90,9 +96,8 @@ def _float_quant(node: Node, opset: int) -> Value:
     x = op("Div", node.input(0), node.input(1))
     magnitude = op("Abs", x)
     # A logarithm is inexact next to a power of two, so take the nearest power and compare.
-    nearest = op(
-        "Pow", constant(2, x.dtype), op("Floor", op("Add", op("Div", op("Log", magnitude), math.log(2)), 0.5))
-    )
+    exponent = op("Floor", op("Add", op("Div", op("Log", magnitude), math.log(2)), 0.5))
+    nearest = op("Pow", constant(2, x.dtype), exponent)
     power = op("Where", op("Less", magnitude, nearest), op("Mul", nearest, 0.5), nearest)
     step = op("Max", op("Mul", power, 2.0**-mantissa_bits), float(finest))
     x = op("Mul", rounded(op("Div", x, step), rounding_mode(node), opset), step)

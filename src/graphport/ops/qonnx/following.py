@@ -15,9 +15,9 @@ def multi_threshold(node: Node, target: Target) -> Axes:
     def respell(order: Order) -> Spelling | None:
         place = order.place(channel)
         is_usual = place == channel or (place > 0 and place in (1, len(order) - 1))  # FINN knows no other
-        return (
-            Spelling({"data_layout": layout_name(len(order), place)}) if is_usual and len(order) > 1 else None
-        )
+        if not is_usual or len(order) < 2:
+            return None
+        return Spelling({"data_layout": layout_name(len(order), place)})
 
     tie = [(0, channel), (1, 0), (OUTPUT, channel)]
     return Axes([axes, None], [axes], respell, carried=set(axes) - {channel}, ties=[tie], any_rank=True)

@@ -43,7 +43,9 @@ def own_channel_axis(node: Node) -> int | None:
         return 3 if node.attr("data_layout") == "NHWC" else 1
     if node.kind == kinds.MULTI_THRESHOLD and node.input(1).shape[0] != 1:
         return channel_axis(node)
-    return 1 if node.kind in CHANNELS_FIRST else node.output.rank - 1 if node.kind in CHANNELS_LAST else None
+    if node.kind in CHANNELS_FIRST:
+        return 1
+    return node.output.rank - 1 if node.kind in CHANNELS_LAST else None
 
 
 def known_channel_axis(value: Value) -> int | None:

@@ -27,11 +27,13 @@ ROUNDING_MARGIN = 1e-4
 
 ZERO = Range(0, 0, integer=True)
 
+#: They pick elements by position. Their other inputs are parameters.
+REARRANGERS = traits.RESHAPES | traits.kinds(
+    "DepthToSpace Expand Gather Slice SpaceToDepth Split Tile Transpose"
+)
 #: Every element of their first output is an element of their first input.
-SELECTORS = traits.RESHAPES | {
-    *traits.kinds("""
-    DepthToSpace Expand Gather GlobalMaxPool Identity MaxPool ReduceMax ReduceMin Slice SpaceToDepth Split Tile
-    TopK Transpose"""),
+SELECTORS = REARRANGERS | {
+    *traits.kinds("GlobalMaxPool Identity MaxPool ReduceMax ReduceMin TopK"),
     kinds.MAX_POOL_NHWC,
     kinds.LAST_MAX_POOL,
     kinds.DEBUG_MARKER,
@@ -157,10 +159,19 @@ def _mean(node: Node) -> Range:
     return _first(node).union(ZERO)._replace(integer=False)
 
 
+def extrapolates(resize: Node) -> bool:
+    """Whether a Resize may fill places outside its input with a value of its own."""
+    return bool(resize.attr("coordinate_transformation_mode") == "tf_crop_and_resize")
+
+
+def only_copies(resize: Node) -> bool:
+    return resize.attr("mode") == "nearest" and not extrapolates(resize)
+
+
 def _resize(node: Node) -> Range:
-    if node.attr("mode") == "cubic" or node.attr("coordinate_transformation_mode") == "tf_crop_and_resize":
+    if node.attr("mode") == "cubic" or extrapolates(node):
         return Range()
-    return _first(node) if node.attr("mode") == "nearest" else _mean(node)
+    return _first(node) if only_copies(node) else _mean(node)
 
 
 def _dot(x: Range, weights: Value, summed: tuple[int, ...]) -> Range:
@@ -215,7 +226,8 @@ def _multi_threshold(node: Node) -> Range:
 
 def _quant_avg_pool(node: Node) -> Range:
     sums, step = _times(_first(node), node.attr("kernel") ** 2), 2.0 ** -pool_shift(node)
-    return Range(float(np.floor(np.floor(sums.low) * step)), float(np.floor(np.ceil(sums.high) * step)), True)
+    low, high = np.floor(np.array([np.floor(sums.low), np.ceil(sums.high)]) * step).tolist()
+    return Range(low, high, integer=True)
 
 
 def _xnor_matmul(node: Node) -> Range:

@@ -41,9 +41,8 @@ def _multi_threshold(node: Node) -> Facts:
 def _im2col(node: Node) -> Facts:
     slide = im2col_window(node)
     batch, height, width, channels = node.input(0).shape
-    return like(
-        node.input(0), (batch, *slid([height, width], slide), slide.kernel[0] * slide.kernel[1] * channels)
-    )
+    patch = slide.kernel[0] * slide.kernel[1] * channels
+    return like(node.input(0), (batch, *slid([height, width], slide), patch))
 
 
 def _channels_last(node: Node) -> Facts:

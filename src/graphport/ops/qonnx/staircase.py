@@ -8,6 +8,7 @@ the sign in place of rounding and clipping.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -40,9 +41,9 @@ def rounding_mode(node: Node) -> str:
 
 def contents(value: Value) -> Array:
     """A parameter that depends on constants alone."""
-    budget = iter(range(MAX_PARAMETER_STEPS))  # so that a computed scale does not cost a walk of the graph
-    upstream([value], lambda node: node.output.constant is None and next(budget, None) is not None)
-    array = None if next(budget, None) is None else evaluated(value)
+    visits = itertools.count(1)  # so that a computed scale does not cost a walk of the graph
+    upstream([value], lambda node: node.output.constant is None and next(visits) < MAX_PARAMETER_STEPS)
+    array = evaluated(value) if next(visits) <= MAX_PARAMETER_STEPS else None
     if array is None:
         raise NotKnown("content", value)
     return array

@@ -15,7 +15,9 @@ from graphport.ops.qonnx.datatypes import Range
 def channel_axis(node: Node) -> int:
     """Without a layout, QONNX reads rank 3 as channels last and every other rank as channels first."""
     layout, rank = str(node.attr("data_layout", "")), node.input(0).rank
-    return layout.index("C") if "C" in layout else 2 if rank == 3 and not layout else 1
+    if "C" in layout:
+        return layout.index("C")
+    return 2 if rank == 3 and not layout else 1
 
 
 def layout_name(rank: int, channel: int) -> str:

@@ -1,5 +1,8 @@
 """The QONNX operators that slide a window, or that are standard ones with their channels last."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from graphport.graph import Node, Permutation, Value
 from graphport.ops import op, transpose
 from graphport.ops.parameters import Window
@@ -32,6 +35,11 @@ def window_means(node: Node) -> Value:
 def channels_first_form(node: Node) -> Value:
     """A channels-last operator as the standard one between Transposes."""
     order = Permutation.channels_first(node.input(0).rank)
-    turned = 2 if node.kind == kinds.LAST_CONV else 1
+    return between_transposes(node, kinds.STANDARD_OF[node.kind], order, node.attributes)
+
+
+def between_transposes(node: Node, kind: str, order: Permutation, attributes: Mapping[str, Any]) -> Value:
+    """What `node` gives, by an operator that has its data, and a convolution's weights, in another `order`."""
+    turned = 2 if node.op_type == "Conv" else 1
     inputs = [transpose(value, order) for value in node.given[:turned]] + node.given[turned:]
-    return transpose(op(kinds.STANDARD_OF[node.kind], *inputs, **node.attributes), order.inverse)
+    return transpose(op(kind, *inputs, **attributes), order.inverse)

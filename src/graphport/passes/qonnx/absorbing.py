@@ -10,14 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from graphport.graph import Array, Node, Value
-from graphport.ops import constant, op, rebuild, traits
+from graphport.ops import constant, op, replayed, traits
 from graphport.ops.parameters import permutation
 from graphport.ops.qonnx import kinds
 from graphport.ops.qonnx.datatypes import DATATYPE
 from graphport.ops.qonnx.layouts import known_channel_axis, usual_channel_axis
-from graphport.ops.qonnx.ranges import range_of
+from graphport.ops.qonnx.ranges import only_copies, range_of
 from graphport.ops.qonnx.thresholds import Thresholds
-from graphport.passes.qonnx.boundaries import first_reaching
+from graphport.passes.qonnx.boundaries import LARGEST, first_reaching
 from graphport.passes.qonnx.layers import LAYERS
 from graphport.passes.qonnx.linear import (
     FACTORS,
@@ -25,7 +25,6 @@ from graphport.passes.qonnx.linear import (
     STREAMLINE,
     Linear,
     compact,
-    fits_float32,
     linear_at,
     maker,
     scaled,
@@ -38,23 +37,27 @@ from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 
 #: No table gets more thresholds than this, over all its channels.
 MAX_TABLE = 2**22
+#: A larger out_bias would leave float32 too few bits for the count.
+MAX_BIAS = 2**22
+#: The quotient of two rounded float32 numbers is whole if it is this near.
+WHOLE_TOLERANCE = 2.0**-22
 
 Rising = Callable[[Array, Array], Array]
 
 _ARITHMETIC: dict[str, Rising] = {"Mul": np.multiply, "Div": np.divide, "Add": np.add, "Sub": np.subtract}
 
 
-def _bound(node: Node, index: int, default: float) -> np.float32:
-    return np.float32(default if node.optional(index) is None else node.input(index).array.item())
+def _clip(node: Node, x: Array, _: Array) -> Array:
+    low, high = (bound and bound.array.item() for bound in (node.optional(1), node.optional(2)))
+    raised = x if low is None else np.maximum(x, np.float32(low))
+    return raised if high is None else np.minimum(raised, np.float32(high))
 
 
 #: With the slope of the negative side, if it has one. NumPy gives the same bits as the runtime.
 _PIECEWISE: dict[str, Callable[[Node, Array, Array], Array]] = {
     "Relu": lambda node, x, slope: np.maximum(x, 0),
     **dict.fromkeys(("LeakyRelu", "PRelu"), lambda node, x, slope: np.where(x < 0, x * slope, x)),
-    "Clip": lambda node, x, slope: np.minimum(
-        np.maximum(x, _bound(node, 1, -np.inf)), _bound(node, 2, np.inf)
-    ),
+    "Clip": _clip,
     "Ceil": lambda node, x, slope: np.ceil(x),
     "Floor": lambda node, x, slope: np.floor(x),
     "Round": lambda node, x, slope: np.rint(x),
@@ -90,7 +93,10 @@ def _through(steps: Thresholds, x: Value, rising: Rising, parameter: Array) -> T
     if shape[0] * shape[1] > MAX_TABLE:
         return Decline(f"it would need {shape[0] * shape[1]:,} thresholds, and the limit is {MAX_TABLE:,}")
     table = first_reaching(lambda values: rising(values, column), np.broadcast_to(steps.table, shape))
-    return replace(steps, x=x, table=table)
+    # What stands for "always" or "never" must not come within reach where the operator overflows.
+    return replace(
+        steps, x=x, table=np.where(np.abs(steps.table) == LARGEST, steps.table, table).astype(np.float32)
+    )
 
 
 def absorbed(steps: Thresholds, linear: Linear) -> Thresholds | Decline:
@@ -122,10 +128,10 @@ def absorb_factor_behind_offset(node: Node) -> Outcome:
     if not offset or not factor or not (factor.constant > 0).all():
         return NO_MATCH
     ratio = offset.amount / factor.amount
-    if np.allclose(ratio, np.rint(ratio), rtol=2**-22, atol=0):  # a quantized constant of the same scale
+    if np.allclose(
+        ratio, np.rint(ratio), rtol=WHOLE_TOLERANCE, atol=0
+    ):  # a quantized constant of the same scale
         ratio = np.rint(ratio)
-    if not fits_float32(ratio):
-        return NO_MATCH
     steps = absorbed(Thresholds.of(node), replace(factor, x=shifted(factor.x, ratio)))
     return NO_MATCH if isinstance(steps, Decline) else steps.build()
 
@@ -137,9 +143,8 @@ def absorb_activation_into_thresholds(node: Node) -> Outcome:
     if not inner or inner.input(0).dtype != np.float32:
         return NO_MATCH
     x = inner.input(0)
-    slope = compact(
-        inner.input(1).array if inner.kind == "PRelu" else np.float32(inner.attr("alpha", 0)), x.rank
-    )
+    given = inner.input(1).array if inner.kind == "PRelu" else np.float32(inner.attr("alpha", 0))
+    slope = compact(given, x.rank)
     if not (slope >= 0).all():
         return Decline("a negative slope reverses the order")
     return _built(_through(Thresholds.of(node), x, lambda v, s: _PIECEWISE[inner.kind](inner, v, s), slope))
@@ -149,11 +154,9 @@ def absorb_activation_into_thresholds(node: Node) -> Outcome:
 def absorb_smooth_activation_into_thresholds(node: Node) -> Outcome:
     """MultiThreshold(f(x), t) = MultiThreshold(x, the least x with f(x) >= t), for Sigmoid, Selu and the like"""
     inner = maker(node.input(0), *_SMOOTH)
-    if (
-        not inner
-        or inner.input(0).dtype != np.float32
-        or min(inner.attr("alpha", 0), inner.attr("gamma", 0)) < 0
-    ):
+    if not inner or inner.input(0).dtype != np.float32:
+        return NO_MATCH
+    if min(inner.attr("alpha", 0), inner.attr("gamma", 0)) < 0:
         return NO_MATCH
 
     def rising(x: Array, alpha: Array) -> Array:
@@ -169,11 +172,7 @@ def move_thresholds_up(node: Node) -> Outcome:
     if not inner or len(inner.outputs) > 1 or inner.input(0).rank < 2 or not _leads_to_more(inner):
         return NO_MATCH
     steps, x = Thresholds.of(node), inner.input(0)
-    copies = (
-        inner.attr("mode") == "nearest"
-        and inner.attr("coordinate_transformation_mode") != "tf_crop_and_resize"
-    )
-    if steps.scale < 0 or (inner.kind == "Resize" and not copies):
+    if steps.scale < 0 or (inner.kind == "Resize" and not only_copies(inner)):
         return NO_MATCH
     if inner.kind == "Transpose" and len(steps.table) > 1:
         axis = permutation(inner)[steps.axis]
@@ -183,10 +182,11 @@ def move_thresholds_up(node: Node) -> Outcome:
         axis = steps.axis
     else:
         return NO_MATCH
-    return rebuild(inner, replace(steps, x=x, axis=axis).build(), *inner.inputs[1:])[0]
+    return replayed([inner], replace(steps, x=x, axis=axis).build())
 
 
 def _leads_to_more(node: Node) -> bool:
+    """Whether thresholds that move ahead of this run of operators have anything to gain."""
     for _ in range(_MAX_PASSED):
         earlier = node.input(0).made_by(*_PASSABLE)
         if earlier is None:
@@ -209,7 +209,7 @@ def absorb_offset_into_levels(node: Node) -> Outcome:
         return NO_MATCH
     steps, gain = Thresholds.of(inner), 2 if doubling else 1
     steps = replace(steps, scale=steps.scale * gain, bias=steps.bias * gain + offset.amount.item())
-    is_plain = steps.scale == 1 and steps.levels.integer and abs(steps.bias) <= MAX_TABLE
+    is_plain = steps.scale == 1 and steps.levels.integer and abs(steps.bias) <= MAX_BIAS
     return steps.build() if is_plain or steps.levels.bipolar else NO_MATCH
 
 
@@ -233,15 +233,12 @@ def round_thresholds(node: Node) -> Outcome:
     given, table = range_of(node.input(0)), node.input(1)
     if not given.integer or table.dtype != np.float32:
         return NO_MATCH
-    ends = np.clip([given.low, given.high], np.finfo(np.float32).min, np.finfo(np.float32).max / 2).astype(
-        np.float32
-    )
+    ends = np.clip([given.low, given.high], -LARGEST, LARGEST / 2).astype(np.float32)
     beyond = np.ceil(np.nextafter(ends[1], np.float32(np.inf)))
     rounded = np.fmax(np.fmin(np.ceil(table.array), beyond), ends[0]) + np.float32(0)  # no -0.0
     if np.array_equal(rounded, table.array):
         return NO_MATCH
     whole = constant(rounded, name=table.name)
-    whole.notes = (
-        {DATATYPE: datatype} if (datatype := range_of(whole)._replace(bipolar=False).datatype) else {}
-    )
+    if datatype := range_of(whole)._replace(bipolar=False).datatype:
+        whole.notes = {DATATYPE: datatype}
     return op(node.kind, node.input(0), whole, **node.attributes)

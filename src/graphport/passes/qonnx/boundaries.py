@@ -12,8 +12,9 @@ import numpy as np
 
 from graphport.graph import Array
 
+LARGEST = float(np.finfo(np.float32).max)
 #: Bit patterns. Floats of one sign are ordered in magnitude as their patterns are.
-_SIGN, _LARGEST = np.uint32(0x80000000), np.uint32(0x7F7FFFFF)
+_SIGN, _LARGEST_BITS = np.uint32(0x80000000), np.uint32(0x7F7FFFFF)
 _MAGNITUDE_BITS = [np.uint32(1 << place) for place in reversed(range(31))]
 
 
@@ -25,7 +26,7 @@ def first_reaching(rising: Callable[[Array], Array], targets: Array) -> Array:
     with np.errstate(all="ignore"):
         is_negative = rising(np.zeros(targets.shape, np.float32)) >= targets
         bits = np.where(is_negative, _SIGN, np.uint32(0))
-        farthest = bits | _LARGEST
+        farthest = bits | _LARGEST_BITS
         for bit in _MAGNITUDE_BITS:  # go as far from zero as the answer stays what it is at zero
             trial = np.minimum(bits | bit, farthest)
             bits = np.where((rising(trial.view(np.float32)) >= targets) == is_negative, trial, bits)

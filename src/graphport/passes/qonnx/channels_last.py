@@ -3,10 +3,10 @@
 import numpy as np
 
 from graphport.graph import Node, Permutation, Value
-from graphport.ops import op, transpose
+from graphport.ops import constant, op, rebuild, transpose
 from graphport.ops.parameters import permutation, window
 from graphport.ops.qonnx import kinds
-from graphport.ops.qonnx.windows import channels_first_form
+from graphport.ops.qonnx.windows import between_transposes, channels_first_form
 from graphport.passes.qonnx.layers import explicit_window, split_gemm
 from graphport.passes.qonnx.linear import STREAMLINE
 from graphport.rewrite import NO_MATCH, Decline, Outcome, Phase, rule
@@ -35,9 +35,20 @@ def put_channels_last(node: Node) -> Outcome:
         attributes = {name: node.attr(name) for name in ("epsilon", "momentum")}
     else:
         attributes = explicit_window(node)
-    order, turned = Permutation.channels_last(x.rank), 2 if node.kind == "Conv" else 1
-    inputs = [transpose(value, order) for value in node.given[:turned]] + node.given[turned:]
-    return transpose(op(_KINDS[node.kind], *inputs, **attributes), order.inverse)
+    return between_transposes(node, _KINDS[node.kind], Permutation.channels_last(x.rank), attributes)
+
+
+@rule(kinds.LAST_CONV, kinds.LAST_BATCH_NORM, exact=True, phase=CHANNELS_LAST)
+def copy_repeated_operand(node: Node) -> Outcome:
+    """A channels-last operator reads no tensor twice, as QONNX's executor cannot run it then"""
+    inputs: list[Value] = []
+    for value in node.given:
+        if value in inputs:
+            inputs.append(constant(value.array) if value.is_stored else op("Identity", value))
+            inputs[-1].notes = value.notes
+        else:
+            inputs.append(value)
+    return NO_MATCH if inputs == node.given else rebuild(node, *inputs)
 
 
 @rule("Gemm", exact=False, phase=CHANNELS_LAST)

@@ -6,7 +6,7 @@ from graphport.errors import InputError
 from graphport.graph import Model, Node, NotKnown
 from graphport.graph.nodes import NO_NOTES
 from graphport.ops.control import retraced
-from graphport.ops.qonnx.expansion import EXPANSIONS, rounded
+from graphport.ops.qonnx.expansion import EXPANSIONS, expansion, rounded
 from graphport.ops.qonnx.ranges import is_rounded_by_annotation
 from graphport.options import Options
 from graphport.rewrite import Context, Editor, Journal, Outcome, Phase, graph_pass, rule, run, steps_of
@@ -30,7 +30,7 @@ def round_annotated_integers(editor: Editor) -> None:
 def expand_qonnx_operator(node: Node, context: Context) -> Outcome:
     """A QONNX operator = its definition in standard operators"""
     try:
-        return EXPANSIONS[node.kind](node, context.opset)
+        return expansion(node, context.opset)
     except NotKnown as missing:
         raise InputError(f"{node.label} cannot be written in standard operators, since {missing}.") from None
 

@@ -1,14 +1,18 @@
 """The order of work on a QONNX model."""
 
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 
-import onnx
-
-from graphport.graph import Value
+from graphport.graph import Model, Node, Value
 from graphport.ops.qonnx import kinds
 from graphport.passes.qonnx import streamlining
 from graphport.passes.qonnx.annotations import annotate_datatypes, annotate_layouts
-from graphport.passes.qonnx.channels_last import CHANNELS_LAST, make_max_pool_nhwc, put_channels_first
+from graphport.passes.qonnx.channels_last import (
+    CHANNELS_LAST,
+    copy_repeated_operand,
+    make_max_pool_nhwc,
+    put_channels_first,
+)
 from graphport.passes.qonnx.expanding import expand
 from graphport.passes.qonnx.leftovers import float_operators
 from graphport.passes.qonnx.quantizers import rearrange_quantized_constant
@@ -19,6 +23,7 @@ from graphport.rewrite.price import Effect
 
 #: The newest that FINN's pinned onnx and onnxruntime load.
 FINN_IR_VERSION, FINN_OPSET = 10, 21
+NEWEST_OPSET_OF_FINN_IR = 22
 #: General rules that are not bit-exact, but do no arithmetic in another order.
 HARMLESS = ("drop_added_zero", "drop_unit_resize", "fuse_pad")
 
@@ -28,9 +33,8 @@ def convert_qonnx(editor: Editor) -> None:
     editor.target = "qonnx" if editor.target == "onnx" else editor.target
     had_channels_last = any(node.domain == kinds.CHANNELS_LAST for node in editor.nodes())
     stays_qonnx = editor.target == "qonnx" and not options.expand_qonnx
-    channels_last = stays_qonnx and (
-        options.qonnx_channels_last or (options.streamline and had_channels_last)
-    )
+    wants_channels_last = options.qonnx_channels_last or (options.streamline and had_channels_last)
+    channels_last = stays_qonnx and wants_channels_last
     if options.streamline:
         run(editor, steps(put_channels_first))
     _tidy(editor)
@@ -43,7 +47,8 @@ def convert_qonnx(editor: Editor) -> None:
     if channels_last:
         run(editor, steps_of(CHANNELS_LAST))
         _tidy(editor)
-        run_stages(editor, [streamlining.FINISH] if options.streamline else [])
+        if options.streamline:
+            run_stages(editor, [streamlining.FINISH])
     if stays_qonnx:
         finish(editor)
         _warn_of_limits(editor)
@@ -70,30 +75,33 @@ def _add_no_work(step: Step, _: Mapping[Value, Value], effect: Effect) -> str | 
     if step.name in ("share_common_subexpressions", "rearrange_quantized_constant") and added != dying:
         return "every quantizer stays as the source has it"
     if step.name == "make_max_pool_nhwc" and len(effect.added) > len(effect.dying):
-        return ""
+        return ""  # a refusal that needs no mention
     return None
 
 
 def finish(editor: Editor) -> None:
-    """Annotations, versions and shapes as QONNX's tools need them."""
-    run(editor, steps(annotate_datatypes))
+    """Operands, annotations, versions and shapes as QONNX's tools need them."""
+    run(editor, steps(copy_repeated_operand, annotate_datatypes))
     annotate_layouts(editor)
-    model = editor.model
-    if trunc := next((node for node in editor.nodes() if node.kind == kinds.TRUNC), None):
-        model.opsets[kinds.GENERAL] = (
-            1 if len(trunc.inputs) == 5 else max(2, model.opsets.get(kinds.GENERAL, 2))
-        )
-    if any(node.domain == kinds.CHANNELS_LAST for node in editor.nodes()):
-        model.opsets[kinds.CHANNELS_LAST] = (
-            model.opset
-        )  # the executor runs the standard operator of this version
-    if (
-        model.header is not None
-        and model.header.ir_version > FINN_IR_VERSION
-        and model.opset <= FINN_OPSET + 1
-    ):
-        model.header = onnx.ModelProto.FromString(model.header.SerializeToString())  # the source shares it
+    _state_versions(editor.model, editor.nodes())
+    _forget_stale_size_names(editor.model)
+
+
+def _state_versions(model: Model, nodes: Sequence[Node]) -> None:
+    if trunc := next((node for node in nodes if node.kind == kinds.TRUNC), None):
+        is_first_version = len(trunc.inputs) == 5
+        model.opsets[kinds.GENERAL] = 1 if is_first_version else max(2, model.opsets.get(kinds.GENERAL, 2))
+    if any(node.domain == kinds.CHANNELS_LAST for node in nodes):
+        # The executor runs the standard operator of this version.
+        model.opsets[kinds.CHANNELS_LAST] = model.opset
+    header = model.header
+    if header is not None and header.ir_version > FINN_IR_VERSION and model.opset <= NEWEST_OPSET_OF_FINN_IR:
+        model.header = copy.deepcopy(header)  # the source shares it
         model.header.ir_version = FINN_IR_VERSION
+
+
+def _forget_stale_size_names(model: Model) -> None:
+    """Exporters declare symbolic sizes on outputs that are static, and QONNX takes those for 0."""
     for name, value in zip(model.output_names, model.graph.outputs, strict=True):
         dims = model.declared[name].type.tensor_type.shape.dim if name in model.declared else ()
         if all(end.is_static for end in (value, *model.graph.inputs)) and any(dim.dim_param for dim in dims):

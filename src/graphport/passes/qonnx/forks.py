@@ -5,14 +5,14 @@ is worth it if the new one is absorbed further down. Rules are pure, so this can
 stand-ins for the readers, beside the graph, and see whether the scale disappears.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from graphport.graph import Node, NotKnown, Value
 from graphport.ops import rebuild
 from graphport.ops.qonnx import kinds
 from graphport.passes.qonnx.layers import LAYERS
 from graphport.passes.qonnx.linear import Linear, linear_at
-from graphport.rewrite import Decline, Editor, Step
+from graphport.rewrite import Decline, Editor, Refused, Step
 from graphport.rewrite.price import Effect
 
 #: A scale that has not been absorbed after this many operators counts as stranded.
@@ -30,14 +30,10 @@ class ForkPrice:
     def __call__(self, step: Step, replacements: Mapping[Value, Value], effect: Effect) -> str | None:
         if step in self._free:
             return None
-        added, dying = (
-            sum(Linear.of(node) is not None for node in nodes) for nodes in (effect.added, effect.dying)
-        )
+        added, dying = _count_linear(effect.added), _count_linear(effect.dying)
         if len(effect.added) - added > len(effect.dying) - dying:
-            shared = next((value.node for value in effect.forks if value.node), None)
-            return (
-                f"{shared.label if shared else 'an operator'} has another reader, and would have to run twice"
-            )
+            shared = next((value.node.label for value in effect.forks if value.node), "an operator")
+            return f"{shared} has another reader, and would have to run twice"
         if step in self._copying or added <= dying:
             return None
         # An offset with a factor before it travels as a pair.
@@ -46,20 +42,19 @@ class ForkPrice:
 
     def _is_absorbed(self, old: Value, new: Value) -> bool:
         """Whether the scale or offset that makes `new` disappears on every path from `old`."""
-        pending = [(old, new)] if _linear(new) else []
+        if not _linear(new):
+            return False
+        pending = [(old, new)]
         for _ in range(MAX_LOOKAHEAD):
-            if not pending:
-                return _linear(new) is not None
             before, after = pending.pop()
             for reader, _ in self._editor.uses(before):
-                results = self._passed(reader, before, after) if isinstance(reader, Node) else None
-                if results is None:
+                if not isinstance(reader, Node) or (results := self._passed(reader, before, after)) is None:
                     return False
-                assert isinstance(reader, Node)
                 if reader.kind not in (*LAYERS, kinds.MULTI_THRESHOLD) and not _merges(reader, after):
-                    pending += [
-                        pair for pair in zip(reader.outputs, results, strict=False) if _linear(pair[1])
-                    ]
+                    pairs = zip(reader.outputs, results, strict=False)
+                    pending += [(output, result) for output, result in pairs if _linear(result)]
+            if not pending:
+                return True
         return False
 
     def _passed(self, reader: Node, old: Value, new: Value) -> Sequence[Value] | None:
@@ -72,11 +67,15 @@ class ForkPrice:
             for step in (step for step in self._rules if reader.kind in step.roots):
                 try:
                     outcome = step.function(stand_in)
-                except NotKnown:
+                except (NotKnown, Refused):
                     continue
                 if not isinstance(outcome, Decline):
                     return [outcome] if isinstance(outcome, Value) else outcome
         return None
+
+
+def _count_linear(nodes: Iterable[Node]) -> int:
+    return sum(Linear.of(node) is not None for node in nodes)
 
 
 def _linear(value: Value) -> Linear | None:

@@ -9,9 +9,7 @@ from graphport.ops.qonnx.ranges import range_of
 from graphport.passes.qonnx.linear import (
     FACTORS,
     OFFSETS,
-    OVERFLOW,
     STREAMLINE,
-    fits_float32,
     linear_at,
     maker,
     scaled,
@@ -43,8 +41,7 @@ def move_offsets_past_sum(node: Node) -> Outcome:
     if not (terms := _terms(node, OFFSETS)):
         return NO_MATCH
     (x, a), (y, b) = terms
-    total = a + b if node.kind == "Add" else a - b
-    return shifted(rebuild(node, x, y)[0], total) if fits_float32(total) else OVERFLOW
+    return shifted(rebuild(node, x, y)[0], a + b if node.kind == "Add" else a - b)
 
 
 @rule("Add", "Sub", exact=False, phase=STREAMLINE)
@@ -54,9 +51,8 @@ def move_factors_past_sum(node: Node) -> Outcome:
         return NO_MATCH
     (x, a), (y, b) = terms
     if x is y:
-        total = a + b if node.kind == "Add" else a - b
-        return scaled(x, total) if fits_float32(total) else OVERFLOW
-    return scaled(rebuild(node, x, y)[0], a) if (a == b).all() and fits_float32(a) else NO_MATCH
+        return scaled(x, a + b if node.kind == "Add" else a - b)
+    return scaled(rebuild(node, x, y)[0], a) if (a == b).all() else NO_MATCH
 
 
 @rule("Add", "Sub", exact=False, phase=STREAMLINE)
@@ -69,18 +65,21 @@ def move_common_factor_past_sum(node: Node) -> Outcome:
         return Decline("the scales of its operands differ, and not both are integers without them")
     if range_of(node.output).integer:
         return Decline("the scales of its operands differ by this whole factor")
-    a, b = np.broadcast_arrays(a, b)
-    n = np.zeros(a.shape)
     with np.errstate(all="ignore"):
-        ratio = a / np.abs(b)
-        for multiple in range(MAX_MULTIPLE, 0, -1):
-            m = np.rint(ratio * multiple)
-            n[(np.abs(m - ratio * multiple) <= RATIO_TOLERANCE * np.abs(m)) & (np.abs(m) <= MAX_MULTIPLE)] = (
-                multiple
-            )
+        ratio = np.asarray(a / np.abs(b))
+        n = _denominators(ratio)
     if not n.all():
         return Decline(f"the scales of its operands are not in a ratio of whole numbers up to {MAX_MULTIPLE}")
     return scaled(rebuild(node, scaled(x, np.rint(ratio * n)), scaled(y, n * np.sign(b)))[0], np.abs(b) / n)
+
+
+def _denominators(ratio: Array) -> Array:
+    """For each element the least n that makes it m / n, with small whole m and n; or 0."""
+    found = np.zeros(ratio.shape)
+    for n in range(MAX_MULTIPLE, 0, -1):
+        m = np.rint(ratio * n)
+        found[(np.abs(m - ratio * n) <= RATIO_TOLERANCE * np.abs(m)) & (np.abs(m) <= MAX_MULTIPLE)] = n
+    return found
 
 
 @rule("Add", "Sub", exact=False, phase=STREAMLINE)
@@ -101,7 +100,7 @@ def move_factors_past_product(node: Node) -> Outcome:
     if not (terms := _terms(node, FACTORS)):
         return NO_MATCH
     (x, a), (y, b) = terms
-    return scaled(rebuild(node, x, y)[0], a * b) if fits_float32(a * b) else OVERFLOW
+    return scaled(rebuild(node, x, y)[0], a * b)
 
 
 @rule("Concat", exact=False, phase=STREAMLINE)
@@ -110,9 +109,7 @@ def move_linear_past_concat(node: Node) -> Outcome:
     for kinds, apply in ((OFFSETS, shifted), (FACTORS, scaled)):
         if terms := _terms(node, kinds):
             joined = _joined(terms, axis_of(node), node.output.rank)
-            return (
-                apply(rebuild(node, *(x for x, _ in terms))[0], joined) if fits_float32(joined) else OVERFLOW
-            )
+            return apply(rebuild(node, *(x for x, _ in terms))[0], joined)
     return NO_MATCH
 
 

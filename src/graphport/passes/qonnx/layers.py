@@ -1,4 +1,4 @@
-"""Convolutions and matrix products: scales and offsets pass them, and signs end in their weights."""
+"""Convolutions and matrix products: their plain forms, and how scales and offsets pass them."""
 
 import math
 from typing import Any
@@ -6,34 +6,26 @@ from typing import Any
 import numpy as np
 
 from graphport.graph import Array, Node, Value
-from graphport.ops import constant, op, rebuild, reshape, traits, transpose
+from graphport.ops import constant, op, rebuild, reshape, transpose
 from graphport.ops.evaluation import evaluated
-from graphport.ops.parameters import permutation, window
-from graphport.ops.qonnx.datatypes import DATATYPE, promised
+from graphport.ops.parameters import window
 from graphport.ops.qonnx.ranges import range_of
 from graphport.passes.qonnx.linear import (
     FACTORS,
     OFFSETS,
-    OVERFLOW,
     STREAMLINE,
-    Linear,
+    by_channel,
     compact,
-    fits_float32,
     linear_at,
-    maker,
     scaled,
     shifted,
-    signs,
     varying_axes,
 )
-from graphport.passes.qonnx.moves import rearranged
 from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 
 LAYERS = ("Conv", "ConvTranspose", "MatMul")
 #: Behind a padded Conv an offset differs by position. It moves there only if it has at most so many.
 MAX_OFFSET_MAP = 2**18
-#: A sign finds its layer across this many reshapes and Transposes.
-MAX_RESHAPES = 4
 
 
 def product(node: Node, index: int, operand: Value) -> Value:
@@ -69,25 +61,7 @@ def factor_on_result(node: Node, index: int, factor: Array) -> Array | None:
         grouped = factor.reshape(groups if factor.shape[1 - index] > 1 else 1, -1, factor.shape[index])
     if grouped is None or (grouped != grouped[:, :1]).any():
         return None
-    return np.broadcast_to(grouped[:, 0], (groups, channels // groups)).reshape(
-        1, -1, *[1] * (factor.ndim - 2)
-    )
-
-
-def _factor_on_weights(node: Node, factor: Array) -> Array | None:
-    """The factor on input 1 that does what this one does on the result, if there is one."""
-    weights, axes = node.input(1), varying_axes(factor)
-    if not axes:
-        return factor.reshape(())
-    if node.kind == "MatMul":
-        return factor.reshape(-1) if axes == [factor.ndim - 1] and weights.rank > 1 else None
-    if axes != [1]:
-        return None
-    kernel = [1] * (weights.rank - 2)
-    if node.kind == "Conv":
-        return factor.reshape(-1, 1, *kernel)
-    groups = node.attr("group")
-    return factor.reshape(groups, -1, *kernel).repeat(weights.size(0) // groups, axis=0)
+    return by_channel(np.broadcast_to(grouped[:, 0], (groups, channels // groups)), factor.ndim)
 
 
 @rule("Gemm", exact=False, phase=STREAMLINE)
@@ -95,15 +69,12 @@ def split_gemm(node: Node) -> Outcome:
     """Gemm(x, w, b) = MatMul(x, w) * alpha + b * beta"""
     if node.output.dtype != np.float32:
         return NO_MATCH
-    x, w = (
-        transpose(node.input(i), (1, 0)) if node.attr(f"trans{'AB'[i]}") else node.input(i) for i in (0, 1)
-    )
-    result, bias = scaled(op("MatMul", x, w), node.attr("alpha")), node.optional(2)
-    return (
-        result
-        if bias is None or not node.attr("beta")
-        else op("Add", result, scaled(bias, node.attr("beta")))
-    )
+    x = transpose(node.input(0), (1, 0)) if node.attr("transA") else node.input(0)
+    weights = transpose(node.input(1), (1, 0)) if node.attr("transB") else node.input(1)
+    result, bias = scaled(op("MatMul", x, weights), node.attr("alpha")), node.optional(2)
+    if bias is None or not node.attr("beta"):
+        return result
+    return op("Add", result, scaled(bias, node.attr("beta")))
 
 
 @rule("Conv", "ConvTranspose", exact=False, phase=STREAMLINE)
@@ -128,9 +99,9 @@ def explicit_window(node: Node) -> dict[str, Any]:
         "strides": slide.strides,
         "pads": slide.explicit_pads(node.input(0)),
     }
-    return stated | (
-        {"dilations": slide.dilations, "group": node.attr("group")} if node.kind == "Conv" else {}
-    )
+    if node.kind == "Conv":
+        stated |= {"dilations": slide.dilations, "group": node.attr("group")}
+    return stated
 
 
 @rule(*LAYERS, exact=False, phase=STREAMLINE)
@@ -140,7 +111,7 @@ def move_factor_past_layer(node: Node) -> Outcome:
     for index in (0, 1):
         if factor := linear_at(node.input(index), FACTORS):
             moved = factor_on_result(node, index, factor.amount)
-            if moved is not None and fits_float32(moved):
+            if moved is not None:
                 return with_bias(node, scaled(product(node, index, factor.x), moved))
             refusal = Decline("it sums over elements whose factors differ")
     return refusal
@@ -160,7 +131,7 @@ def move_offset_past_matmul(node: Node) -> Outcome:
     shape[summed] = offset.x.size(summed)
     full = np.broadcast_to(offset.amount, shape)
     moved = full @ weights if index == 0 else weights @ full
-    return shifted(product(node, index, offset.x), moved) if fits_float32(moved) else OVERFLOW
+    return shifted(product(node, index, offset.x), moved)
 
 
 @rule("Conv", exact=False, phase=STREAMLINE)
@@ -172,8 +143,8 @@ def move_offset_past_conv(node: Node) -> Outcome:
     weights, groups = node.input(1).array, node.attr("group")
     taps = weights.sum(tuple(range(2, weights.ndim)), np.float64).reshape(groups, -1, weights.shape[1])
     by_group = np.broadcast_to(offset.amount.ravel(), groups * weights.shape[1]).reshape(groups, -1, 1)
-    moved = (taps @ by_group).reshape(-1, *[1] * (weights.ndim - 2))
-    return with_bias(node, shifted(product(node, 0, offset.x), moved)) if fits_float32(moved) else OVERFLOW
+    moved = by_channel(taps @ by_group, weights.ndim)
+    return with_bias(node, shifted(product(node, 0, offset.x), moved))
 
 
 @rule("Conv", "ConvTranspose", exact=False, phase=STREAMLINE)
@@ -190,71 +161,4 @@ def move_offset_past_padded_conv(node: Node) -> Outcome:
         return Decline("behind it the offset would differ by position, as it reaches the border less")
     full = np.broadcast_to(offset.amount, before).astype(np.float32)
     moved = evaluated(rebuild(node, constant(full), constant(weights.array))[0])
-    if moved is None or not fits_float32(moved):
-        return OVERFLOW
-    return with_bias(node, shifted(product(node, 0, offset.x), moved))
-
-
-@rule(*FACTORS, exact=True, phase=STREAMLINE)
-def absorb_sign_into_weights(node: Node) -> Outcome:
-    """Conv(x, w) * a = Conv(x, w * sign(a)) * abs(a), also across reshapes, if the weights need no more bits"""
-    factor = Linear.of(node)
-    if not factor or (factor.constant >= 0).all():
-        return NO_MATCH
-    source, sign = factor.x, signs(factor.constant)
-    between: list[Node] = []
-    while len(between) < MAX_RESHAPES and (step := maker(source, "Transpose", *traits.RESHAPES)):
-        between.append(step)
-        source, sign = step.input(0), rearranged(_undoing(step), sign)[0]
-    layer = maker(source, *LAYERS)
-    flipped = _reweighted(layer, sign) if layer else None
-    if layer is None or flipped is None or flipped.node is None:
-        return NO_MATCH
-    weights = layer.input(1)
-    room, needed = promised(weights) or range_of(weights), range_of(flipped.node.input(1))
-    if room.integer and needed.bits > room.bits:
-        return Decline(
-            f"the weights of {layer.label} would need {needed.bits} bits to take the sign, not {room.bits}"
-        )
-    datatype = (room if room.holds(needed) else needed).datatype
-    flipped.node.input(1).notes = {**weights.notes, DATATYPE: datatype} if datatype else {}
-    for step in reversed(between):
-        flipped = rebuild(step, flipped, *step.inputs[1:])[0]
-    return factor.on(flipped, np.abs(factor.constant))
-
-
-def _undoing(step: Node) -> Node:
-    """The rearrangement that takes this one's result back to its input."""
-    if step.kind == "Transpose":
-        undone = op("Transpose", step.output, perm=permutation(step).inverse)
-    else:
-        undone = op(
-            "Reshape", step.output, [size if isinstance(size, int) else -1 for size in step.input(0).shape]
-        )
-    assert undone.node is not None
-    return undone.node
-
-
-@rule(*FACTORS, exact=False, phase=STREAMLINE)
-def absorb_factor_into_float_weights(node: Node) -> Outcome:
-    """Conv(x, w) * a = Conv(x, w * a), for weights that are not quantized"""
-    factor = Linear.of(node)
-    layer = factor and maker(factor.x, *LAYERS)
-    if not factor or not layer or range_of(layer.input(1)).integer:
-        return NO_MATCH
-    is_plain = layer.input(1).notes.get(DATATYPE, "FLOAT32") == "FLOAT32"
-    return (is_plain and _reweighted(layer, factor.amount)) or NO_MATCH
-
-
-def _reweighted(layer: Node, factor: Array) -> Value | None:
-    """The layer's result times `factor`, by other weights."""
-    weights, bias, moved = layer.input(1), layer.optional(2), _factor_on_weights(layer, factor)
-    if weights.constant is None or moved is None:
-        return None
-    with np.errstate(over="ignore"):
-        changed = constant((weights.array * moved).astype(np.float32, copy=False), name=weights.name)
-    if not range_of(changed).bounded:
-        return None
-    return rebuild(
-        layer, layer.input(0), changed, bias and constant(bias.array * factor.ravel(), np.float32)
-    )[0]
+    return NO_MATCH if moved is None else with_bias(node, shifted(product(node, 0, offset.x), moved))

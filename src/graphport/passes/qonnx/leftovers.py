@@ -1,11 +1,11 @@
 """The operators that still compute in floats after streamlining, each with the reason."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 
 from graphport.graph import Node, Value
+from graphport.graph.names import name_nodes
 from graphport.ops.qonnx import kinds
 from graphport.ops.qonnx.ranges import SELECTORS, range_of
 from graphport.passes.qonnx.layers import LAYERS
@@ -18,34 +18,22 @@ _CARRIERS = {*SELECTORS, "Concat", "Pad", kinds.IM2COL}
 
 
 def float_operators(editor: Editor) -> list[str]:
-    _name_apart(editor.nodes())
+    name_nodes(editor.nodes())  # a reason has to tell nodes apart, and as the file will
     lines = []
     for node in editor.nodes():
         if node.kind not in _CARRIERS and node.output.facts.dtype == np.float32:
             floats = [value for value in _data(node) if not range_of(value).integer]
-            if (
-                floats
-                or not range_of(node.output).integer
-                or Linear.of(node)
-                or node.kind in kinds.QUANTIZERS
-            ):
+            is_integer = not floats and range_of(node.output).integer
+            if not is_integer or Linear.of(node) or node.kind in kinds.QUANTIZERS:
                 lines.append(f"{node.label}: {_reason(editor, node, floats)}")
     return lines
 
 
-def _name_apart(nodes: Iterable[Node]) -> None:
-    """All nodes that came of one have its name. A reason has to tell them apart, and as the file will."""
-    seen: Counter[str] = Counter()
-    for node in nodes:
-        if name := node.name:
-            node.name = f"{name}_{node.op_type}_{seen[name]}" if seen[name] else name
-            seen[name] += 1
-
-
 def _data(node: Node) -> list[Value]:
-    return (
-        node.given[:1] if node.domain else [value for value in node.given if value.facts.dtype == np.float32]
-    )
+    """The other inputs of QONNX's operators are parameters."""
+    if node.domain:
+        return node.given[:1]
+    return [value for value in node.given if value.facts.dtype == np.float32]
 
 
 def _reason(editor: Editor, node: Node, floats: list[Value]) -> str:
@@ -76,7 +64,7 @@ def _obstacles(editor: Editor, value: Value) -> Iterable[str]:
         if not isinstance(reader, Node):
             yield "it makes an output"
         elif Linear.of(reader):
-            yield f"it waits behind {reader.label}"
+            yield f"it stands before {reader.label}, which stays too"
         else:
             found = _refusals(editor, [reader])
             yield f"it cannot pass {reader.label}" + (f": {found[0]}" if found else "")

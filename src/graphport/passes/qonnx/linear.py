@@ -1,6 +1,7 @@
 """Scales and offsets: the operators that streamlining moves, and how neighbours among them merge.
 
-The normal form of a chain is `x * factor + offset`.
+The normal form of a chain is `x * factor + offset`. Unlike `passes.affine`, which works in float64, a `Linear` keeps
+the source's own operator and float32 constant, so that thresholds can take it in to the bit.
 """
 
 from __future__ import annotations
@@ -13,15 +14,14 @@ import numpy.typing as npt
 
 from graphport.graph import Array, Node, Value
 from graphport.ops import op
-from graphport.ops.matching import all_equal
+from graphport.ops.matching import all_equal, in_rank
 from graphport.ops.qonnx.ranges import is_rounded_by_annotation
-from graphport.rewrite import NO_MATCH, Decline, Outcome, Phase, rule
+from graphport.rewrite import NO_MATCH, Decline, Outcome, Phase, Refused, rule
 
 STREAMLINE = Phase("streamline", priced=False)
 
 FACTORS, OFFSETS = ("Mul", "Div"), ("Add", "Sub")
 LINEAR = (*FACTORS, *OFFSETS)
-OVERFLOW = Decline("the merged constant would not fit float32")
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,16 @@ def linear_at(value: Value, kinds: tuple[str, ...] = LINEAR) -> Linear | None:
 def compact(array: npt.ArrayLike, rank: int) -> Array:
     """The smallest array of this rank that broadcasts to the same values."""
     result = np.asarray(array)
-    result = result.reshape((1,) * (rank - result.ndim) + result.shape)
+    result = result.reshape(in_rank(result.shape, rank))
     for axis in varying_axes(result):
         first = result.take([0], axis)
         result = first if (result == first).all() else result
     return result
+
+
+def by_channel(vector: Array, rank: int) -> Array:
+    """A vector along axis 1 of a tensor of this rank."""
+    return vector.reshape(1, -1, *[1] * (rank - 2))
 
 
 def varying_axes(array: Array) -> list[int]:
@@ -93,10 +98,6 @@ def signs(factor: Array) -> Array:
     return np.where(factor < 0, np.float32(-1), np.float32(1))
 
 
-def fits_float32(*arrays: Array) -> bool:
-    return all((np.abs(array) <= np.finfo(np.float32).max).all() for array in arrays)
-
-
 def scaled(x: Value, factor: npt.ArrayLike) -> Value:
     return _apply("Mul", x, factor)
 
@@ -106,6 +107,8 @@ def shifted(x: Value, offset: npt.ArrayLike) -> Value:
 
 
 def _apply(kind: str, x: Value, constant: npt.ArrayLike) -> Value:
+    if not (np.abs(constant) <= np.finfo(np.float32).max).all():
+        raise Refused("the merged constant would not fit float32")
     array = compact(np.asarray(constant, np.float32), x.rank)
     if all_equal(array, 1 if kind in FACTORS else 0):
         return x
@@ -120,10 +123,8 @@ def collapse_linear(node: Node) -> Outcome:
     if not outer or not inner:
         return NO_MATCH
     if outer.is_factor:
-        product = inner.amount * outer.amount
-        return scaled(inner.x, product) if fits_float32(product) else OVERFLOW
-    total = inner.amount + outer.amount
-    return shifted(inner.x, total) if fits_float32(total) else OVERFLOW
+        return scaled(inner.x, inner.amount * outer.amount)
+    return shifted(inner.x, inner.amount + outer.amount)
 
 
 @rule(*FACTORS, exact=False, phase=STREAMLINE)
@@ -133,8 +134,7 @@ def move_offset_past_factor(node: Node) -> Outcome:
     offset = factor and linear_at(factor.x, OFFSETS)
     if not factor or not offset:
         return NO_MATCH
-    product = offset.amount * factor.amount
-    return shifted(factor.on(offset.x, factor.constant), product) if fits_float32(product) else OVERFLOW
+    return shifted(factor.on(offset.x, factor.constant), offset.amount * factor.amount)
 
 
 @rule(*LINEAR, exact=True, phase=STREAMLINE)
@@ -163,7 +163,7 @@ def spell_as_mul_and_add(node: Node) -> Outcome:
 def spell_division_as_mul(node: Node) -> Outcome:
     """x / a = x * (1 / a)"""
     linear = Linear.of(node)
-    return scaled(linear.x, linear.amount) if linear and fits_float32(linear.amount) else NO_MATCH
+    return scaled(linear.x, linear.amount) if linear else NO_MATCH
 
 
 @rule("BatchNormalization", exact=False, phase=STREAMLINE)
@@ -172,13 +172,11 @@ def spell_batch_norm_as_linear(node: Node) -> Outcome:
     x, *statistics = node.given
     if node.attr("training_mode") or x.dtype != np.float32 or any(v.constant is None for v in statistics):
         return Decline("its statistics are not constant")
-    scale, bias, mean, variance = (
-        v.array.astype(np.float32).reshape(-1, *[1] * (x.rank - 2)) for v in statistics
-    )
+    scale, bias, mean, variance = (by_channel(v.array.astype(np.float32), x.rank) for v in statistics)
     with np.errstate(all="ignore"):  # in float32 and in this order, as the runtime does it
         factor = np.float32(1) / np.sqrt(variance + np.float32(node.attr("epsilon"))) * scale
         offset = bias - mean * factor
-    return shifted(scaled(x, factor), offset) if fits_float32(factor, offset) else OVERFLOW
+    return shifted(scaled(x, factor), offset)
 
 
 @rule("LayerNormalization", exact=False, phase=STREAMLINE)

@@ -10,17 +10,21 @@ from graphport.ops import constant, rebuild, traits
 from graphport.ops.evaluation import evaluated
 from graphport.ops.parameters import axis_of, padding, permutation, reduced_axes, window
 from graphport.ops.qonnx import kinds
-from graphport.passes.qonnx.linear import FACTORS, STREAMLINE, Linear, compact, linear_at, signs, varying_axes
+from graphport.ops.qonnx.ranges import REARRANGERS, extrapolates
+from graphport.passes.qonnx.linear import (
+    FACTORS,
+    STREAMLINE,
+    Linear,
+    compact,
+    linear_at,
+    scaled,
+    signs,
+    varying_axes,
+)
 from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 
-#: They pick elements by position. Their other inputs are parameters.
-REARRANGERS = traits.RESHAPES | traits.kinds(
-    "DepthToSpace Expand Gather Slice SpaceToDepth Split Tile Transpose"
-)
 #: A constant is followed element by element only through tensors up to this size.
 MAX_TRACED_ELEMENTS = 2**24
-
-PADDED = Decline("an offset would not reach the padding")
 
 
 def rearranged(node: Node, array: Array) -> list[Array]:
@@ -109,14 +113,14 @@ def move_factor_past_rectifier(node: Node) -> Outcome:
 def move_linear_past_average(node: Node) -> Outcome:
     """mean(x * a + b) = mean(x) * a + b, and so for Resize; sum(x * a) = sum(x) * a"""
     linear = linear_at(node.input(0))
-    if not linear or node.attr("coordinate_transformation_mode") == "tf_crop_and_resize":
+    if not linear or extrapolates(node):
         return NO_MATCH
     if node.kind == "ReduceSum" and not linear.is_factor:
         return Decline("an offset would count once for each term")
     if node.attr("count_include_pad") and not linear.is_factor:
         slide = window(node)
         if slide.is_same or any(slide.pads) or node.attr("ceil_mode"):
-            return PADDED
+            return Decline("an offset would not reach the padding")
     return _past(node, linear, linear.x, linear.constant)
 
 
@@ -125,8 +129,7 @@ def _past_comparisons(node: Node, linear: Linear) -> Outcome:
         return _past(node, linear, linear.x, linear.constant)
     if (np.abs(linear.constant) == 1).all():
         return Decline("a negative factor reverses comparisons")
-    signed = Linear("Mul", linear.x, signs(linear.constant))
-    return _past(node, linear, signed.on(linear.x, signed.constant), np.abs(linear.constant))
+    return _past(node, linear, scaled(linear.x, signs(linear.constant)), np.abs(linear.constant))
 
 
 def _past(node: Node, linear: Linear, x: Value, array: Array) -> Outcome:
@@ -152,9 +155,9 @@ def mixed_axes(node: Node) -> list[int]:
         scales = node.optional(2)
         by_axis = dict(zip(node.attr("axes") or range(x.rank), scales.array, strict=True)) if scales else {}
         stretched = {axis % x.rank for axis, scale in by_axis.items() if scale != 1}
-        return [
-            axis for axis in range(x.rank) if axis in stretched or x.shape[axis] != node.output.shape[axis]
-        ]
+        return sorted(
+            stretched | {axis for axis, size in enumerate(x.shape) if size != node.output.shape[axis]}
+        )
     return [1, 2] if node.kind == kinds.MAX_POOL_NHWC else list(range(2, x.rank))
 
 

@@ -78,9 +78,10 @@ def _shifted_sums(x: Value, kernel: int, stride: int, shift: int, layout: str) -
     given = range_of(x)._replace(bipolar=False)
     results = Range(given.low * kernel**2 // 2**shift, given.high * kernel**2 // 2**shift, integer=True)
     bits, signed = given.bits, given.low < 0
-    while (left := sum_bits(bits, kernel) - shift) < MIN_OUTPUT_BITS or not integers(left, signed).holds(
-        results
-    ):
+    while True:
+        left = sum_bits(bits, kernel) - shift
+        if left >= MIN_OUTPUT_BITS and integers(left, signed).holds(results):
+            break
         bits += 1
     return op(
         kinds.QUANT_AVG_POOL,

@@ -32,8 +32,9 @@ def _usable(node: Node) -> Staircase | Decline:
         scales = [contents(stairs.scale), contents(stairs.out_scale)]
         zeros = [contents(stairs.zero), contents(stairs.out_zero)]
     except NotKnown:
-        varying = next((i for i, value in enumerate(node.given) if i and value.constant is None), 3)
-        return Decline(f"its {({1: 'scale', 2: 'zero point'}).get(varying, 'bit width')} is not one constant")
+        names = zip(("scale", "zero point"), node.given[1:], strict=False)
+        varying = next((name for name, value in names if value.constant is None), "bit width")
+        return Decline(f"its {varying} is not one constant")
     if not all(scale.all() for scale in scales):
         return Decline("its scale is zero")
     if not all(np.isfinite(array).all() for array in (*scales, *zeros, stairs.divisor) if array is not None):
@@ -49,8 +50,10 @@ def _usable(node: Node) -> Staircase | Decline:
 def convert_quantizer_to_thresholds(node: Node) -> Outcome:
     """Quant(x, s, z) = (MultiThreshold(x) + lowest level - z) * s, and so for BipolarQuant and Trunc"""
     stairs = _usable(node)
-    if isinstance(stairs, Decline) or stairs.x.constant is not None:
-        return stairs if isinstance(stairs, Decline) else NO_MATCH
+    if isinstance(stairs, Decline):
+        return stairs
+    if stairs.x.constant is not None:
+        return NO_MATCH
     x = stairs.x if stairs.x.rank > 1 else reshape(stairs.x, (1, *(stairs.x.shape or (1,))))
     scale, zero, out_zero = (
         compact(contents(v), x.rank) for v in (stairs.scale, stairs.zero, stairs.out_zero)
@@ -62,9 +65,10 @@ def convert_quantizer_to_thresholds(node: Node) -> Outcome:
         return Decline(f"it would need more thresholds than the limit of {MAX_TABLE:,}")
 
     axes = varying_axes(scale) or varying_axes(zero)
-    quotient = Linear("Div", x, scale).on(x, scale)
+    division = Linear("Div", x, scale)
+    quotient = division.on(x, scale)
     steps = replace(steps, x=shifted(quotient, zero), axis=axes[0] if len(axes) == 1 else steps.axis)
-    for linear in (Linear("Add", quotient, zero), Linear("Div", x, scale)):
+    for linear in (Linear("Add", quotient, zero), division):
         if isinstance(taken := absorbed(steps, linear), Decline):
             break
         steps = taken
@@ -80,9 +84,8 @@ def _steps(stairs: Staircase, x: Value, *, is_rectified: bool) -> Thresholds | D
     levels = reachable_levels(stairs)
     if not levels.bounded:
         return Decline("it does not clip, and nothing bounds its input")
-    low, stride = (
-        (-1, 2) if stairs.levels.bipolar else (max(levels.low, 0) if is_rectified else levels.low, 1)
-    )
+    low = max(levels.low, 0) if is_rectified else levels.low
+    low, stride = (-1, 2) if stairs.levels.bipolar else (low, 1)
     count = (levels.high - low) // stride
     if count > MAX_STEPS:
         return Decline(
@@ -149,13 +152,11 @@ def fold_quantized_constants(editor: Editor) -> None:
     """A quantizer on a constant that is not a layer's weights, such as a bias = its result"""
     fixed: set[Node] = set()
     for node in editor.nodes():
-        if not node.subgraphs and all(
-            value.constant is not None or value.node in fixed for value in node.given
-        ):
+        is_fixed = all(value.constant is not None or value.node in fixed for value in node.given)
+        if is_fixed and not node.subgraphs:
             fixed.add(node)
-    operands = [
-        value for node in editor.nodes() if node.kind in (*LAYERS, "Gemm") for value in node.given[:2]
-    ]
+    layers = (node for node in editor.nodes() if node.kind in (*LAYERS, "Gemm"))
+    operands = [value for layer in layers for value in layer.given[:2]]
     weights = set(upstream(operands, fixed.__contains__))
     for node in editor.nodes():
         if node.kind in kinds.STAIRCASES and node not in weights and node.input(0).constant is not None:

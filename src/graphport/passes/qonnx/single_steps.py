@@ -10,9 +10,11 @@ import numpy as np
 
 from graphport.graph import Node, Permutation, Value
 from graphport.ops import constant, op, rebuild, reshape, transpose
+from graphport.ops.matching import in_rank
 from graphport.ops.parameters import axis_of, permutation
 from graphport.ops.qonnx import kinds
 from graphport.ops.qonnx.datatypes import DATATYPE
+from graphport.ops.qonnx.ranges import only_copies
 from graphport.ops.qonnx.thresholds import Thresholds
 from graphport.passes.qonnx.linear import LINEAR, Linear, compact, scaled, signs
 from graphport.rewrite import NO_MATCH, Editor, Outcome, Phase, graph_pass, rule
@@ -71,7 +73,7 @@ def _before(value: Value, order: Permutation) -> Value:
     if value.constant is None:
         assert value.node is not None
         return value.node.input(0)
-    aligned = value.array.reshape((1,) * (len(order) - value.rank) + value.array.shape)
+    aligned = value.array.reshape(in_rank(value.array.shape, len(order)))
     return constant(aligned.transpose(order.inverse)) if value.rank else value
 
 
@@ -86,8 +88,7 @@ def make_resize_nhwc(node: Node) -> Outcome:
 
 def _resized(node: Node, x: Value, order: Permutation) -> Value | None:
     """A nearest Resize of its input with the axes in this order."""
-    crops = node.attr("coordinate_transformation_mode") == "tf_crop_and_resize"
-    if node.attr("mode") != "nearest" or node.attr("axes") or crops:
+    if not only_copies(node) or node.attr("axes"):
         return None
     return rebuild(node, x, None, *(value and value.array[list(order)] for value in node.inputs[2:]))[0]
 
@@ -107,13 +108,10 @@ def move_flatten_down(node: Node) -> Outcome:
     if not flatten or node.input(0).rank != 2 or other.ndim > 2 or node.output.rank != 2:
         return NO_MATCH
     x, (batch, channels) = flatten.input(0), node.input(0).shape
-    mixes_rows = (
-        axis_of(node) == 0 if node.kind == "TopK" else node.kind != "MatMul" and len(compact(other, 2)) > 1
-    )
-    if x.shape != (batch, 1, 1, channels) or mixes_rows or node.output.shape[0] != batch:
-        return NO_MATCH
     if node.kind in LINEAR:
         other = compact(other, 2)
-    return [
-        op("Flatten", value) for value in rebuild(node, x, other, axis=3 if node.kind == "TopK" else None)
-    ]
+    mixes_rows = axis_of(node) == 0 if node.kind == "TopK" else node.kind in LINEAR and len(other) > 1
+    if x.shape != (batch, 1, 1, channels) or mixes_rows or node.output.shape[0] != batch:
+        return NO_MATCH
+    results = rebuild(node, x, other, axis=3 if node.kind == "TopK" else None)
+    return [op("Flatten", value) for value in results]

@@ -10,7 +10,7 @@ from typing import Any
 
 from graphport.ops.qonnx.ranges import reconsider
 from graphport.passes.cleanup import duplicates, folding
-from graphport.passes.qonnx import absorbing, joins, layers, linear, moves, pools, quantizers
+from graphport.passes.qonnx import absorbing, joins, layers, linear, moves, pools, quantizers, reweighting
 from graphport.passes.qonnx.forks import ForkPrice
 from graphport.rewrite import Editor, Step, run
 from graphport.rewrite.steps import STEPS
@@ -44,7 +44,7 @@ ABSORB = steps(
     pools.absorb_thresholds_into_pool,
     joins.move_relu_past_concat,
 )
-COLLAPSE = steps(linear.collapse_linear, linear.move_offset_past_factor, layers.absorb_sign_into_weights)
+COLLAPSE = steps(linear.collapse_linear, linear.move_offset_past_factor, reweighting.absorb_sign_into_weights)
 MOVE = steps(
     moves.move_linear_past_rearrangement,
     moves.move_linear_past_padding,
@@ -69,7 +69,7 @@ LAST_RESORTS = steps(
     absorbing.absorb_factor_behind_offset,
 )
 FINISH = steps(
-    layers.absorb_factor_into_float_weights,
+    reweighting.absorb_factor_into_float_weights,
     linear.spell_as_mul_and_add,
     linear.spell_division_as_mul,
     absorbing.round_thresholds,

@@ -1,0 +1,72 @@
+"""The classes that take an operator into its neighbour."""
+
+from dataclasses import replace
+
+from graphport.finn.transformation import Transformation
+from graphport.ops.qonnx import kinds
+from graphport.passes.qonnx import absorbing, linear, moves, reweighting
+from graphport.passes.qonnx import single_steps as single
+from graphport.passes.qonnx.linear import FACTORS, LINEAR, OFFSETS
+from graphport.passes.qonnx.selections import Selection
+from graphport.rewrite.steps import STEPS
+
+
+class CollapseRepeatedOp(Transformation):
+    """For Mul or Add. Their constants merge in only one way, so FINN's function for it is not needed."""
+
+    _selection = Selection([linear.collapse_linear])
+
+    def __init__(self, op_name: str, make_collapsed_param_fxn: object = None) -> None:
+        if op_name not in LINEAR:
+            raise ValueError(f"CollapseRepeatedOp takes one of {', '.join(LINEAR)}, not {op_name!r}")
+        self._selection = replace(self._selection, at=[op_name])
+
+
+class CollapseRepeatedAdd(Transformation):
+    _selection = Selection([linear.collapse_linear], at=OFFSETS)
+
+
+class CollapseRepeatedMul(Transformation):
+    _selection = Selection([linear.collapse_linear], at=FACTORS)
+
+
+class AbsorbSignBiasIntoMultiThreshold(Transformation):
+    _selection = Selection([absorbing.absorb_offset_into_levels])
+
+
+class AbsorbAddIntoMultiThreshold(Transformation):
+    _selection = Selection([absorbing.absorb_linear_into_thresholds], behind=OFFSETS)
+
+
+class AbsorbMulIntoMultiThreshold(Transformation):
+    _selection = Selection([absorbing.absorb_linear_into_thresholds], behind=FACTORS)
+
+
+class Absorb1BitMulIntoMatMul(Transformation):
+    _selection = Selection([reweighting.absorb_sign_into_weights], behind=["MatMul"])
+
+
+class Absorb1BitMulIntoConv(Transformation):
+    _selection = Selection([reweighting.absorb_sign_into_weights], behind=["Conv", "ConvTranspose"])
+
+
+class AbsorbTransposeIntoMultiThreshold(Transformation):
+    _selection = Selection([single.move_transpose_down], at=[kinds.MULTI_THRESHOLD])
+
+
+class AbsorbTransposeIntoResize(Transformation):
+    _selection = Selection([single.move_transpose_down], at=["Resize"])
+
+
+class AbsorbTransposeIntoFlatten(Transformation):
+    _selection = Selection([single.absorb_transpose_into_reshape])
+
+
+class AbsorbConsecutiveTransposes(Transformation):
+    _selection = Selection(
+        [STEPS["merge_transposes"].function, STEPS["drop_idle_movement"].function], at=["Transpose"]
+    )
+
+
+class AbsorbScalarMulAddIntoTopK(Transformation):
+    _selection = Selection([moves.move_linear_past_ranking])
