@@ -10,7 +10,7 @@ import numpy as np
 
 from graphport.graph.traversal import upstream
 from graphport.ops import constant
-from graphport.ops.tflite import READS, WRITES
+from graphport.ops.tflite import READS
 from graphport.rewrite import Editor, Step
 
 PAIRS = """Add:Sub Mul:Div Max:Min Sigmoid:Tanh ReduceMean:ReduceSum Floor:Ceil Less:Greater ADD:SUB MUL:DIV
@@ -36,6 +36,19 @@ def constant_fault(kinds, change):
     return plant
 
 
+def quantizer_fault(place, change):
+    """A fault in one parameter of a QuantizeLinear or DequantizeLinear."""
+
+    def plant(node):
+        value = node.optional(place) if node.op_type in ("QuantizeLinear", "DequantizeLinear") else None
+        if value is None or not value.is_stored:
+            return False
+        node.inputs[place] = constant(np.asarray(change(value.array), value.array.dtype))
+        return True
+
+    return plant
+
+
 def attribute_fault(wanted, change):
     """A fault in the attribute of this name, or in the first of this type, that `change` changes."""
 
@@ -50,7 +63,7 @@ def attribute_fault(wanted, change):
 
 
 def last_element_off(array):
-    array.flat[-1] += 0.05 * np.abs(array).max()
+    array.flat[-1] += 0.05 * np.abs(array[np.isfinite(array)]).max(initial=0)
     return array
 
 
@@ -75,10 +88,6 @@ def coarser(scales):
     return scales and replace(scales, steps=tuple(1.005 * step for step in scales.steps))
 
 
-def shifted(scales):
-    return replace(scales, zeros=tuple(zero - 1 if zero > 0 else zero + 1 for zero in scales.zeros))
-
-
 #: Each changes a node, and says whether it could.
 FAULTS = {
     "a constant 0.1% too large": constant_fault("f", lambda array: array * 1.001),
@@ -92,9 +101,11 @@ FAULTS = {
     "padding on the other side": attribute_fault("pads", lambda pads: pads[::-1]),
     "the axis before": attribute_fault("axis", lambda axis: axis - 1),
     "another fused activation": attribute_fault(str, lambda n: {"RELU": "RELU6", "RELU6": "RELU"}.get(n, n)),
-    "a result's scale 0.5% too large": attribute_fault(WRITES, coarser),
     "the weights' scale 0.5% too large": attribute_fault(READS, lambda r: (r[0], *map(coarser, r[1:]))),
-    "a zero point off by one": attribute_fault(WRITES, shifted),
+    "a quantizer's scale 0.5% too large": quantizer_fault(1, lambda scale: scale * 1.005),
+    "a quantizer's zero point off by one": quantizer_fault(
+        2, lambda zero: np.where(zero > 0, zero - 1, zero + 1)
+    ),
 }
 
 

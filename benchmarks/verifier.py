@@ -30,7 +30,7 @@ from graphport.cli.convert import convert as command
 REFEREE = Path(__file__).resolve().parents[2] / "shared" / "tools" / "referee.py"
 REFEREE_SECONDS = 40
 KEYWORDS = ("weights", "inputs", "outputs", "consts", "streamline")
-OLD_OPSET = 9
+OLD_OPSETS = (9, 13)
 
 #: Where a fault lies, by the module of its rule. The first that fits counts.
 PLACES = {
@@ -216,8 +216,9 @@ def count_faults(cases, per_rule):
         for conversion in cases:
             count.plant_in(conversion, Path(scratch))
             if conversion.target == "onnx" and not conversion.keywords["streamline"]:
-                older = replace(conversion, keywords=conversion.keywords | {"opset": OLD_OPSET})
-                count.plant_in(older, Path(scratch))
+                for opset in OLD_OPSETS:
+                    older = replace(conversion, keywords=conversion.keywords | {"opset": opset})
+                    count.plant_in(older, Path(scratch))
     count.pool.terminate()
     return count.report()
 
@@ -230,7 +231,7 @@ def main():
     parser.add_argument("cases", nargs="+", type=Path)
     parser.add_argument("--to", nargs="+", choices=["onnx", "tflite"], default=["onnx", "tflite"])
     parser.add_argument("--jobs", type=int, default=2, help="processes, for alarms")
-    parser.add_argument("--per-rule", type=int, default=2, help="faults in a rule that change an output")
+    parser.add_argument("--per-rule", type=int, default=3, help="faults in a rule that change an output")
     arguments = parser.parse_args()
     cases = list(conversions(arguments.cases, arguments.to))
     if arguments.measure == "faults":

@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from graphport.runtimes.process import Rejected
 from graphport.verify.codes import Pair
 from graphport.verify.ends import Candidate
 from graphport.verify.outline import shown_as, varying
@@ -58,11 +59,11 @@ def first_stray(
     if not suspects:
         return None
     probes = list(dict.fromkeys(map(unrounded, suspects.values())))
-    if in_result:
-        fed = {name: pair.corrected for name, pair in pairs.items()}
-        shown = candidate.show(feed, [*fed, *probes], fed)
-    else:
-        shown = reference.show(feed, probes)
+    fed = {name: pair.corrected for name, pair in pairs.items()}
+    try:
+        shown = candidate.show(feed, [*fed, *probes], fed) if in_result else reference.show(feed, probes)
+    except Rejected:  # some form has no float kernel, which leaves the bounds
+        return None
     for name, own in suspects.items():
         pair, codes = pairs[name], pairs[name].corrected
         # At the ends of the range, a clamp may stand before the tensor in one model and behind it in the other.
@@ -93,5 +94,6 @@ def _edge_widths(file: TfliteFile, held: Collection[str]) -> dict[str, float]:
 
 
 def _is_plain_8_bit(file: TfliteFile, operands: Collection[str], result: str) -> bool:
-    types = {file.type_of(name) for name in (*operands, result)}
-    return types <= {"INT8", "UINT8", "INT32"} and file.coarsest_step(result) > 0
+    """The int32 operands are a bias or a shape."""
+    coded = [result, *(name for name in operands if file.type_of(name) != "INT32")]
+    return all(file.type_of(name) in ("INT8", "UINT8") and file.coarsest_step(name) for name in coded)

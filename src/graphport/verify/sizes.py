@@ -9,8 +9,8 @@ from graphport.verify.hints import Hints
 from graphport.verify.subject import Shape
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
-#: A fixed size; a symbol, so that equal symbols get equal sizes; or else an input's name and a place in it.
-Axis: TypeAlias = int | str | tuple[str, int]
+#: A free axis is known by its symbol, so that equal symbols get equal sizes, or else by its input and place.
+Axis: TypeAlias = str | tuple[str, int]
 
 USUAL_LENGTHS = (16, 32, 48, 64, 128, 224, 256, 512, 1024, 4096, 16000)
 TINY_SIZES = (1, 2, 3, 4)
@@ -23,12 +23,12 @@ GUESSED_RANK = 2
 def guesses(declared: Mapping[str, Shape | None], hints: Hints, second: bool) -> list[Shapes]:
     """Shapes to try. The `second` list begins with other sizes for every axis, some of them odd."""
     shapes = {name: _completed(name, shape, hints) for name, shape in declared.items()}
-    axes: dict[str, list[Axis]] = {
+    axes: dict[str, list[int | Axis]] = {
         name: [(name, place) if size is None else size for place, size in enumerate(shape)]
         for name, shape in shapes.items()
     }
     free = list(dict.fromkeys(axis for own in axes.values() for axis in own if not isinstance(axis, int)))
-    batches = {axis for axis in free if isinstance(axis, str) and "batch" in axis.lower()}
+    batches: set[int | Axis] = {axis for axis in free if isinstance(axis, str) and "batch" in axis.lower()}
     if any(len(own) > 1 for own in axes.values()):
         batches |= {own[0] for own in axes.values() if own}
     long = [axis for axis in free if axis not in batches]

@@ -17,6 +17,7 @@ HYBRID = frozenset(
     """BATCH_MATMUL BIDIRECTIONAL_SEQUENCE_LSTM CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED LSTM RNN SVDF
     TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN""".split()
 )
+FIRST_BIAS_PLACE = 2  # among a layer's operands; integers before it are a shape
 
 
 def operator_of(model: Any, op: Any) -> str:
@@ -95,24 +96,21 @@ class _Builder:
         self._graph.operators.append(op)
         return int(op.outputs[0])
 
-    def is_stored(self, index: int) -> bool:
-        data = self._model.buffers[self._graph.tensors[index].buffer].data
-        return data is not None and len(data) > 0
+    def stored(self, index: int) -> Array | None:
+        """The contents of a dense constant."""
+        tensor = self._graph.tensors[index]
+        data = self._model.buffers[tensor.buffer].data
+        if data is None or not len(data) or tensor.sparsity:
+            return None
+        contents = np.asarray(data, np.uint8).view(tflite.DTYPES[type_of(tensor)])
+        return contents.reshape(() if tensor.shape is None else tensor.shape)
 
     def in_float(self, index: int) -> int:
-        """The real numbers that a quantized tensor stands for. Any other tensor stays as it is."""
-        tensor = self._graph.tensors[index]
-        if index < 0 or not scales_of(tensor).size:
-            return index
-        if not self.is_stored(index):
+        """The real numbers that a quantized tensor stands for."""
+        if (codes := self.stored(index)) is None:
             return self.add("DEQUANTIZE", [index], "FLOAT32")
-        data = np.asarray(self._model.buffers[tensor.buffer].data, np.uint8)
-        codes = data.view(tflite.DTYPES[type_of(tensor)]).reshape(
-            () if tensor.shape is None else tensor.shape
-        )
-        # Old converters give a bias the axis of its weights.
-        axis = min(tensor.quantization.quantizedDimension, codes.ndim - 1)
-        along = [-1 if place == axis else 1 for place in range(codes.ndim)]
+        tensor = self._graph.tensors[index]
+        along = [-1 if axis == tensor.quantization.quantizedDimension else 1 for axis in range(codes.ndim)]
         steps = (codes - zero_points_of(tensor).reshape(along)).astype(np.float32)
         return self.constant(np.asarray(steps * scales_of(tensor).reshape(along)))
 
@@ -148,15 +146,25 @@ def widen_hybrid_weights(model: Any) -> bool:
                 continue
             op.inputs = list(op.inputs)
             for place, index in enumerate(op.inputs):
-                if index >= 0 and type_of(graph.tensors[index]) == "INT8" and build.is_stored(index):
+                tensor = graph.tensors[index]
+                is_quantized = index >= 0 and type_of(tensor) == "INT8" and scales_of(tensor).size
+                if is_quantized and build.stored(index) is not None:
                     op.inputs[place], found = build.in_float(index), True
     return found
 
 
 def add_float_copy(model: Any, op: Any) -> int:
-    """Repeat an integer operator of the first subgraph in float, on the same operands. Gives the new result."""
-    build, repeated = _Builder(model, model.subgraphs[0]), copy.copy(op)
-    repeated.inputs = [build.in_float(index) for index in op.inputs]
+    """Repeat an 8-bit operator of the first subgraph in float, on the same operands. Gives the new result."""
+    graph, repeated = model.subgraphs[0], copy.copy(op)
+    build = _Builder(model, graph)
+    repeated.inputs, product = list(op.inputs), np.ones(1, np.float32)
+    for place, index in enumerate(op.inputs):
+        if index >= 0 and type_of(graph.tensors[index]) in ("INT8", "UINT8"):
+            repeated.inputs[place] = build.in_float(index)
+            product = product * scales_of(graph.tensors[index])
+        elif index >= 0 and place >= FIRST_BIAS_PLACE and (bias := build.stored(index)) is not None:
+            # The kernel adds it to the products as it is, whatever scale the file gives it.
+            repeated.inputs[place] = build.constant(bias.astype(np.float32) * product)
     repeated.outputs = [result := build.tensor("FLOAT32")]
-    model.subgraphs[0].operators.append(repeated)
+    graph.operators.append(repeated)
     return result
