@@ -26,7 +26,7 @@ FINN_ARGUMENTS = {
     "MoveIdenticalOpPastJoinOp": [["Mul", "Add", "Transpose"], ["Add", "Concat"]],
     "CollapseRepeatedOp": ["Mul"],
 }
-FINN_CLASSES_PER_CASE = 6
+FINN_CLASSES_PER_CASE, SKIPPED_RULES = 6, 35
 
 
 @dataclass
@@ -99,9 +99,8 @@ def _first_input(g, mode):
     symbolic, square = g.one_of(0, 0, 0, 0.1) if is_qonnx else g.one_of(0, 0, 0.2, 0.5), g.one_of(0, 0, 2, 3)
     sizes = []
     for _ in range(g.one_of(2, 3, 4, 4, 4) if is_qonnx else g.one_of(1, 2, 2, 3, 3, 4, 4, 4, 4, 5)):
-        size = (
-            g.choice(SYMBOLIC_SIZES) if g.chance(symbolic) else square or g.one_of(1, 1, 2, 2, 3, 4, 4, 5, 6)
-        )
+        fixed = square or g.one_of(1, 1, 2, 2, 3, 4, 4, 5, 6)
+        size = g.choice(SYMBOLIC_SIZES) if g.chance(symbolic) else fixed
         sizes.append((size[0], size[1] + 1) if isinstance(size, tuple) and size in sizes else size)
     dtype = "float32"
     if not is_qonnx and g.chance(0.15):
@@ -126,7 +125,7 @@ def with_flags(case, mode, settings):
         "freeze_initializers": g.chance(0.5),
     }
     if g.chance(0.1):  # rules that others usually get ahead of have their turn
-        flags["skip"] = tuple(sorted(step.name for step in _optional_steps() if g.chance(0.2)))
+        flags["skip"] = tuple(g.shuffled(s.name for s in all_steps() if not s.phase.required)[:SKIPPED_RULES])
     if mode == "qonnx":
         flags |= {"streamline": g.chance(0.8), "expand_qonnx": g.chance(0.2)}
         flags["qonnx_channels_last"] = not to_tflite and g.chance(0.25)
@@ -139,10 +138,6 @@ def with_flags(case, mode, settings):
     # TFLite and QONNX know no defaults: to them, such an input is a constant.
     has_defaults = g.chance(0.1) and (options.freeze_initializers or not (to_tflite or mode == "qonnx"))
     return replace(case, target="tflite" if to_tflite else "onnx", options=options, has_defaults=has_defaults)
-
-
-def _optional_steps():
-    return sorted((step for step in all_steps() if not step.phase.required), key=lambda step: step.name)
 
 
 def _io_type(case):

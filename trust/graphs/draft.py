@@ -4,6 +4,7 @@ Every tensor carries its contents in two runs, whose inputs differ in data and i
 So a move need not know an operator's constraints: it proposes, and the runtime rejects.
 """
 
+import hashlib
 import random
 from contextlib import contextmanager
 
@@ -56,6 +57,11 @@ class Draft(random.Random):
 
     def one_of(self, *choices):
         return self.choice(choices)
+
+    def shuffled(self, names):
+        """In a random order that another name would not upset, so that a new rule changes few graphs."""
+        salt = self.random()
+        return sorted(names, key=lambda name: hashlib.sha1(f"{salt}{name}".encode()).digest())
 
     def tensor(self, runs, prefix="t"):
         name = f"{prefix}{len(self.tensors)}"

@@ -31,15 +31,11 @@ def reshape(g, x):
             sizes[at : at + len(run)] = g.one_of([total], [first, total // first])
         else:
             sizes[at : at + len(run)] = [None]
-    copies = [x.sizes[axis : axis + 1] == [size] for axis, size in enumerate(sizes)]
-    target = [
-        0
-        if same and g.chance(0.2 if isinstance(size, int) else 0.7)
-        else size
-        if isinstance(size, int)
-        else -1
-        for same, size in zip(copies, sizes, strict=True)
-    ]
+    target = []
+    for axis, size in enumerate(sizes):
+        is_fixed = isinstance(size, int)
+        copies = x.sizes[axis : axis + 1] == [size] and g.chance(0.2 if is_fixed else 0.7)
+        target.append(0 if copies else size if is_fixed else -1)
     if target and -1 not in target and g.chance(0.3):
         target[g.randrange(len(target))] = -1
     return g.add("Reshape", x, target, allowzero=maybe(g, 1, 0.1 * (g.opset >= 14)))
@@ -199,7 +195,8 @@ def _computed_size(g, x):
 def reshape_by_sizes(g, x):
     need(x.rank > 0)
     parts = [[n] if isinstance(n, int) and g.chance(0.6) else _size(g, x, at) for at, n in enumerate(x.sizes)]
-    g.shuffle(parts) if g.chance(0.3) else None
+    if g.chance(0.3):
+        g.shuffle(parts)
     at, style = g.randrange(len(parts)), g.random()
     if style < 0.3 and at:
         parts[at - 1 : at + 1] = [g.add("Mul", parts[at - 1], parts[at])]

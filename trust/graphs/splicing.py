@@ -33,7 +33,7 @@ def examples_by_rule(mode=None):
         subject = example.label.partition("-")[0]
         if mode == (subject if (PATTERNS / f"{subject}.txt").exists() else None):
             found.setdefault(example.rule, []).append(example)
-    return list(found.values())
+    return found
 
 
 def is_usable(example):
@@ -45,7 +45,9 @@ def is_usable(example):
 def example_for(g, mode=None):
     """Each rule has the same chance, however many examples it has."""
     own = examples_by_rule(mode)
-    return g.choice(g.choice(own if own and g.chance(0.5) else examples_by_rule()))
+    by_rule = own if own and g.chance(0.5) else examples_by_rule()
+    choices = by_rule[g.shuffled(by_rule)[0]]
+    return choices[int(g.random() * len(choices))]
 
 
 @move("examples")
