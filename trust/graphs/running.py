@@ -16,7 +16,7 @@ from trust.graphs.tensors import Tensor, reads
 GENERAL, CHANNELS_LAST = "qonnx.custom_op.general", "qonnx.custom_op.channels_last"
 DATATYPE = "finn_datatype"
 #: ONNX Runtime is asked for no later opset.
-RUNTIME_OPSET = 24
+RUNTIME_OPSET = 28
 #: qonnx's executor rounds a tensor that is annotated as an integer, and fails if that moves it further.
 MAX_ROUNDING = 1e-2
 

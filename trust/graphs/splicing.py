@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from support.examples import examples
-from trust.graphs.draft import BECAME_INPUTS, REDUCTIONS, Rejected
+from trust.graphs.draft import BECAME_INPUTS, REDUCTIONS
 from trust.graphs.moves import SYMBOLIC_SIZES, move, need, same_shape_chain, tensor_of
 from trust.graphs.running import GENERAL, is_foreign
 from trust.graphs.tensors import subgraphs
@@ -133,10 +133,9 @@ def _node(g, node, names, *, alters):
             inputs.reverse()
         else:
             inputs[g.randrange(len(inputs))] = g.choice(list(names.values()))
-    if kind in ("Div", "Mod") and not all(
-        t and (t.dtype.kind == "f" or all(map(np.all, t.runs))) for t in inputs
-    ):
-        raise Rejected
+    if kind in ("Div", "Mod"):  # the runtime dies on an integer divisor of 0
+        need(all(inputs) and not inputs[1].is_sequence)
+        need(inputs[1].dtype.kind == "f" or all(run.all() for run in inputs[1].runs))
     return g.add_many(kind, len(node.output), *inputs, domain=node.domain, **attributes)
 
 
