@@ -1,6 +1,7 @@
 """Converting between opsets, up and down, judged by running both models."""
 
 import numpy as np
+import onnx
 import pytest
 
 from graphport import InputError
@@ -84,6 +85,11 @@ def test_a_zero_that_copies_a_zero_needs_no_guard():
 def test_an_optional_input_needs_opset_15():
     with pytest.raises(InputError, match=r"(?s)input 'x'.*--opset 15"):
         optimized("g (optional(float[2]) x) => (optional(float[2]) y) { y = Identity(x) }", to_opset=13)
+
+
+def test_squeezed_axes_ascend_before_opset_11():
+    text = "g (float[2,3,1,1] x) => (float[2,3] y) { y = Squeeze<axes = [-1, -2]>(x) }"
+    onnx.checker.check_model(optimized(text, 11, to_opset=9), full_check=True)
 
 
 def test_every_spelling_rule_has_an_example():

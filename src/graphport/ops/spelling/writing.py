@@ -101,12 +101,15 @@ def _fit_schema(node: Spelling, source: Node, opset: int) -> None:
 def _count_axes_from_the_front(node: Spelling, source: Node) -> None:
     """Negative axes came with opset 11. Runtimes take them earlier too, so they stay if the rank is unknown."""
     ranked = source.output if node.op_type in ("Unsqueeze", "OneHot") else source.optional(0)
-    if ranked is None or not ranked.facts.shape:
-        return
-    if node.attributes.get("axis", 0) < 0:
-        node.attributes["axis"] = axis_in(node.attributes["axis"], ranked.rank)
-    if "axes" in node.attributes:
-        node.attributes["axes"] = axes_in(node.attributes["axes"], ranked.rank)
+    if ranked is not None and ranked.facts.shape:
+        if node.attributes.get("axis", 0) < 0:
+            node.attributes["axis"] = axis_in(node.attributes["axis"], ranked.rank)
+        if "axes" in node.attributes:
+            node.attributes["axes"] = axes_in(node.attributes["axes"], ranked.rank)
+    if (
+        node.op_type in ("Squeeze", "Unsqueeze") and "axes" in node.attributes
+    ):  # their oldest inference needs this
+        node.attributes["axes"] = tuple(sorted(node.attributes["axes"]))
 
 
 def _spell_softmax(node: Spelling, source: Node, opset: int) -> None:
