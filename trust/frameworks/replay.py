@@ -30,7 +30,8 @@ def trial(path):
     kinds = " ".join(sorted({node.op_type for node in result.graph.node}))
     try:
         onnx.checker.check_model(result, full_check=True)
-        got = judging.session_of(result).run(names, feed)
+        is_read = bool(result.graph.input)  # a gradient need not depend on the input
+        got = judging.session_of(result).run(names, feed if is_read else {})
     except Exception as error:  # the runtime's errors share no narrower base class
         return Finding("invalid", gist(error), str(error)[:400])
     status = "right"
