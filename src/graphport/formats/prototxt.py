@@ -6,6 +6,7 @@ reader does not know, and can be reported instead of ignored.
 """
 
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import repeat
 from pathlib import Path
@@ -38,11 +39,13 @@ class Token(NamedTuple):
 class Message:
     """Fields by name. A singular accessor without a `default` requires the field."""
 
+    __slots__ = ("_asked", "_fields", "_ignored", "line")
+
     def __init__(self, line: int = 0) -> None:
         self.line = line  # 0 if it does not come from text
         self._fields: dict[str, list[Token | Message]] = {}
         self._asked: set[str] = set()
-        self._ignored: set[str] = set()
+        self._ignored: tuple[str, ...] = ()
 
     def add(self, name: str, value: "Token | Message") -> None:
         self._fields.setdefault(name, []).append(value)
@@ -68,13 +71,14 @@ class Message:
 
     def choices(self, name: str, options: Sequence[str], first: int = 0) -> list[str]:
         """Values of an enum, each given by its name or by its number: `options` count from `first`."""
+        if name not in self._fields:
+            return []
         spellings = {str(number): option for number, option in enumerate(options, first)}
         spellings |= {option: option for option in options}
         return self._tokens(name, spellings.__getitem__, f"one of {', '.join(options)}")
 
     def messages(self, name: str) -> list["Message"]:
-        self._asked.add(name)
-        values = self._fields.get(name, [])
+        values = self._ask(name)
         blocks = [value for value in values if isinstance(value, Message)]
         if len(blocks) < len(values):
             raise self._error(name, "must be a block in braces")
@@ -101,7 +105,7 @@ class Message:
 
     def ignore(self, *names: str) -> None:
         """Accept these fields, and whatever they hold, without reading them."""
-        self._ignored.update(names)
+        self._ignored += names
 
     def unasked(self) -> list[str]:
         """The names of this message's own fields that nobody asked for or ignored."""
@@ -119,12 +123,17 @@ class Message:
                 if isinstance(value, Message):
                     yield from (f"{name}.{inner}" for inner in value.unread(but))
 
+    def _ask(self, name: str) -> "Sequence[Token | Message]":
+        if name not in self._fields:
+            return ()
+        self._asked.add(name)
+        return self._fields[name]
+
     def _tokens(
         self, name: str, convert: Callable[[str], _T], kind: str, may_be_quoted: bool = False
     ) -> list[_T]:
-        self._asked.add(name)
         converted = []
-        for value in self._fields.get(name, ()):
+        for value in self._ask(name):
             if isinstance(value, Message):
                 raise _misfit(name, value.line, f"{kind}, not a block")
             if value.quoted and not may_be_quoted:
@@ -215,7 +224,7 @@ class _Parser:
     def _field(self, message: Message, depth: int) -> None:
         if not self._next.isidentifier():
             raise self._expected("the name of a field")
-        name = self._take()
+        name = sys.intern(self._take())  # a long net repeats a few names
         if not self._skip(":") and self._next not in _CLOSERS and self._next != "[":
             raise self._expected(f"':' or '{{' after {name!r}")
         if not self._skip("["):

@@ -45,7 +45,7 @@ class Sharing(NamedTuple):
     frozen: bool
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class LayerDefinition:
     name: str
     type: str

@@ -13,7 +13,7 @@ from graphport.errors import InputError, suggest
 from graphport.readers.caffe.definition import InputDefinition, LayerDefinition, NetDefinition, about
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Version:
     """The contents that one step gives to a blob."""
 
