@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from graphport.errors import InputError
@@ -57,6 +58,59 @@ def test_blocks_return_from_the_batch_whatever_made_it(tmp_path):
     batch = tf.Fill([2, 1, 1], tf.Max(x, [0]))
     (given, got), _ = results_of(tmp_path, tf.Identity(x), tf.BatchToSpaceND(batch, [2], [[0, 0]]))
     np.testing.assert_array_equal(got, np.full((1, 2, 1), given.max()), strict=True)
+
+
+@pytest.mark.parametrize("other", [(3, 2), (5, 3, 2), (4, 5, 3, 2)])
+def test_ellipses_of_different_lengths_broadcast(other, tmp_path):
+    a, b = floats(4, 5, 2, 3), floats(*other)
+    product = tf.Einsum((a, b), equation="...ij,...jk->...ik")
+    graph = TextGraph([tf.Identity(a), tf.Identity(b), product], symbolic=True)
+    model = converted(tmp_path, graph.text, outputs=graph.outputs)
+    onnx.checker.check_model(model, full_check=True)
+    first, second, got = run(model, graph.feeds).values()
+    np.testing.assert_allclose(got, first @ second, atol=1e-5)
+
+
+POOLING = {"ksize": [1, 3, 2, 1], "strides": [1, 2, 1, 1], "padding": "SAME"}
+PADDINGS = [[0, 0], [2, 1], [0, 3], [0, 0]]
+SAMPLINGS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
+
+
+def bilinear(how):
+    return lambda x: (y := tf.ResizeBilinear(x, [9, 3], **how), tf.ResizeBilinearGrad(y, x, **how))
+
+
+def nearest(how):
+    return lambda x: (
+        y := tf.ResizeNearestNeighbor(x, [9, 3], **how),
+        tf.ResizeNearestNeighborGrad(y, [4, 5], **how),
+    )
+
+
+def mirroring(mode):
+    return lambda x: (y := tf.MirrorPad(x, PADDINGS, mode=mode), tf.MirrorPadGrad(y, PADDINGS, mode=mode))
+
+
+def pooling_unknown_channels(x):
+    channels = tf.Reshape(x, fed([2, 4, 5, 3]))
+    y = tf.AvgPool(channels, **POOLING)
+    return y, tf.AvgPoolGrad(tf.Shape(channels), y, **POOLING)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        *(resizing(how) for resizing in (bilinear, nearest) for how in SAMPLINGS),
+        *map(mirroring, ("REFLECT", "SYMMETRIC")),
+        pooling_unknown_channels,
+    ],
+)
+def test_a_gradient_is_the_adjoint_of_its_operator(pair, tmp_path):
+    x = floats(2, 4, 5, 3)
+    y, back = pair(x)
+    graph = TextGraph([tf.Mul(y, y), tf.Mul(x, back)])
+    forward, backward = run(converted(tmp_path, graph.text, outputs=graph.outputs), graph.feeds).values()
+    np.testing.assert_allclose(backward.sum(), forward.sum(), rtol=1e-5)
 
 
 # TensorFlow runs what follows only on a GPU, or no longer at all, so it is checked against identities.

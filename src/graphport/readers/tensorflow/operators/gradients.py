@@ -1,4 +1,4 @@
-"""Losses, and the gradients of activations, biases, broadcasting and joining."""
+"""Losses, and the gradients of activations, biases, padding, broadcasting and joining."""
 
 import itertools
 from collections.abc import Callable
@@ -7,11 +7,11 @@ import numpy as np
 
 from graphport.graph import NotKnown, Value
 from graphport.ops import cast, constant, op
-from graphport.ops.lengths import length, reshaped, unsqueezed
+from graphport.ops.lengths import int64, length, lengths, positions, reshaped, unsqueezed, zeros
 from graphport.readers.tensorflow.operators.arithmetic import add, div, mul, square, sub, where
 from graphport.readers.tensorflow.operators.channels import all_but_channels
-from graphport.readers.tensorflow.operators.indexing import one_hot
-from graphport.readers.tensorflow.operators.shapes import aligned_shapes
+from graphport.readers.tensorflow.operators.indexing import one_hot, scattered
+from graphport.readers.tensorflow.operators.shapes import aligned_shapes, mirror_pad
 from graphport.readers.tensorflow.registry import translates
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -45,6 +45,15 @@ def leaky_relu_gradient(dy: Value, x: Value, *, alpha: float = 0.2) -> Value:
 @translates("BiasAddGrad")
 def bias_gradient(dy: Value, *, data_format: str = "NHWC") -> Value:
     return op("ReduceSum", dy, all_but_channels(dy, data_format), keepdims=0)
+
+
+@translates("MirrorPadGrad")
+def mirror_pad_gradient(dy: Value, paddings: Value, *, mode: str) -> Value:
+    """Padding the cells' numbers shows whose copy each cell is."""
+    shape = sub(lengths(dy), op("ReduceSum", int64(paddings), [1], keepdims=0))
+    count = op("ReduceProd", shape)
+    originals = mirror_pad(reshaped(positions(count), shape), paddings, mode=mode)
+    return reshaped(scattered(zeros(count, dy), reshaped(originals, -1, 1), reshaped(dy, -1), "add"), shape)
 
 
 @translates("SoftmaxCrossEntropyWithLogits", outputs=("loss", "backprop"))

@@ -99,9 +99,17 @@ def average_pool_gradient(call: Call) -> Value:
     gradient = slide.entering(call.input(1))
     if slide.same:
         gradient = div(gradient, _coverage(joined(*space), gradient, kernel, slide))
+    if isinstance(gradient.shape[1], int):
+        return slide.leaving(_shared_out(gradient, kernel, space, slide))
+    planes = _shared_out(reshaped(gradient, -1, 1, lengths(gradient, 2)), kernel, space, slide)
+    return slide.leaving(reshaped(planes, lengths(gradient, 0, 2), *space))
+
+
+def _shared_out(gradient: Value, kernel: Sequence[int], space: Sequence[Value], slide: Sliding) -> Value:
+    """Each cell of a window gets an equal share."""
     channels = gradient.size(1)
     shares = np.broadcast_to(np.array(1 / math.prod(kernel), gradient.dtype), (channels, 1, *kernel))
-    return slide.leaving(spread(gradient, constant(shares), space, slide, channels))
+    return spread(gradient, constant(shares), space, slide, channels)
 
 
 def _taps(x: Value, kernel: Sequence[int], slide: Sliding, filler: float) -> list[Value]:

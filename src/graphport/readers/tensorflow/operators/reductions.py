@@ -3,7 +3,7 @@
 import math
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from graphport.readers.tensorflow.operators.channels import per_channel
 from graphport.readers.tensorflow.registry import translates
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+_ELLIPSIS = "..."
 
 
 def reduced(kind: str, x: Value, axes: Value, keep_dims: bool = False) -> Value:
@@ -153,7 +154,23 @@ def einsum(*operands: Value, equation: str) -> Value:
     if len(labels) > len(string.ascii_lowercase):
         raise InputError("ONNX's Einsum has at most 26 labels")
     letters = dict(zip(labels, string.ascii_lowercase, strict=False))
-    return op("Einsum", *operands, equation="".join(letters.get(each, each.strip()) for each in equation))
+    equation = "".join(letters.get(each, each.strip()) for each in equation)
+    if equation.count(_ELLIPSIS) > 1 and all(operand.facts.shape is not None for operand in operands):
+        operands, equation = _with_equal_ellipses(operands, equation)
+    return op("Einsum", *operands, equation=equation)
+
+
+def _with_equal_ellipses(operands: Sequence[Value], equation: str) -> tuple[tuple[Value, ...], str]:
+    """TensorFlow broadcasts ellipses over different numbers of axes, which ONNX does not allow."""
+    given, arrow, result = equation.partition("->")
+    pairs = list(zip(given.split(","), operands, strict=True))
+    spans = [x.rank - len(term.replace(_ELLIPSIS, "")) for term, x in pairs]
+    terms, widened = [], []
+    for (term, x), span in zip(pairs, spans, strict=True):
+        start, missing = term.find(_ELLIPSIS), max(spans) - span
+        terms.append(term.replace(_ELLIPSIS, "") if missing and not span else term)
+        widened.append(unsqueezed(x, *range(start, start + missing)) if span else x)
+    return tuple(widened), ",".join(terms) + arrow + result
 
 
 @translates("BiasAdd", "BiasAddV1")

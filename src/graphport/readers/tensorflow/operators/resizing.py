@@ -106,6 +106,32 @@ def _by_matrices(x: Value, size: Value, weights: Callable[[int, int, int], Array
     return transpose(y, _TO_FIRST.inverse)
 
 
+@translates("ResizeBilinearGrad")
+def resize_bilinear_gradient(
+    gradient: Value, x: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    def weights(_: int, resized: int, original: int) -> Array:
+        sources = _sources(original, resized, _coordinates(align_corners, half_pixel_centers))
+        return _triangle(np.abs(sources.clip(0, original - 1) - np.arange(original)[:, None]))
+
+    return cast(_by_matrices(gradient, lengths(x, 1, 3), weights), x.dtype)
+
+
+@translates("ResizeNearestNeighborGrad")
+def resize_nearest_gradient(
+    gradient: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    def weights(_: int, resized: int, original: int) -> Array:
+        cells = _nearest_cells(original, resized, _coordinates(align_corners, half_pixel_centers))[0]
+        return np.asarray(cells == np.arange(original)[:, None])
+
+    return cast(_by_matrices(gradient, size, weights), gradient.dtype)
+
+
+def _triangle(distance: Array) -> Array:
+    return np.maximum(1 - distance, 0)
+
+
 def _cubic(distance: Array, a: float = -0.5) -> Array:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     return np.where(
@@ -168,7 +194,7 @@ _FILTERS: dict[str, Callable[[Array], Array]] = {
     "mitchellcubic": lambda d: np.where(
         d < 1, (7 / 6 * d - 2) * d**2 + 8 / 9, (((-7 / 18 * d + 2) * d - 10 / 3) * d + 16 / 9) * (d < 2)
     ),
-    "triangle": lambda d: np.maximum(1 - d, 0),
+    "triangle": _triangle,
 }
 
 
