@@ -90,8 +90,8 @@ def _fits(slide: Window) -> bool:
 def _pooled(kind: str, x: Value, slide: Window, padding: str = "VALID") -> Value:
     if _fits(slide):
         name = "MAX_POOL_2D" if kind == "MaxPool" else "AVERAGE_POOL_2D"
-        height, width = slide.kernel
-        options = per_axis("stride_{}", slide.strides) | {"filter_height": height, "filter_width": width}
+        options = per_axis("stride_{}", slide.strides)
+        options["filter_height"], options["filter_width"] = slide.kernel
         return channels_first(builtin(name, channels_last(x), padding=padding, **options))
     for axis in range(len(slide.kernel)):
         x = op("Max" if kind == "MaxPool" else "Mean", *_taps(x, slide, axis))
