@@ -8,8 +8,8 @@ const LABEL = /(\w+ '[^']*')/;
 
 const [source, result] = ["before", "after"].map((id, side) => new Pane($(id), graphs[side], choose));
 const panes = [source, result], boxes = [...result.boxes, ...source.boxes];
-/** Without regard to case, since TFLite spells an operator in capitals. */
-const byLabel = new Map(result.boxes.map((box) => [box.label.toLowerCase(), box]));
+const byLabel = new Map([...source.boxes, ...result.boxes].map((box) => [box.label, box]));
+const resultByName = new Map(result.boxes.filter(({ mark }) => mark !== "end").map((box) => [box.name, box]));
 
 /** Strings become text nodes, so nothing from the model is ever parsed as markup. */
 function element(tag, ...children) {
@@ -27,11 +27,15 @@ function link(text, title, action) {
   return made;
 }
 
-const linkTo = (box) => link(`${box.title} '${tail(box.name, MAX_NAME)}'`, box.label, () => goTo(box));
+const linkTo = (box, word = box.title) => link(`${word} '${tail(box.name, MAX_NAME)}'`, box.label, () => goTo(box));
 
-/** The parts of a sentence, with a link for each node of the result that it names. */
+/** The parts of a sentence, with a link for each node that it names. A node may have changed its operator since. */
 function linked(sentence) {
-  return sentence.split(LABEL).map((part) => (byLabel.has(part.toLowerCase()) ? linkTo(byLabel.get(part.toLowerCase())) : part));
+  return sentence.split(LABEL).map((part) => {
+    const [word, name] = part.split("'"), named = byLabel.get(part);
+    const box = named?.pane === result ? named : (LABEL.test(part) && resultByName.get(name)) || named;
+    return box ? linkTo(box, word.trim()) : part;
+  });
 }
 
 function goTo(box) {
@@ -68,7 +72,7 @@ function choose(box) {
 }
 
 function reasonsFor({ label }) {
-  const own = report.transposes.filter((line) => line.toLowerCase().startsWith(`${label.toLowerCase()} `));
+  const own = report.transposes.filter((line) => line.startsWith(`${label} `));
   return [
     ...own.map((line) => ["stays", ...linked(`It${line.slice(label.length)}`)]),
     ...report.declined.filter(({ node }) => node === label).map(({ rule, reason }) => ["near miss", ...linked(`${rule}: ${reason}`)]),

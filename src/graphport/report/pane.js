@@ -12,6 +12,9 @@ const ARROWS = { ArrowLeft: [-COLUMN, 0], ArrowRight: [COLUMN, 0], ArrowUp: [0, 
 const clamp = (value, least, most) => Math.min(most, Math.max(least, value));
 const tail = (text, length) => (text.length > length ? "…" + text.slice(1 - length) : text);
 
+/** The end of a text, in the room of so many letters. A capital takes a quarter more. */
+const fitted = (text, room) => tail(text, room - Math.floor(text.slice(-room).replace(/[^A-Z]/g, "").length / 4));
+
 /** Strings become text nodes, so nothing from the model is ever parsed as markup. */
 function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -119,7 +122,7 @@ class Pane {
       shape("title", {}, box.label),
       shape("rect", { x: -width / 2, y: -height / 2, width, height, rx: box.mark === "end" ? height / 2 : 5 }));
     if (this.camera.zoom >= ZOOM.withText) {
-      group.append(shape("text", { y: -2 }, tail(box.title, 18)), shape("text", { y: 10 }, tail(box.name, 22)));
+      group.append(shape("text", { y: -2 }, fitted(box.title, 20)), shape("text", { y: 10 }, fitted(box.name, 22)));
     }
     return Object.assign(group, { box });
   }
