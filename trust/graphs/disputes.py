@@ -1,4 +1,4 @@
-"""Nodes that ONNX Runtime runs, but that the standard forbids, leaves undefined or gives another meaning."""
+"""Nodes that a runtime runs, but that the standard forbids, leaves undefined or gives another meaning."""
 
 import numpy as np
 from onnx import helper
@@ -17,7 +17,10 @@ def is_disputed(kind, inputs, attributes, opset):
     if kind == "Cast" and x.dtype.kind == "f" and attributes["to"] in helper.get_all_tensor_dtypes():
         return any(_is_unclear(run, helper.tensor_dtype_to_np_dtype(attributes["to"])) for run in x.runs)
     if kind == "Resize" and inputs[-1] and inputs[-1].dtype.kind == "f":
-        return any(_is_skipped(run.shape, inputs[-1].runs[0].ravel()) for run in x.runs)
+        scales = inputs[-1].runs[0]
+        return scales.ndim != 1 or any(_is_skipped(run.shape, scales) for run in x.runs)
+    if kind in ("Quant", "IntQuant"):  # a width is a count of bits
+        return not np.isin(inputs[3].runs, range(1, 33)).all()
     if kind == "TopK" and len(inputs) > 1:
         return not (inputs[1] and inputs[1].runs[0].all())
     if kind.endswith("Pool"):
