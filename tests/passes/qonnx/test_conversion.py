@@ -109,6 +109,16 @@ def test_every_quantizer_stays_even_a_twin():
     assert_executes_alike(model, after)
 
 
+def test_no_rewrite_skips_a_tensor_that_its_annotation_rounds():
+    def build(x):
+        turned = annotated(op("Transpose", op("Mul", x, 1 - 2**-10)), "INT4")
+        return thresholds(op("Transpose", turned), [[1, 2, 3]])
+
+    standard, _ = converted(network(build, (2, 2)), expand_qonnx=True)
+    x = floats([[0, 1], [2, 3]])
+    np.testing.assert_array_equal(run(standard, {"x": x})["y0"], x)
+
+
 def test_integer_weights_take_no_scale():
     model = network(
         lambda x: thresholds(

@@ -125,7 +125,9 @@ def _selection(value: Value) -> Selection | None:
         if (lone := lone_cut(node)) is None:
             return None
         axis, cut = lone
-        if cut.step < 0 <= cut.end - x.size(axis):  # runtimes disagree on what that takes
+        if cut.step < 0 and sizes.is_nonnegative(
+            cut.end - x.size(axis)
+        ):  # runtimes disagree on what that takes
             return None
         taken = indices_of(cut, x.size(axis))
     elif node.kind == "Split":

@@ -48,9 +48,9 @@ _ARITHMETIC: dict[str, Rising] = {"Mul": np.multiply, "Div": np.divide, "Add": n
 
 
 def _clip(node: Node, x: Array, _: Array) -> Array:
-    low, high = (bound and bound.array.item() for bound in (node.optional(1), node.optional(2)))
-    raised = x if low is None else np.maximum(x, np.float32(low))
-    return raised if high is None else np.minimum(raised, np.float32(high))
+    for bound, limit in ((node.optional(1), np.maximum), (node.optional(2), np.minimum)):
+        x = x if bound is None else limit(x, np.float32(bound.array.item()))
+    return x
 
 
 #: With the slope of the negative side, if it has one. NumPy gives the same bits as the runtime.

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from graphport.graph import Model, Node, Value
 from graphport.ops.qonnx import kinds
+from graphport.ops.qonnx.datatypes import promised
+from graphport.ops.qonnx.ranges import is_rounded_by_annotation
 from graphport.passes.qonnx import streamlining
 from graphport.passes.qonnx.annotations import annotate_datatypes, annotate_layouts
 from graphport.passes.qonnx.channels_last import (
@@ -61,14 +63,14 @@ def expand_qonnx(editor: Editor) -> None:
 
 def _tidy(editor: Editor, also: Iterable[Step] = ()) -> bool:
     """A rounding error before a quantizer can grow to a whole step, so only rules without one run."""
-    editor.veto = _add_no_work
+    editor.veto = _objection
     rounding = [step.name for step in steps_of(OPTIMIZE) if not step.exact and step.name not in HARMLESS]
     changed = simplify(editor, without=rounding, also=[*steps(rearrange_quantized_constant), *also])
     editor.veto = None
     return changed
 
 
-def _add_no_work(step: Step, _: Mapping[Value, Value], effect: Effect) -> str | None:
+def _objection(step: Step, replacements: Mapping[Value, Value], effect: Effect) -> str | None:
     added, dying = (
         sum(node.kind in kinds.QUANTIZERS for node in nodes) for nodes in (effect.added, effect.dying)
     )
@@ -76,6 +78,11 @@ def _add_no_work(step: Step, _: Mapping[Value, Value], effect: Effect) -> str | 
         return "every quantizer stays as the source has it"
     if step.name == "make_max_pool_nhwc" and len(effect.added) > len(effect.dying):
         return ""  # a refusal that needs no mention
+    # A replaced value hands on its annotation. One that dies on the way needs a new one that has it.
+    bypassed = (value for node in effect.dying for value in node.outputs if value not in replacements)
+    heirs = (value for node in effect.added for value in node.outputs if promised(value))
+    if sum(map(is_rounded_by_annotation, bypassed)) > len(list(heirs)):
+        return "it would skip a tensor that its annotation rounds"
     return None
 
 
