@@ -13,7 +13,8 @@ from graphport.ops import constant, op, rebuild, traits
 from graphport.ops.matching import in_rank
 from graphport.ops.parameters import axes_in, axis_of, padding, reduced_axes
 from graphport.passes.movement.algebra import Movement
-from graphport.passes.movement.trees import COMMON_RANK, Frame, Want
+from graphport.passes.movement.routes import COMMON_RANK
+from graphport.passes.movement.trees import Frame, Want
 
 QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 

@@ -7,7 +7,6 @@ would cost if those operators worked in other arrangements, their frames.
 
 from __future__ import annotations
 
-import operator
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, reduce
@@ -15,102 +14,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphport.graph import Graph, Node, Shape, Value, sizes
+from graphport.graph import Graph, Node, Shape, Value
 from graphport.ops import op, placeholder
 from graphport.passes.layout.rebuilding import LAYOUT_NOTE
 from graphport.passes.movement.algebra import REMEMBERED, Movement
+from graphport.passes.movement.routes import NO_COST, Cost, Route
 from graphport.passes.movement.spelling import BLOCK_OPERATORS, Latitude, Step, nonzero_sizes, spell, step_of
 from graphport.rewrite import Editor
 
 #: How far back a route is composed: two movements of three nodes each.
 WINDOW = 6
-#: Accelerators take tensors up to this rank.
-COMMON_RANK = 4
 #: Each trial plans a whole tree anew, so the operators at a tree of more nodes than this stay as they are.
 MAX_TRIED_NODES = 64
-#: What a symbolic size counts for when amounts of data are compared.
-NOMINAL_SIZE = 32
 
 #: How a value is rearranged for an operator, or `None` to leave it as it is.
 Frame = Movement | None
 Want = tuple[Value, Frame]
-
-
-class Cost(NamedTuple):
-    nodes: int = 0
-    transposes: int = 0
-    #: How many elements change their place in memory.
-    moved: int = 0
-    #: By how much the Transposes exceed the rank that accelerators take. It only breaks ties.
-    excess: int = 0
-
-    @staticmethod
-    def of(step: Step) -> Cost:
-        movement, transposes = step.movement, step.kind == "Transpose"
-        excess = transposes * max(0, len(movement.source) - COMMON_RANK)
-        return Cost(1, transposes, _amount(movement.blocks) if movement.blocks else 0, excess)
-
-    def within(self, other: Cost) -> bool:
-        """Whether it is no higher in any respect."""
-        return self.nodes <= other.nodes and self.transposes <= other.transposes and self.moved <= other.moved
-
-    def gains_on(self, other: Cost) -> bool:
-        """Whether it is no higher in any respect, with fewer nodes or fewer Transposes."""
-        return self.within(other) and (self.nodes < other.nodes or self.transposes < other.transposes)
-
-    def plus(self, other: Cost, sign: int = 1) -> Cost:
-        return Cost._make(map(operator.add if sign > 0 else operator.sub, self, other))
-
-
-NO_COST = Cost()
-
-
-class Route:
-    """A way from a tree's root. Routes that begin alike share these objects."""
-
-    __slots__ = ("children", "cost", "free", "last", "paid", "value")
-
-    def __init__(self, last: tuple[Route, Step] | None = None) -> None:
-        self.last = last
-        #: Of the last step alone.
-        self.cost = Cost.of(last[1]) if last else NO_COST
-        self.children: dict[object, Route] = {}
-        self.paid = False
-        #: Whether something needs it anyway, so that going on from here costs only the further steps.
-        self.free = False
-        self.value: Value | None = None
-
-    def along(self, steps: Iterable[Step]) -> Route:
-        route = self
-        for step in steps:
-            key = step if step.is_computed else (step.movement, step.kind == "Transpose")
-            route = route.children.get(key) or route.children.setdefault(key, Route((route, step)))
-        return route
-
-    def cost_from(self, base: Route) -> Cost:
-        cost, route = NO_COST, self
-        while route is not base and not route.free and route.last:
-            cost, route = cost.plus(route.cost), route.last[0]
-        return cost
-
-    def pay(self) -> Cost:
-        """The cost of the steps that no route before has paid for."""
-        cost, route = NO_COST, self
-        while not route.paid and route.last:
-            route.paid = route.free = True
-            cost, route = cost.plus(route.cost), route.last[0]
-        return cost
-
-    def build(self, root: Value) -> Value:
-        """The value at the end of the route. Nodes that exist, or were built before, are used again."""
-        missing, route = [], self
-        while route.value is None and route.last:
-            missing.append((route, route.last[1]))
-            route = route.last[0]
-        value = route.value or root
-        for route, step in reversed(missing):
-            value = route.value = step.apply(value)
-        return value
 
 
 class Plan(NamedTuple):
@@ -295,11 +214,3 @@ def _costs_of_trees_like(
 ) -> dict[object, Cost | None]:
     """Layers repeat, and so do passes, so trees of one form share what they have worked out."""
     return {}
-
-
-@lru_cache(REMEMBERED)
-def _amount(shape: Shape) -> int:
-    total = sizes.product(shape)
-    if isinstance(total, int):
-        return total
-    return max(1, sum(factor * NOMINAL_SIZE ** len(unknowns) for unknowns, factor in total.terms.items()))

@@ -9,7 +9,8 @@ from graphport.graph import Facts, Value
 from graphport.ops import constant
 from graphport.passes.movement.algebra import numbers
 from graphport.passes.movement.following import Move
-from graphport.passes.movement.trees import NO_COST, Cost, Forest, Frame, Tree, Want, moved_notes
+from graphport.passes.movement.routes import NO_COST, Cost
+from graphport.passes.movement.trees import Forest, Frame, Tree, Want, moved_notes
 
 #: The cost of a tree that has no spelling.
 IMPOSSIBLE = Cost(10**9, 10**9, 10**30)
