@@ -105,6 +105,46 @@ def test_ties_in_an_integer_kernel_neither_alarm_nor_hide_a_wrong_scale(write, o
     assert verify(source, edited(path, rescale)).status == "mismatch"
 
 
+def test_a_saturated_code_that_flips_everywhere_is_no_mismatch(write):
+    weights = {
+        "s": np.array(1 / 32, np.float32),
+        "z": np.array(0, np.int8),
+        "t": np.array(1 / 64, np.float32),
+    }
+    body = """q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) e = Sigmoid(d)
+        r = QuantizeLinear(e, t, z) y = DequantizeLinear(r, t, z)"""
+    _, outcome = converted(write(f"g (float[400] x) => (float[400] y) {{ {body} }}", weights))
+    assert "layer by layer" in outcome.summary()
+
+
+def test_a_zero_point_that_is_off_by_one_is_found(quantized):
+    def shift(model, graph):
+        written = graph.tensors[operators(model, graph, "QUANTIZE")[0].outputs[0]].quantization
+        written.zeroPoint = written.zeroPoint + 1
+
+    assert verify(quantized, edited(converted(quantized)[0], shift)).status == "mismatch"
+
+
+def test_flips_are_not_judged_by_an_operator_that_only_repeats_the_codes(write, tmp_path):
+    """The Mul changes the scale alone. Each of the two tensors has the other's name in the ONNX model."""
+    file, codes = File(), np.zeros((16, 16), np.int8)
+    graph = file.main
+    a, b = (graph.input(codes, (1 / 32, 0), name=name) for name in "ab")
+    total, half = (
+        graph.tensor(np.int8, codes.shape, (s, 0), name=n) for n, s in [("u", 1 / 16), ("v", 1 / 32)]
+    )
+    graph.add("ADD", [a, b], [total])
+    graph.add("MUL", [total, graph.constant(np.int8(64), (1 / 128, 0))], [half])
+    graph.output(graph.add("DEQUANTIZE", [half], [graph.tensor(shape=codes.shape, name="y")]))
+
+    weights = {name: np.array(n, np.float32) for name, n in {"s": 1 / 32, "t": 1 / 16, "k": 0.5}.items()}
+    body = """c = DequantizeLinear(a, s, z) d = DequantizeLinear(b, s, z) e = Add(c, d) v = QuantizeLinear(e, t, z)
+        f = DequantizeLinear(v, t, z) m = Mul(f, k) u = QuantizeLinear(m, s, z) y = DequantizeLinear(u, s, z)"""
+    text = f"g (int8[16,16] a, int8[16,16] b) => (float[16,16] y) {{ {body} }}"
+    result = write(text, weights | {"z": np.array(0, np.int8)})
+    assert "layer by layer" in verify(Subject(file.save(tmp_path), "tflite"), result).summary()
+
+
 def test_a_file_that_writes_a_variable_says_why_the_reader_goes_unchecked(tmp_path):
     file, x = File(), np.float32([1, 2, 3])
     graph, first = file.main, file.subgraph()

@@ -6,6 +6,7 @@ they are rounded, so their codes can flip only where the unrounded value lies on
 found by repeating the operator in float.
 """
 
+import collections
 import math
 from collections.abc import Collection, Mapping
 
@@ -16,7 +17,7 @@ from graphport.verify.codes import Pair
 from graphport.verify.ends import Candidate
 from graphport.verify.outline import shown_as, varying
 from graphport.verify.reference import Reference
-from graphport.verify.subject import Tensors
+from graphport.verify.subject import Array, Tensors
 from graphport.verify.tflite_file import TfliteFile, unrounded
 
 MOST_STEPS = {1: 2, 2: 64}  # by the bytes in a code
@@ -41,14 +42,26 @@ def has_kernel_type(pair: Pair) -> bool:
 
 def is_within_bounds(pair: Pair) -> bool:
     """Whether some kernel may be this far off."""
-    most, steps = MOST_STEPS[pair.corrected.dtype.itemsize], np.abs(pair.differences)
-    return bool(steps.max() <= most and steps.sum() <= most * max(MEAN_SHARE * steps.size, FEW))
+    most, steps = MOST_STEPS[pair.corrected.dtype.itemsize], np.abs(pair.differences).ravel()
+
+    def is_small(errors: Array) -> bool:
+        return bool(errors.sum() <= most * max(MEAN_SHARE * errors.size, FEW))
+
+    def by_code() -> Array:
+        """One code may fill most of a tensor, as where it saturates, and its elements then flip together."""
+        _, groups, counts = np.unique(pair.corrected.ravel(), return_inverse=True, return_counts=True)
+        return np.bincount(groups, steps) / counts
+
+    return pair.largest <= most and (is_small(steps) or is_small(by_code()))
 
 
 def first_stray(
-    reference: Reference, candidate: Candidate, feed: Tensors, pairs: Mapping[str, Pair]
+    reference: Reference, candidate: Candidate, feed: Tensors, known: Tensors, pairs: Mapping[str, Pair]
 ) -> str | None:
-    """The first of the result's tensors with a flip that is not on an edge, when all `pairs` are corrected."""
+    """The first of the result's tensors with a flip that is not on an edge, when all `pairs` are corrected.
+
+    `known` holds the reference's codes.
+    """
     in_result = isinstance(candidate.file, TfliteFile)
     file = candidate.file if in_result else reference.file
     if not isinstance(file, TfliteFile):
@@ -56,6 +69,9 @@ def first_stray(
     in_file = {name: name if in_result else pair.counterpart for name, pair in pairs.items()}
     edges = _edge_widths(file, set(in_file.values()))
     suspects = {name: own for name, own in in_file.items() if own in edges and pairs[name].largest}
+    if suspects and not in_result:
+        repeated = _repeated(file, known)
+        suspects = {name: own for name, own in suspects.items() if own not in repeated}
     if not suspects:
         return None
     probes = list(dict.fromkeys(map(unrounded, suspects.values())))
@@ -73,6 +89,17 @@ def first_stray(
         if (np.abs(steps % 1 - 0.5) > edges[own]).any():
             return name
     return None
+
+
+def _repeated(file: TfliteFile, known: Tensors) -> set[str]:
+    """The tensors whose codes another operator computes too. A counterpart among them may be the wrong one."""
+    computed = (name for step in file.steps() if step.operator not in MOVING for name in step.outputs)
+    alike = collections.defaultdict(list)
+    for name in computed:
+        if name in known and known[name].size:
+            codes = np.sort(known[name], axis=None, kind="stable").astype(np.float32)
+            alike[hash((codes - codes[0]).tobytes())].append(name)
+    return {name for names in alike.values() if len(names) > 1 for name in names}
 
 
 def _edge_widths(file: TfliteFile, held: Collection[str]) -> dict[str, float]:

@@ -65,7 +65,7 @@ def aligned(reference: Reference, candidate: Candidate, run: Run) -> Aligned | N
     else:
         return None
     apart = {name: pair for name, pair in pairs.items() if name not in close and pair.is_similar}
-    stray = integer_kernels.first_stray(reference, candidate, run.feed, close)
+    stray = integer_kernels.first_stray(reference, candidate, run.feed, known, close)
     return Aligned(
         outputs,
         held={pair.counterpart: known[pair.counterpart] for pair in (apart | close).values()},
