@@ -33,6 +33,15 @@ def name_nodes(nodes: Sequence[Node]) -> None:
     names = Names(keepers)
     for node in nodes:
         if not node.name:
-            node.name = names.fresh(node.output.name) if node.output.name else names.numbered(node.op_type)
+            wish = node.output.name or _first_source(node)
+            node.name = names.fresh(wish) if wish else names.numbered(node.op_type)
         elif keepers[node.name] is not node:
             node.name = names.fresh(f"{node.name}/{node.op_type}")
+
+
+def _first_source(node: Node) -> str | None:
+    """For a node that replaced one without a name: what that one's result was called, and the new operator."""
+    origin = node.origin
+    while origin and isinstance(origin[-1], tuple):
+        origin = origin[-1]
+    return f"{origin[-1]}/{node.op_type}" if origin and origin[-1] else None
