@@ -3,6 +3,8 @@
 QONNX's operators run in the qonnx package, and standard ones without a kernel in ONNX's reference implementation.
 """
 
+from functools import lru_cache
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -11,7 +13,7 @@ from qonnx.core.datatype import DataType
 from qonnx.custom_op.registry import getCustomOp
 
 from trust import judging
-from trust.graphs.tensors import Tensor, reads
+from trust.graphs.tensors import Tensor, code_of, reads
 
 GENERAL, CHANNELS_LAST = "qonnx.custom_op.general", "qonnx.custom_op.channels_last"
 DATATYPE = "finn_datatype"
@@ -19,6 +21,12 @@ DATATYPE = "finn_datatype"
 RUNTIME_OPSET = 28
 #: qonnx's executor rounds a tensor that is annotated as an integer, and fails if that moves it further.
 MAX_ROUNDING = 1e-2
+#: Their kernels check shapes as they run, so one session serves for every shape. Making one takes longer than a run.
+COMMON = frozenset(
+    """Abs Add Cast Clip Div Gather Greater Identity Less Max Min Mul Neg Relu Reshape Shape Sigmoid Slice Sub Tanh
+    Transpose Unsqueeze Where""".split()
+)
+KEPT_SESSIONS = 2000
 
 
 def outputs_of(model, feeds):
@@ -88,11 +96,33 @@ def evaluate(nodes, tensors, opsets):
         runs = [_run_in_qonnx(nodes[0], feed, opsets[nodes[0].domain]) for feed in feeds]
     elif is_foreign(nodes[0]):
         runs = [ReferenceEvaluator(nodes[0], opsets=opsets).run(made, feed) for feed in feeds]
+    elif len(nodes) == 1 and _is_common(nodes[0], given):
+        (node,), attributes = nodes, tuple(attribute.SerializeToString() for attribute in nodes[0].attribute)
+        dtypes = tuple(given[name].dtype for name in node.input)
+        session = _any_shape_session(node.op_type, attributes, dtypes, min(opsets[""], RUNTIME_OPSET))
+        runs = [
+            session.run(None, {f"x{at}": feed[name] for at, name in enumerate(node.input)}) for feed in feeds
+        ]
     else:
         inputs, outputs = [t.info() for t in given.values()], [onnx.ValueInfoProto(name=n) for n in made]
         graph = helper.make_graph(nodes, "g", inputs, outputs)
         runs = judging.run_onnx(model_of(graph, {"": min(opsets[""], RUNTIME_OPSET)}), feeds)
     return dict(zip(made, zip(*runs, strict=True), strict=True))
+
+
+def _is_common(node, given):
+    return node.op_type in COMMON and all(name and not given[name].is_sequence for name in node.input)
+
+
+@lru_cache(maxsize=KEPT_SESSIONS)
+def _any_shape_session(kind, attributes, dtypes, opset):
+    inputs = [
+        helper.make_tensor_value_info(f"x{at}", code_of(dtype), None) for at, dtype in enumerate(dtypes)
+    ]
+    node = helper.make_node(kind, [info.name for info in inputs], ["y"])
+    node.attribute.extend(map(onnx.AttributeProto.FromString, attributes))
+    graph = helper.make_graph([node], "g", inputs, [onnx.ValueInfoProto(name="y")])
+    return judging.session_of(model_of(graph, {"": opset}))
 
 
 def _run_in_qonnx(node, feed, version):

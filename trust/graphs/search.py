@@ -42,7 +42,7 @@ def judge(case, journal=None):
     model, feeds = case.model()
     if_killed("no reference", "the runtime died on the source")
     try:
-        onnx.checker.check_model(model, full_check=True)
+        onnx.checker.check_model(_standard_part(model, case.draft), full_check=True)
         expected = outputs_of(model, feeds)
     except Exception as error:  # the runtime's errors share no narrower base class
         return Finding("no reference", "the whole is invalid", str(error))
@@ -70,6 +70,15 @@ def judge(case, journal=None):
             return Finding("no reference", "the runtime has no kernel for that type at that opset")
         return Finding("invalid", case.target, str(error)[:400])
     return replace(_compare(case, model, feeds, expected, got, fired), covered=fired)
+
+
+def _standard_part(model, draft):
+    """With inputs in place of QONNX's nodes, behind which the checker would overlook everything."""
+    part = onnx.ModelProto.FromString(model.SerializeToString())
+    for node in [node for node in part.graph.node if node.domain]:
+        part.graph.input.append(draft.tensors[node.output[0]].info())
+        part.graph.node.remove(node)
+    return part
 
 
 def _after_finn(model, classes, journal):

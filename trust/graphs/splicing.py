@@ -133,6 +133,7 @@ def _node(g, node, names, *, alters):
             inputs.reverse()
         else:
             inputs[g.randrange(len(inputs))] = g.choice(list(names.values()))
+    need(not inputs or inputs[0])
     if kind in ("Div", "Mod"):  # the runtime dies on an integer divisor of 0
         need(all(inputs) and not inputs[1].is_sequence)
         need(inputs[1].dtype.kind == "f" or all(run.all() for run in inputs[1].runs))
