@@ -352,3 +352,10 @@ def test_suppression_among_no_boxes(classes):
     lite = Lite(model_of(inputs, "n = NonMaxSuppression(boxes, scores, #[9]); y = Shape(n)", symbolic=True))
     feeds = {"boxes": np.zeros((1, 0, 4), np.float32), "scores": np.zeros((1, classes, 0), np.float32)}
     assert lite.run(feeds)["y"].tolist() == [0, 3]
+
+
+def test_hardmax_of_ties_and_of_an_empty_axis():
+    lite = Lite(model_of("float[3?,2] x", "t = Hardmax <axis=0> (x); y = ReduceSum(t, #[1])", symbolic=True))
+    lite.checked({"x": np.array([[1, 5], [4, 5], [4, 0]], np.float32)})
+    lite = Lite(model_of("float[3?,2] x", "t = Hardmax <axis=0> (x); y = ReduceSum(t)", symbolic=True))
+    assert lite.run({"x": np.zeros((0, 2), np.float32)})["y"].tolist() == [[0]]
