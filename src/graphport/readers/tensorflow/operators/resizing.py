@@ -129,7 +129,7 @@ def resize_nearest_gradient(
 
 
 def _triangle(distance: Array) -> Array:
-    return np.maximum(1 - distance, 0)
+    return np.asarray(np.maximum(1 - distance, 0))
 
 
 def _cubic(distance: Array, a: float = -0.5) -> Array:
