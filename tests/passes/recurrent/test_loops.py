@@ -272,3 +272,17 @@ def test_a_step_that_is_no_plain_slice_is_computed_right(steps, index, cell, lef
         }}> (n, , h0)
     }}""")
     assert op_counts(after)[left] == 1
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_an_open_batch_is_broadcast_against_a_state_of_fixed_rows(batch):
+    text = """g (float[4,n,3] x, float[2,5] H, float[3,5] W, float[5,5] R) => (float[2,5] y) <int64 steps = {4}> {
+        y = Loop <body = b (int64 i, bool c, float[2,5] h) => (bool c, float[2,5] h1) {
+            xt = Gather(x, i)
+            a = MatMul(xt, W)
+            r = MatMul(h, R)
+            s = Add(a, r)
+            h1 = Tanh(s)
+        }> (steps, , H)
+    }"""
+    assert op_counts(optimized(text, feeds={"x": np.ones((4, batch, 3), np.float32)}))["RNN"] == 1

@@ -102,7 +102,9 @@ class _Fusion:
         sources = [_columns(self.sequences.of(source.value).value, source) for source in cell.inputs]
         if any(_differ(a.shape[1], b.shape[1]) for a, b in itertools.combinations(sources, 2)):
             raise Mismatch("its inputs differ in their number of rows")
-        x = _joined(sources, axis=2)
+        x, rows = _joined(sources, axis=2), cell.slots[0].following.shape[0]
+        if isinstance(rows, int) and rows > 1 and not isinstance(x.shape[1], int):
+            x = op("Expand", x, [1, rows, 1])  # the body would broadcast a batch of one against its state
         starts = [self._initial(slot, x) for slot in cell.slots]
         w, r, b = cell.parameters()
         inputs: list[Operand] = [
