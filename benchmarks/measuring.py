@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "benchmarks.md"
 REFEREE = ROOT.parent / "shared" / "tools" / "referee.py"
 POLL_SECONDS = 0.02
+FAULTS = {"pass": "", "shape": " (another output shape)", "invalid": " **does not run**"}
 
 
 class Cost(NamedTuple):
@@ -73,11 +74,11 @@ def feeds_of(case):
 def judged(result, case):
     """Whether a file gives the case's answers, and its nodes. A broken file can end the process that runs it."""
     run = subprocess.run([sys.executable, REFEREE, "--judge", result, case], capture_output=True, text=True)
-    outcome, _, counts = (
+    outcome, note, counts = (
         json.loads(run.stdout.splitlines()[-1]) if run.returncode == 0 else ("invalid", "", {})
     )
     return {
-        "outcome": outcome,
+        "outcome": "shape" if outcome == "wrong" and ": shape (" in note else outcome,
         "right": outcome == "pass",
         "nodes": sum(counts.values()),
         "transposes": counts.get("Transpose", 0) + counts.get("TRANSPOSE", 0),
@@ -85,7 +86,7 @@ def judged(result, case):
 
 
 def graph_cell(found):
-    fault = {"pass": "", "invalid": " **does not run**"}.get(found["outcome"], " **wrong**")
+    fault = FAULTS.get(found["outcome"], " **wrong**")
     return f"{found['nodes']} / {found['transposes']}{fault}" if found["nodes"] else "**fails**"
 
 
