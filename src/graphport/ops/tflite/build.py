@@ -41,6 +41,10 @@ def builtins(
 def respelled(
     node: Node, inputs: Sequence[Value | None] = (), dtype: npt.DTypeLike | None = None, **changes: Any
 ) -> tuple[Value, ...]:
-    """A builtin like `node` and with results of the same shapes, but with other inputs, type or options."""
+    """A builtin with the name and the shapes of `node`, but with other inputs, type or options."""
     results = [Facts(np.dtype(dtype or value.dtype), value.facts.shape) for value in node.outputs]
-    return builtins(node.op_type, results, *(inputs or node.inputs), **{**node.attributes, **changes})
+    outputs = builtins(node.op_type, results, *(inputs or node.inputs), **{**node.attributes, **changes})
+    new = outputs[0].node
+    assert new is not None
+    new.name, new.origin = node.name, node.origin
+    return outputs
