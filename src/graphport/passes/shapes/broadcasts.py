@@ -26,6 +26,17 @@ def broadcast_implicitly(node: Node) -> Outcome:
     return NO_MATCH
 
 
+@rule(*traits.ELEMENTWISE - {"Clip", "PRelu", "Sum", "Mean"}, exact=True, ties=True)
+def compute_before_expanding(node: Node) -> Outcome:
+    """op(Expand(constant), constants) = Expand(op(constant, constants)), as for a mask that hides nothing"""
+    varying = [value for value in node.given if value.constant is None]
+    expand = varying[0].made_by("Expand") if len(varying) == 1 else None
+    if expand is None or expand.input(0).constant is None:
+        return NO_MATCH
+    (small,) = rebuild(node, *(expand.input(0) if value in varying else value for value in node.given))
+    return rebuild(expand, small, expand.input(1))
+
+
 @rule("Expand", exact=True, ties=True)
 def merge_expands(outer: Node) -> Outcome:
     """Expand(Expand(x)) = Expand(x), where the second target says it all"""
