@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from graphport.verify import verify
+from graphport.verify import Subject, verify
 from graphport.verify.onnx_file import OnnxFile
 
 WEIGHTS = {"w": np.random.default_rng(0).standard_normal((300, 300), np.float32)}
@@ -22,8 +22,16 @@ def test_weights_are_referred_to_and_still_run(write, external):
     assert verify(source, result).parting.tensor == "r"
 
 
-def test_a_model_behind_a_link_is_looked_into(write, tmp_path):
+@pytest.mark.parametrize(
+    ("external", "linked"), [(False, ["model"]), (True, ["model"]), (True, ["model", "weights"])]
+)
+def test_a_model_behind_a_link_is_looked_into(write, tmp_path, external, linked):
+    """As in the Hugging Face cache, where each file is a link into another folder."""
     source, result = write(TEXT.format("Relu"), WEIGHTS), write(TEXT.format("Abs"), WEIGHTS)
-    (tmp_path / "blobs").mkdir()
-    source.path.symlink_to(source.path.rename(tmp_path / "blobs" / "0a1b"))
-    assert verify(source, result).parting.tensor == "r"
+    snapshot, blobs = tmp_path / "snapshot", tmp_path / "blobs"
+    snapshot.mkdir()
+    blobs.mkdir()
+    onnx.save(onnx.load(source.path), snapshot / "model", save_as_external_data=external, location="weights")
+    for name in linked:
+        (snapshot / name).symlink_to((snapshot / name).rename(blobs / f"0a1b{name}"))
+    assert verify(Subject(snapshot / "model", "onnx"), result).parting.tensor == "r"

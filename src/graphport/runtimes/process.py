@@ -15,7 +15,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-LONGEST_WAIT = 900.0  # seconds, for loading, and for a run that has no loop
+LONGEST_WAIT = 900.0  # seconds, for loading, and for a run whose length does not depend on the data
 LONGEST_MESSAGE = 300
 
 _BOOTSTRAP = """import sys

@@ -44,7 +44,8 @@ class Candidate:
         self, shown: Collection[str] = (), fed: Mapping[str, Array] = NOTHING
     ) -> Iterator[Callable[[Tensors], Tensors]]:
         """A function from inputs to outputs in the reference's terms. Probes pass through as they are."""
-        seconds = self._reference.patience() if self.file.loops else LONGEST_WAIT
+        open_ended = self.file.loops or self._reference.open_ended
+        seconds = self._reference.patience() if open_ended else LONGEST_WAIT
         streams = streams_for(self.file.draws, self._reference.file.draws)
         with Session(self.file.program(streams, shown, fed), seconds) as session:
             yield lambda feed: self._from_result(session.run(self._to_result(feed)))

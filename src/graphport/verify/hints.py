@@ -11,6 +11,8 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from graphport.verify import windows
 from graphport.verify.onnx_edits import all_graphs, attribute
+from graphport.verify.onnx_file import OnnxFile
+from graphport.verify.steering import steering_in
 from graphport.verify.subject import Values
 
 # These hand on the values of their first input; the first group also keeps each in its place.
@@ -35,9 +37,9 @@ class Hints:
     windows: dict[str, list[int]] = field(default_factory=dict)  # see `windows.least_shapes`
 
 
-def hints_from(graph: GraphProto, inputs: list[str]) -> Hints:
+def hints_from(file: OnnxFile, inputs: list[str]) -> Hints:
     """Follow each input to the first operators that constrain it."""
-    hints = Hints()
+    hints, graph = Hints(), file.model.graph
     # Nothing has checked the nodes that no output needs, and a hint is not worth a failure.
     with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
         index = _Index(graph)
@@ -45,7 +47,7 @@ def hints_from(graph: GraphProto, inputs: list[str]) -> Hints:
             if values := _values(index, name):
                 hints.values[name] = values
             _add_shape(index, name, hints)
-        hints.stride = _total_stride(graph)
+        hints.stride = _total_stride(graph, steering_in(file).tensors)
         hints.windows = windows.least_shapes(graph, {name: index.dims(name) for name in index.constants})
     return hints
 
@@ -142,9 +144,10 @@ def _needed_size(node: NodeProto, kernel: list[int]) -> tuple[int, int] | None:
     }.get(node.op_type)
 
 
-def _total_stride(graph: GraphProto) -> int:
+def _total_stride(graph: GraphProto, steered: frozenset[str]) -> int:
+    """The sizes of the `steered` tensors are not those of the inputs, so their strides ask nothing."""
     strides: dict[str, int] = {}
-    for node in graph.node:
+    for node in (node for node in graph.node if steered.isdisjoint(node.input)):
         own = max(attribute(node, "strides", None) or [1]) if node.op_type != "ConvTranspose" else 1
         own *= attribute(node, "blocksize", 1) if node.op_type == "SpaceToDepth" else 1
         if (total := own * max((strides.get(name, 1) for name in node.input), default=1)) > 1:

@@ -17,6 +17,10 @@ MOST_COMBINATIONS = 8  # of the inputs that steer branches
 NEAR_ZERO = 1 / 64  # stands in for a default of 0, which no factor would vary
 WORDS = ("", "a", "net", "graph", "Port")
 
+# For inputs that decide sizes.
+MOST_RATES, MILD_RATES = 4, (0.8, 1.25)
+LONGEST_EMBEDDING, MILD_SHARE = 1024, 0.1
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -49,6 +53,7 @@ class Recipe:
     number: int
     kind: Kind
     switches: Mapping[str, float]  # the value of each input that steers a branch
+    mild: frozenset[str] = frozenset()  # inputs that decide sizes, and get values that keep those small
 
 
 class InputMaker:
@@ -102,9 +107,11 @@ class InputMaker:
             dtype = np.dtype(self._ports[name].dtype)
             if name in recipe.switches:
                 feed[name] = np.full(shape, recipe.switches[name]).astype(dtype)
-            else:
-                drawn = _draw(generator, recipe.kind, dtype, shape, self._values.get(name))
-                feed[name] = np.asarray(drawn, dtype)
+                continue
+            drawn = _draw(generator, recipe.kind, dtype, shape, self._values.get(name))
+            if name in recipe.mild and dtype.kind == "f" and name not in self._values:
+                drawn = _milder(generator, np.asarray(drawn))
+            feed[name] = np.asarray(drawn, dtype)
         for name, default in self._defaults.items() if recipe.kind.second_size else ():
             if default.dtype.kind == "f":  # near the default, and of its sign: it may be a variance
                 near = np.where(default == 0, NEAR_ZERO, default) * generator.uniform(0.5, 1.5, default.shape)
@@ -121,6 +128,13 @@ def _settings(switches: list[tuple[float, ...]], seed: int) -> list[tuple[float,
         tuple(values[row if row < len(values) else generator.integers(len(values))] for values in switches)
         for row in range(MOST_COMBINATIONS)
     ]
+
+
+def _milder(generator: np.random.Generator, drawn: Array) -> Array:
+    """A few numbers are taken for rates or factors, and a vector for an embedding. More are the data itself."""
+    if drawn.size <= MOST_RATES:
+        return generator.uniform(*MILD_RATES, drawn.shape)
+    return drawn * MILD_SHARE if drawn.size <= LONGEST_EMBEDDING else drawn
 
 
 def _draw(

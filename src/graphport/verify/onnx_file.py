@@ -37,6 +37,8 @@ class OnnxFile:
     def __init__(self, path: Path, outputs: Sequence[str] = (), codes: Collection[str] = ()) -> None:
         self.path = path.absolute()
         self.model = _without_weights(self.path)
+        # The file beside which the weights of `model` are looked for.
+        self._anchor = _follow_links(self.model, self.path) if self.path.is_symlink() else self.path
         self._given_codes = codes
         graph = self.model.graph
         self._stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -57,7 +59,7 @@ class OnnxFile:
     def default(self, name: str) -> Array:
         """The stored value of an optional input."""
         tensor = copy.deepcopy(self._stored[name])  # reading loads its data into it
-        return numpy_helper.to_array(tensor, str(self.path.parent))
+        return numpy_helper.to_array(tensor, str(self._anchor.parent))
 
     def steps(self) -> list[Step]:
         """See `ModelFile`."""
@@ -124,7 +126,7 @@ class OnnxFile:
         if streams:
             onnx_edits.fix_draws(model, dict(zip((draw.tensor for draw in self.draws), streams, strict=True)))
         return Program(
-            "onnx", {"path": str(self.path), "content": model.SerializeToString(), "outputs": outputs}
+            "onnx", {"path": str(self._anchor), "content": model.SerializeToString(), "outputs": outputs}
         )
 
     def _live_random_nodes(self) -> Iterator[NodeProto]:
@@ -191,6 +193,23 @@ def _without_weights(path: Path) -> ModelProto:
                 light.append(part.whole)
         model.graph.MergeFromString(b"".join(light))
     return model
+
+
+def _follow_links(model: ModelProto, link: Path) -> Path:
+    """Name the weights' files from the folder of a link's target, if they all lie there, and give that target.
+
+    The Hugging Face cache is laid out so. For a model that it gets as bytes, ONNX Runtime allows only one folder.
+    """
+    target, graphs = link.resolve(), list(all_graphs(model.graph))
+    tensors = [tensor for graph in graphs for tensor in graph.initializer]
+    tensors += [entry.t for graph in graphs for node in graph.node for entry in node.attribute]
+    entries = [entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"]
+    files = [(link.parent / entry.value).resolve() for entry in entries]
+    if not all(file.is_relative_to(target.parent) for file in files):
+        return link
+    for entry, file in zip(entries, files, strict=True):
+        entry.value = file.relative_to(target.parent).as_posix()
+    return target
 
 
 def _refer(tensor: TensorProto, message: wire.Field, location: str, position: int) -> None:

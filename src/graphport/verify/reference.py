@@ -19,10 +19,11 @@ from graphport.verify.inputs import InputMaker
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import Port, Squash, same_name, squashed
 from graphport.verify.search import SLOWDOWN, Run, Search
+from graphport.verify.steering import steering_in
 from graphport.verify.subject import Array, Subject, Tensors, Unverifiable
 from graphport.verify.tolerance import Gap, granted_spread, magnitude
 
-# A model with a loop gets so long for a run, and as long again for each so many bytes of weights.
+# A model that may not end in good time gets so long for a run, and as long again for each so many bytes of weights.
 LOOP_SECONDS = 10.0
 LOOP_BYTES = 100e6
 DATA_PATIENCE = 6  # times as long on the user's data, which is less likely to make a loop endless
@@ -52,7 +53,10 @@ class Reference:
             if name not in self.pinned
         }
         self._loop_seconds = LOOP_SECONDS * (1 + self.file.size / LOOP_BYTES) * (DATA_PATIENCE if data else 1)
-        seconds = self._loop_seconds if self.file.loops else LONGEST_WAIT
+        self._steering = steering_in(self.file).inputs - self.pinned.keys()
+        #: Whether the values of its inputs decide how long a run takes.
+        self.open_ended = self.file.loops or bool(self._steering)
+        seconds = self._loop_seconds if self.open_ended else LONGEST_WAIT
         self._program = self.file.program(self.streams)
         self._guarded: Program | None = None
         if data is None:
@@ -60,7 +64,7 @@ class Reference:
         else:
             make_runs = functools.partial(Search.given, feeds=read_data(data, self._ports, self.pinned))
         self._session = Session(self._guarded or self._program, seconds)
-        self._search = Search(self._session, self.pinned, self.file.loops)
+        self._search = Search(self._session, self.pinned, self.open_ended)
         self._runs: Future[list[Run]] = Future()
         threading.Thread(target=self._collect, args=[make_runs, data is None], daemon=True).start()
 
@@ -79,7 +83,7 @@ class Reference:
             return session.run(feed)
 
     def patience(self) -> float:
-        """How many seconds a run of another form of this model may take, if it has a loop."""
+        """How many seconds a run of another form of this model may take, if it is open-ended."""
         return max(2 * self._loop_seconds, SLOWDOWN * max(run.seconds for run in self.runs()))
 
     def is_done(self) -> bool:
@@ -132,7 +136,7 @@ class Reference:
         required = {name: port for name, port in self._ports.items() if not port.optional}
         hints = Hints()
         if not all(map(_is_plain, required.values())) and self.twin:
-            hints = hints_from(self.twin.model.graph, list(required))
+            hints = hints_from(self.twin, list(required))
         if hints.windows and type(self.file) is OnnxFile and not all(map(_is_static, required.values())):
             self._guarded = self.file.program(self.streams, guards=hints.windows)
         varied = self._ports if self.subject.overridable is None else self.subject.overridable
@@ -151,9 +155,11 @@ class Reference:
             wanted = len(always) + len(further)
         else:
             wanted = len(always) + (1 if self.file.branches else 0)
-        recipes = always + further
+        recipes = [replace(recipe, mild=self._steering) for recipe in always]
+        # A cheap model can afford to find out what other values do.
+        recipes += further if cheap else [replace(recipe, mild=self._steering) for recipe in further]
         if cheap and self.subject.codes:
-            recipes += [replace(always[0], number=len(recipes) + n) for n in range(THRESHOLD_RUNS)]
+            recipes += [replace(recipes[0], number=len(recipes) + n) for n in range(THRESHOLD_RUNS)]
             wanted += THRESHOLD_RUNS
         return functools.partial(Search.generated, maker=maker, recipes=recipes, wanted=wanted)
 
@@ -177,7 +183,7 @@ class Reference:
                     return runs
             # A window that fits at no size is how the model is meant.
             self._session.program = self._program
-            self._search = Search(self._session, self.pinned, self.file.loops)
+            self._search = Search(self._session, self.pinned, self.open_ended)
         with self._session:
             return make_runs(self._search)
 

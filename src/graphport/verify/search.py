@@ -37,11 +37,11 @@ class Run:
 class Search:
     """Makes runs in a session, and keeps count of those that fail."""
 
-    def __init__(self, session: Session, pinned: Tensors, loops: bool) -> None:
+    def __init__(self, session: Session, pinned: Tensors, open_ended: bool) -> None:
         self.dropped = 0
         self.problem = ""  # why the first run was dropped
         self.endless = False
-        self._session, self._pinned, self._loops = session, pinned, loops
+        self._session, self._pinned, self._open_ended = session, pinned, open_ended
         self._shortest_wait = SHORTEST_WAIT * session.seconds
         self._breakdowns = self._rejections = self._empty = 0
 
@@ -112,7 +112,7 @@ class Search:
                 self.endless, self._session.seconds = True, self._shortest_wait
             return None
         seconds = time.monotonic() - start
-        if self._loops:
+        if self._open_ended:
             self._session.seconds = max(self._shortest_wait, SLOWDOWN * seconds)
         return Run(label, feed, outputs, seconds)
 

@@ -94,7 +94,7 @@ class Trial:
                 return self._mismatch(doubtful, fault, parting)
         if self._inconclusive > len(self._answers):
             raise Unverifiable(
-                "the outputs differ, but rounding alone moves the reference as far; try --data"
+                "the outputs differ, but rounding alone moves the reference as far; try --data, or --exact"
             )
         first = next(iter(self._answers))
         with contextlib.suppress(RunFailure):  # a further check, which the verdict does not need
