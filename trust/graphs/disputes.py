@@ -5,6 +5,8 @@ from onnx import helper
 
 #: Whether a number this small is zero depends on rounding.
 TINY = 1e-4
+#: Of a channel that is normalized, in standard deviations.
+MAX_MEAN = 30
 
 
 def is_disputed(kind, inputs, attributes, opset):
@@ -21,6 +23,8 @@ def is_disputed(kind, inputs, attributes, opset):
         return scales.ndim != 1 or any(_is_skipped(run.shape, scales) for run in x.runs)
     if kind in ("Quant", "IntQuant"):  # a width is a count of bits
         return not np.isin(inputs[3].runs, range(1, 33)).all()
+    if kind == "InstanceNormalization" and x.rank > 2 and x.is_filled:
+        return any(map(_cancels, x.runs))
     if kind == "TopK" and len(inputs) > 1:
         return not (inputs[1] and inputs[1].runs[0].all())
     if kind.endswith("Pool"):
@@ -46,6 +50,12 @@ def _is_unclear(floats, dtype):
     return dtype.kind in "iu" and not all(
         np.iinfo(dtype).min <= int(n) <= np.iinfo(dtype).max for n in floats.flat
     )
+
+
+def _cancels(image):
+    """ONNX Runtime scales before it subtracts the mean, which loses digits in a flat channel."""
+    axes = tuple(range(2, image.ndim))
+    return (np.abs(image.mean(axes)) > MAX_MEAN * image.std(axes)).any()
 
 
 def _is_skipped(shape, scales):
