@@ -33,9 +33,24 @@ def trial(seed, mode=None):
     case = generate(seed, mode)
     limit_cpu()
     finding = judge(case)
+    if finding.status in ("wrong", "invalid", "false fact") and _copies_a_size_by_chance(case):
+        return Finding("known difference", "a computed 0 in the target of a Reshape")
     if finding.status in ("wrong", "invalid"):
         finding.cause = f"{finding.cause} after {_culprit(case)}"
     return finding
+
+
+def _copies_a_size_by_chance(case):
+    """In a Reshape's target 0 means "as in the input", but graphport takes a computed size for a size."""
+    for node in needed(case.nodes, case.outputs)[0]:
+        if node.op_type == "Reshape" and not any(attribute.i for attribute in node.attribute):
+            x, target = (case.draft.tensors[name] for name in node.input)
+            for run, asked, other in zip(x.runs, target.runs, target.runs[::-1], strict=True):
+                if any(
+                    a == 0 and b != 0 and n != 0 for a, b, n in zip(asked, other, run.shape, strict=False)
+                ):
+                    return True
+    return False
 
 
 def judge(case, journal=None):
