@@ -185,3 +185,13 @@ def test_quantized_weights_may_be_sliced_to_nothing(tmp_path):
         }""",
         tmp_path,
     )
+
+
+def test_a_scan_passes_on_slices_of_a_tensor_of_unknown_rank():
+    text = """g (float[2] s, float[3,2] x, bool c) => (float[2] t, float[3,2] y) <int64[1] axes = {0}> {
+        sizes = Shape(x)  kept = Greater(sizes, axes)  target = Compress(sizes, kept)
+        z = If(c) <then_branch = a () => (float[3,2] p) { p = Reshape(x, target) },
+                   else_branch = e () => (float[3,2] q) { q = Neg(x) }>
+        t, y = Scan(s, z) <num_scan_inputs = 1, body = b (float[2] a, float[2] i) => (float[2] u, float[2] j) {
+            u = Add(a, i)  j = Identity(i) }> }"""
+    optimized(text, 24, to_opset=18, skip=("fold_constants",))

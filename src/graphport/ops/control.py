@@ -212,12 +212,14 @@ def _trace_loop(body: Body, inputs: Sequence[Value | None]) -> Graph:
 def _trace_scan(body: Body, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> Graph:
     count = attributes["num_scan_inputs"]
     slices = []
-    for value, axis in zip(inputs[-count:], attributes.get("scan_input_axes") or [0] * count, strict=True):
-        shape = value.facts.shape
-        rest = (
-            tuple(size for place, size in enumerate(shape) if place != axis % len(shape)) if shape else None
-        )
-        slices.append(Facts(value.facts.dtype, rest))
+    axes = attributes.get("scan_input_axes") or [0] * count
+    for value, axis, declared in zip(inputs[-count:], axes, body.inputs[-count:], strict=True):
+        if shape := value.facts.shape:
+            rest = tuple(size for place, size in enumerate(shape) if place != axis % len(shape))
+            slices.append(Facts(value.facts.dtype, rest))
+        else:  # a slice may become an output, whose rank ONNX Runtime needs
+            stated = declared.facts.shape
+            slices.append(Facts(value.facts.dtype, stated and tuple(sizes.unknown() for _ in stated)))
     return _trace_states(body, [], inputs[:-count], slices, first_output=0)
 
 

@@ -336,6 +336,8 @@ def test_fourier_transforms(inputs, body):
     [
         "NonMaxSuppression(boxes, ties, #[9], #[0.2], #[0.])",
         "NonMaxSuppression(boxes, scores, #[9223372036854775807])",
+        "NonMaxSuppression(flat, scores, #[9], #[0.2])",
+        "NonMaxSuppression(boxes, scores, #[9], #[1.])",
         "NonMaxSuppression <center_point_box=1> (extents, scores, #[4], #[0.1], #[1.])",
         "NonMaxSuppression(boxes, scores, #[5], #[0.5], #[99.]); y1 = Neg(boxes)",
         "NonMaxSuppression(boxes, scores); y1 = Neg(boxes)",
@@ -343,7 +345,7 @@ def test_fourier_transforms(inputs, body):
 )
 def test_non_max_suppression(suppression, sizes):
     inputs = f"float[{sizes.split(',')[0]},40?,4] boxes, float[{sizes},40?] scores"
-    check(inputs, f"ties = Round(scores); extents = Abs(boxes); y = {suppression}")
+    check(inputs, f"ties = Round(scores); extents = Abs(boxes); flat = Relu(boxes); y = {suppression}")
 
 
 @pytest.mark.parametrize("classes", [1, 3])

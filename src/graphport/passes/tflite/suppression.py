@@ -34,6 +34,7 @@ def lower_non_max_suppression(node: Node) -> Outcome:
     slots = op("Max", most, 1)
     # The builtin also suppresses at the threshold itself.
     overlap = op("Max", op("Mul", overlap or constant(0, np.float32), 1 + _FLOAT32.eps), _FLOAT32.tiny)
+    boxes, overlap = _set_apart(boxes, op("Greater", overlap, 1)), op("Min", overlap, 1)
 
     def suppress(row: Value, going: Value) -> list[Value]:
         """The boxes that stay for one image and class, and -1 in the other slots."""
@@ -54,6 +55,19 @@ def lower_non_max_suppression(node: Node) -> Outcome:
     return op(
         "Concat", op("Div", row, classes), op("Mod", row, classes), op("Gather", chosen, filled), axis=1
     )
+
+
+def _set_apart(boxes: Value, all_of_them: Value) -> Value:
+    """A square of its own for each box without area, or for all. ONNX neither suppresses such a box nor by it.
+
+    The builtin picks a box again and again unless it suppresses itself.
+    """
+    top, left, bottom, right = multi("Split", 4, boxes, axis=2, num_outputs=4)
+    is_flat = op("Equal", op("Mul", op("Sub", bottom, top), op("Sub", right, left)), 0)
+    beyond = op("Add", op("ReduceMax", op("Abs", boxes), keepdims=0), 1)
+    places = op("Unsqueeze", cast(positions(length(boxes, 1)), np.float32), [1])
+    squares = op("Mul", op("Add", op("Mul", places, 2), np.array([1, 1, 2, 2], np.float32)), beyond)
+    return op("Where", op("Or", is_flat, all_of_them), squares, boxes)
 
 
 def _corners(node: Node) -> Value:
