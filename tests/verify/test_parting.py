@@ -1,6 +1,7 @@
 """The first tensor at which two models part."""
 
 import numpy as np
+import pytest
 
 SIGNATURE = "(float[6,6] x) => (float[6,6] y)"
 RANDOM = np.random.default_rng(0)
@@ -26,3 +27,15 @@ def test_tensors_are_matched_by_value_under_other_names_and_layouts(check):
         t4 = Add(t3, bias) y = Tanh(t4)"""
     parting = check(SIGNATURE, SOURCE, result, WEIGHTS).parting
     assert (parting.tensor, parting.counterpart) == ("t2", "r")
+
+
+@pytest.mark.parametrize(
+    ("source", "result"),
+    [
+        ("r = Relu(m) n = MatMul(r, w) y = Neg(n)", "n = MatMul(m, w) y = Neg(n)"),
+        ("r = Relu(m) n = MatMul(r, w) y = Add(n, r)", "n = MatMul(m, w) y = Add(n, m)"),
+    ],
+)
+def test_a_dropped_activation_is_found_where_it_is_missing(check, source, result):
+    parting = check(SIGNATURE, f"m = MatMul(x, w) {source}", f"m = MatMul(x, w) {result}", WEIGHTS).parting
+    assert (parting.tensor, parting.counterpart) == ("m", "r")

@@ -1,5 +1,8 @@
 """TFLite files as results and as references."""
 
+import os
+import sys
+
 import numpy as np
 import pytest
 
@@ -200,6 +203,13 @@ def test_dynamic_range_error_neither_alarms_nor_hides_a_fault(write):
 def test_random_operators_get_the_same_draws_in_both_runtimes(write):
     body = "a = RandomNormalLike<scale=2.0>(x) b = RandomUniformLike<low=-1.0>(x) t = Mul(a, x) y = Add(t, b)"
     assert converted(write(f"g (float[N,5] x) => (float[N,5] y) {{ {body} }}"))[1].status == "verified"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_file_name_that_is_not_utf8_is_no_mismatch(write, tmp_path):
+    source = write("g (float[5] x) => (float[5] y) { y = Tanh(x) }")
+    result = graphport.convert(source.path, tmp_path / os.fsdecode(b"\xe9.tflite"))
+    assert result.report.verification.status == "verified"
 
 
 def test_a_size_that_became_fixed_is_a_mismatch(write):

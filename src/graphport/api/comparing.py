@@ -1,7 +1,6 @@
 """Whether two models, from any tools and in any formats, compute the same."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
@@ -11,6 +10,7 @@ from graphport.api import formats
 from graphport.api.checking import Judge
 from graphport.api.conversion import load
 from graphport.api.model import Model, Source
+from graphport.api.staging import scratch_folder
 from graphport.api.subjects import RUNTIMES, References, Scratch
 from graphport.errors import InputError
 from graphport.verify import Subject, Verification, fits, is_loadable, paired
@@ -18,8 +18,8 @@ from graphport.verify import Subject, Verification, fits, is_loadable, paired
 
 def compare_models(first: Source, second: Source, data: str | PathLike[str] | None) -> Verification:
     """Run both on the same inputs. Their ends may differ in name, order, layout and quantization."""
-    with tempfile.TemporaryDirectory(prefix="graphport-") as folder:
-        scratch = Scratch(Path(folder))
+    with scratch_folder() as folder:
+        scratch = Scratch(folder)
         references, results = (
             _subjects(first, scratch, "the first model"),
             _subjects(second, scratch, "the second model"),

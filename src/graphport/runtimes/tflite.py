@@ -1,6 +1,7 @@
 """LiteRT, with its builtin kernels and no delegate."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from graphport.runtimes import Run, threads
 
 def load(path: str, content: bytes | None, inputs: dict[str, int], outputs: dict[str, int]) -> Run:
     """Load the file, or `content`. The ends are tensor indices."""
+    if content is None and not path.isascii():  # LiteRT cannot open every name that Python can
+        content = Path(path).read_bytes()
 
     def interpreter() -> Any:
         return Interpreter(

@@ -2,9 +2,11 @@
 
 Both run once with every tensor shown. From the output that differs, the search walks back through tensors
 that equal none of the reference's, and stops at those that do. A difference that heals, such as a scale that
-was moved downstream, is therefore never blamed.
+was moved downstream, is therefore never blamed. A tensor that lacks its activation does equal one of the
+reference's, so it is told by the activation that the reference applies next.
 """
 
+import collections
 from collections.abc import Callable
 
 import numpy as np
@@ -22,6 +24,10 @@ AGREEING = 1e-4  # at most; relative to a tensor's largest magnitude
 FAULT_SHARE = 0.25  # of the fault in the output; a tensor that differs by more does not agree either
 SIMILAR = 0.25  # the mean difference, relative to the mean magnitude, up to which a tensor is a counterpart
 REAL_KINDS = "biuf"
+ACTIVATIONS = frozenset(
+    """Clip Elu Gelu HardSigmoid HardSwish LeakyRelu PRelu Relu Selu Sigmoid Tanh
+    ELU GELU HARD_SWISH LEAKY_RELU LOGISTIC PRELU RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 TANH""".split()
+)
 
 
 def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: Fault) -> Parting | None:
@@ -30,7 +36,7 @@ def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: F
     known = {name: array for name, array in run.feed.items() if array.dtype.kind in REAL_KINDS}
     known |= _numbers(reference.show(run.feed, theirs), theirs)
     found = _numbers(candidate.show(run.feed, ours), ours)
-    matcher, agreed = Matcher(known), set()
+    matcher, equals = Matcher(known), dict[str, str]()
     nearest: dict[str, tuple[str, float]] = {}
 
     def differs(name: str) -> bool:
@@ -42,7 +48,7 @@ def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: F
         if namesake and match.name == name:  # in another order, it would be a wrong Transpose
             match = Match(name, known[name])
         if _relative(array, match.values) <= min(AGREEING, FAULT_SHARE * fault.relative):
-            agreed.add(match.name)
+            equals[name] = match.name
             return False
         with np.errstate(all="ignore"):
             if gap(array, match.values).mean <= SIMILAR * np.abs(match.values.astype(np.float32)).mean():
@@ -51,17 +57,41 @@ def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: F
             nearest[name] = (name, _relative(array, known[name]))
         return True
 
-    steps = candidate.file.steps()
+    steps, their_steps = candidate.file.steps(), reference.file.steps()
     suspects = _upstream(
         steps, candidate.outputs[fault.output].name, lambda name: name in found and differs(name)
     )
-    lost = _upstream(reference.file.steps(), fault.output, lambda name: name not in agreed)
-    ordered = [(name, step) for step in steps for name in step.outputs if name in suspects]
+    agreed = set(equals.values())
+    lost = _upstream(their_steps, fault.output, lambda name: name not in agreed)
+    makers = {name: step for step in steps for name in step.outputs}
+
+    def parting(name: str, counterpart: str | None = None, relative: float | None = None) -> Parting:
+        return Parting(name, makers[name].operator, makers[name].name, counterpart, relative)
+
+    # An activation that the result still has, right or wrong, makes a tensor much like the reference's.
+    missing = (lost & known.keys()) - {counterpart for counterpart, _ in nearest.values()}
+    ours_activated, theirs_activated = _activations(steps), _activations(their_steps)
+    for name in (name for name in makers if name in equals and name not in ours_activated):
+        after = theirs_activated.get(equals[name], "")
+        if after in missing and (relative := _relative(known[equals[name]], known[after])) > AGREEING:
+            return parting(name, after, relative)
+
+    ordered = [name for name in makers if name in suspects]
     # Tensors without a counterpart may be the inner steps of an operator that was spelled out.
-    for name, step in ordered:
+    for name in ordered:
         if name in nearest and nearest[name][0] in lost:
-            return Parting(name, step.operator, step.name, *nearest[name])
-    return next((Parting(name, step.operator, step.name) for name, step in ordered), None)
+            return parting(name, *nearest[name])
+    return parting(ordered[0]) if ordered else None
+
+
+def _activations(steps: list[Step]) -> dict[str, str]:
+    """For each tensor that only an activation reads, what that makes of it."""
+    reads = collections.Counter(name for step in steps for name in step.inputs)
+    return {
+        step.inputs[0]: step.outputs[0]
+        for step in steps
+        if step.operator in ACTIVATIONS and reads[step.inputs[0]] == 1
+    }
 
 
 def _numbers(outputs: Tensors, names: list[str]) -> Tensors:
