@@ -6,10 +6,14 @@ import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
+from qonnx.core.modelwrapper import ModelWrapper
+from qonnx.core.onnx_exec import execute_onnx
 
 import graphport
 from graphport.graph.schemas import NEWEST_OPSET
+from graphport.ops import constant, op
 from support import assert_same, feeds_for, op_counts, optimized, parse, run
+from support.quantized import annotated, floats, network, quant
 from trust.judging import run_tflite
 
 needs_opset_29 = pytest.mark.skipif(NEWEST_OPSET < 29, reason="this onnx has no opset 29")
@@ -195,3 +199,20 @@ def test_a_scan_passes_on_slices_of_a_tensor_of_unknown_rank():
         t, y = Scan(s, z) <num_scan_inputs = 1, body = b (float[2] a, float[2] i) => (float[2] u, float[2] j) {
             u = Add(a, i)  j = Identity(i) }> }"""
     optimized(text, 24, to_opset=18, skip=("fold_constants",))
+
+
+def test_a_pool_of_an_open_batch_has_the_size_that_an_older_opset_infers():
+    text = """g (float[n,3,2] x) => (float[n,3,1] y) {
+        y = MaxPool<ceil_mode = 1, kernel_shape = [2], pads = [1, 1], strides = [3]>(x) }"""
+    onnx.checker.check_model(optimized(text, 23, to_opset=13), full_check=True)
+
+
+def test_a_folded_tensor_is_rounded_as_its_annotation_says():
+    def build(x):
+        near = annotated(op("Mul", constant(floats([-2, 1, 3, -1])), 1 - 2**-12), "INT4")
+        return op("Add", x, quant(near, mode="FLOOR"))
+
+    with pytest.warns(UserWarning, match="will be rounded"):
+        expected = execute_onnx(ModelWrapper(network(build, (4,))), {"x": floats([0] * 4)})["y0"]
+    after = converted(network(build, (4,)), streamline=True, expand_qonnx=True)
+    np.testing.assert_array_equal(run(after, {"x": floats([0] * 4)})["y0"], expected)

@@ -224,7 +224,12 @@ def _spell_variance_norm(node: Spelling, source: Node, _: int) -> None:
 
 def _spell_pool(node: Spelling, source: Node, opset: int) -> None:
     """Before opset 22, ONNX's inference counts a last window that runtimes leave out."""
-    if opset < 22 and node.attributes.get("ceil_mode") and source.output.is_static:
+    if (
+        opset < 22
+        and node.attributes.get("ceil_mode")
+        and node.data.facts.shape
+        and source.output.facts.shape
+    ):
         with suppress(ValueError):
             if tuple(slid(list(node.data.shape[2:]), window(source))) == source.output.shape[2:]:
                 del node.attributes["ceil_mode"]

@@ -2,7 +2,9 @@
 
 import math
 
-from graphport.graph import Node, Value
+import numpy as np
+
+from graphport.graph import Array, Node, Value
 from graphport.ops import constant, inline, traits
 from graphport.ops.evaluation import evaluate
 from graphport.rewrite import ANY, NO_MATCH, Context, Decline, Outcome, rule
@@ -17,7 +19,7 @@ def fold_constants(node: Node, context: Context) -> Outcome:
 def folded(node: Node, most_growth: int | None = None) -> Outcome:
     """The node's outputs as stored constants, if known and at most `most_growth` bytes larger than its inputs."""
     if node.output.constant is not None and all(value.constant is not None for value in node.outputs):
-        return [constant(value.array) for value in node.outputs]
+        return [_stored_for(value, value.array) for value in node.outputs]
     if node.kind in traits.QUANTIZERS or not all(
         value is None or value.constant is not None for value in node.inputs
     ):
@@ -27,7 +29,16 @@ def folded(node: Node, most_growth: int | None = None) -> Outcome:
         if growth > most_growth:
             return Decline(f"it would add {growth:,} bytes of constants")
     arrays = evaluate(node)
-    return NO_MATCH if arrays is None else [constant(array) for array in arrays]
+    return NO_MATCH if arrays is None else list(map(_stored_for, node.outputs, arrays))
+
+
+def _stored_for(value: Value, array: Array) -> Value:
+    """QONNX's executor rounds a tensor that is annotated as an integer."""
+    if value.notes and array.dtype.kind == "f":
+        from graphport.ops.qonnx.datatypes import promised
+
+        array = np.round(array) if promised(value) else array
+    return constant(array)
 
 
 def _most_bytes(value: Value) -> int:
