@@ -216,3 +216,11 @@ def test_a_folded_tensor_is_rounded_as_its_annotation_says():
         expected = execute_onnx(ModelWrapper(network(build, (4,))), {"x": floats([0] * 4)})["y0"]
     after = converted(network(build, (4,)), streamline=True, expand_qonnx=True)
     np.testing.assert_array_equal(run(after, {"x": floats([0] * 4)})["y0"], expected)
+
+
+def test_int32_is_resized_in_tflite_only_by_picking(tmp_path):
+    text = """g (int32[1,2,3,3] x) => (int32[1,2,6,6] y) <float[4] s = {1, 1, 2, 2}> {
+        y = Resize<mode = "%s">(x, , s) }"""
+    assert_same_in_tflite(text % "nearest", tmp_path)
+    with pytest.raises(graphport.InputError, match="interpolates integers"):
+        assert_same_in_tflite(text % "linear", tmp_path)

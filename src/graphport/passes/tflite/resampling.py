@@ -82,6 +82,8 @@ def lower_resize(node: Node) -> Outcome:
         or node.attr("keep_aspect_ratio_policy") != "stretch"
     ):
         return Decline("it has antialias, exclude_outside or an aspect ratio policy")
+    if x.dtype == np.int32 and node.attr("mode") != "nearest":
+        return Decline("it interpolates integers")
     axes = _resized_axes(node)
     for spatial in ((2, 3), (1, 2)) if x.rank == 4 else [(2,)] if x.rank == 3 else []:
         if axes and {axis.number for axis in axes} <= set(spatial) and (variant := _variant(node, axes)):
