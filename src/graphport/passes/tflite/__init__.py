@@ -10,6 +10,7 @@ from graphport.passes.layout import note_reasons
 from graphport.passes.simplify import simplify
 from graphport.passes.tflite import (  # noqa: F401
     advice,
+    aliases,
     control,
     convolutions,
     element_types,
@@ -87,6 +88,7 @@ def convert_for_tflite(editor: Editor) -> None:
         _apply(editor, half.halve_weights, share_common_subexpressions)
     ends.separate_outputs(editor.model)
     editor.open(editor.model)
+    _apply(editor, aliases.copy_before_overwriting)
     editor.journal.warnings += advice.warnings(editor.model, editor.nodes())
 
 
