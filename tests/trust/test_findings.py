@@ -129,6 +129,7 @@ def test_a_file_for_each_tensor_does_not_use_up_the_descriptors(tmp_path):
             "s = ReduceMax<axes = [0], keepdims = 0>(x) l = SequenceConstruct(x, s) y = ConcatFromSequence<axis=1>(l)",
             "rank",
         ),
+        ("y = ReduceMax<axes = [0], keepdims = -5>(x)", "keepdims=-5"),
         ("y = Cast<to = 99>(x)", "element type 99"),
         ("y = Loop(, , x) <body = b (int64 i, bool c) => (bool c, float[2,4] x) {}>", "number of inputs"),
     ],
@@ -224,3 +225,33 @@ def test_int32_is_resized_in_tflite_only_by_picking(tmp_path):
     assert_same_in_tflite(text % "nearest", tmp_path)
     with pytest.raises(graphport.InputError, match="interpolates integers"):
         assert_same_in_tflite(text % "linear", tmp_path)
+
+
+@pytest.mark.parametrize("arithmetic", ["Mul(r, S)", "Div(S, r)", "Softmax(r)"])
+def test_litert_does_not_overwrite_a_forked_tensor_through_a_reshape(arithmetic, tmp_path):
+    text = f"""g (float[2,6] x, float[3] S) => (float[3,4] y, float[2,6] z) <int64[2] rows = {{4,3}}> {{
+        a = Exp(x)  forked = Add(a, x)
+        r = Reshape(forked, rows)  m = {arithmetic}  y = Transpose(m)
+        z = Sin(forked) }}"""
+    assert_same_in_tflite(text, tmp_path)
+
+
+def test_scales_by_axis_state_the_size_of_an_open_axis(tmp_path):
+    text = """g (float[2,n] x) => (int8[2,n] y) <float[3] s = {0.1, 0.2, 0.3}, int8[3] z = {0, 0, 1}> {
+        y = QuantizeLinear(x, s, z) }"""
+    model, feed = parse(text, 17), {"x": np.arange(6, dtype=np.float32).reshape(2, 3)}
+    content = graphport.convert(model, tmp_path / "out.tflite", verify=False).path.read_bytes()
+    np.testing.assert_array_equal(run_tflite(content, [feed], ["y"])[0][0], run(model, feed)["y"])
+
+
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+def test_a_same_conv_transpose_with_output_padding_passes_the_checker(mode):
+    optimized(f"""g (float[1,2,2,6] x, float[2,3,4,1] W) => (float[a,b,c,d] y) {{
+        t = ConvTranspose<auto_pad = "{mode}", output_padding = [1,0], strides = [2,2]>(x, W)
+        y = Relu(t) }}""")
+
+
+def test_a_slice_of_no_axis_is_refused_where_its_bounds_are_attributes():
+    model = parse("g (float[3] x) => (float[3] y) <int64[0] none = {}> { y = Slice(x, none, none) }", 17)
+    with pytest.raises(graphport.InputError, match="slices no axis"):
+        converted(model, opset=9, only=["fold_constants"])

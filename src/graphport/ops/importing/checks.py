@@ -46,6 +46,8 @@ def _fault(
     code = attributes.get("to") or attributes.get("dtype")
     if ("to" in attributes or code) and code not in protos.ELEMENT_CODES:
         return f"names the element type {code}, which ONNX does not have"
+    if attributes.get("keepdims", 1) not in (0, 1):
+        return f"has keepdims={attributes['keepdims']}, which runtimes read differently; it must be 0 or 1"
     has_bodies = kind in ("If", "Loop") or (kind == "Scan" and opset >= _SCAN_WITHOUT_BATCH)
     if has_bodies and not _bodies_fit(proto, attributes):
         return "and its subgraph disagree on the number of inputs or outputs"

@@ -80,6 +80,21 @@ def _lift_dft(node: Spelling, _: int, opset: int) -> None:
         node.set_input(2, constant(1, np.int64))
 
 
+def _lift_conv_transpose(node: Spelling, *_: int) -> None:
+    """ONNX's checker infers another size than runtimes for SAME with `output_padding`, so the pads are stated."""
+    given, weights = node.attributes, node.input(1)
+    kernel = (weights.facts.shape or ())[2:] if weights else ()
+    extra, mode = given.get("output_padding", ()), given.get("auto_pad", "")
+    if not (any(extra) and mode.startswith("SAME")) or "output_shape" in given:
+        return
+    ones = (1,) * len(extra)
+    axes = zip(kernel, given.get("dilations") or ones, given.get("strides") or ones, extra, strict=False)
+    totals = [max(0, (k - 1) * d + 1 + e - s) for k, d, s, e in axes if isinstance(k, int)]
+    if len(totals) == len(extra):
+        small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
+        given["pads"] = tuple(small + large if given.pop("auto_pad") == "SAME_UPPER" else large + small)
+
+
 def _lift_hamming(node: Spelling, _: int, opset: int) -> None:
     if opset < 29 <= schemas.NEWEST_OPSET:
         node.attributes.update(OLD_HAMMING)
@@ -88,6 +103,7 @@ def _lift_hamming(node: Spelling, _: int, opset: int) -> None:
 _LIFTS: dict[str, Callable[[Spelling, int, int], None]] = {
     **dict.fromkeys(traits.SOFTMAXES, _lift_softmax),
     "BatchNormalization": _lift_batch_norm,
+    "ConvTranspose": _lift_conv_transpose,
     "DFT": _lift_dft,
     "GridSample": _lift_grid_sample,
     "HammingWindow": _lift_hamming,

@@ -41,6 +41,8 @@ def spell(source: Node, opset: int) -> Spelling:
         for move in MOVES.get(node.op_type, ()):
             if opset < move.since and (value := node.input(move.index_)) is not None:
                 elements = value.array.astype(float if value.dtype.kind == "f" else np.int64).ravel().tolist()
+                if not elements and move.attribute in ("starts", "ends"):
+                    raise Unspellable("it slices no axis")
                 if elements or move.attribute == "pads":
                     single = move.scalar or move.attribute == "k"
                     node.attributes[move.attribute] = elements[0] if single else tuple(elements)

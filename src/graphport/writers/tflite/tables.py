@@ -125,6 +125,8 @@ class _Tensors:
         if scales is not None:
             if self._scales.setdefault(index, scales) != scales:
                 raise RuntimeError(f"{value.label} has two different scales")
+            if len(scales.steps) > 1 and value.facts.shape:  # LiteRT checks this also for a size that is open
+                self.tables[index].shape[scales.axis] = len(scales.steps)
             self.tables[index].quantization = tflite.schema().QuantizationParametersT(
                 scale=list(scales.steps), zeroPoint=list(scales.zeros), quantizedDimension=scales.axis
             )
