@@ -146,7 +146,7 @@ def caffe_tiles():
     return input_layer("x", (1, 1, 2, 2)) + text_layer("Tile", "x", "y", "tile_param { tiles: 100000000 }")
 
 
-@excess(".pbtxt", "recursion depth")
+@excess(".pbtxt", "nested too deep")
 def tensorflow_text_nested():
     return "node { " + 'attr { key: "a" value { func { ' * 30_000
 

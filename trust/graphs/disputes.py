@@ -7,15 +7,19 @@ from onnx import helper
 TINY = 1e-4
 #: Of a channel that is normalized, in standard deviations.
 MAX_MEAN = 30
+#: A sum that cancels to less than this share of its terms is mostly the rounding of its order.
+LEAST_LEFT = 1e-3
 
 
-def is_disputed(kind, inputs, attributes, opset):
+def is_disputed(kind, inputs, attributes, outputs, opset):
     x = inputs[0]
     if kind in ("Concat", "ConcatFromSequence") and all(inputs):
         runs = x.runs if x.is_sequence else zip(*(tensor.runs for tensor in inputs), strict=True)
         return any(_are_misfits(parts, attributes) for parts in runs)
     if x is None or x.is_sequence:
         return False
+    if kind == "Dropout":  # outside training, the mask had no defined value
+        return outputs > 1 and opset < 12
     if kind == "Cast" and x.dtype.kind == "f" and attributes["to"] in helper.get_all_tensor_dtypes():
         return any(_is_unclear(run, helper.tensor_dtype_to_np_dtype(attributes["to"])) for run in x.runs)
     if kind == "Resize" and inputs[-1] and inputs[-1].dtype.kind == "f":
@@ -25,6 +29,8 @@ def is_disputed(kind, inputs, attributes, opset):
         return not np.isin(inputs[3].runs, range(1, 33)).all()
     if kind == "InstanceNormalization" and x.rank > 2 and x.is_filled:
         return any(map(_cancels, x.runs))
+    if kind in ("ReduceSum", "ReduceMean") and x.dtype.kind == "f":
+        return any(abs(run.sum(dtype=float)) < LEAST_LEFT * np.abs(run).sum(dtype=float) for run in x.runs)
     if kind == "TopK" and len(inputs) > 1:
         return not (inputs[1] and inputs[1].runs[0].all())
     if kind.endswith("Pool"):

@@ -117,7 +117,9 @@ class Draft(random.Random):
             raise Rejected
         like = next((value for value in inputs if isinstance(value, Tensor)), None)
         names = ["" if value is None else self._operand(value, like).name for value in inputs]
-        if names and is_disputed(kind, [self.tensors.get(name) for name in names], attributes, self.opset):
+        if names and is_disputed(
+            kind, [self.tensors.get(name) for name in names], attributes, count, self.opset
+        ):
             raise Rejected
         return self.run(helper.make_node(kind, names, [""] * count, **attributes))
 

@@ -83,6 +83,8 @@ def judge(case, journal=None):
     except Exception as error:
         if case.options.opset and "NOT_IMPLEMENTED" in str(error):
             return Finding("no reference", "the runtime has no kernel for that type at that opset")
+        if "tflite/kernels" in str(error) and not all(tensor.is_filled for tensor in case.tensors()):
+            return Finding("known difference", "a kernel of LiteRT refuses an empty tensor")
         return Finding("invalid", case.target, str(error)[:400])
     return replace(_compare(case, model, feeds, expected, got, fired), covered=fired)
 

@@ -151,13 +151,11 @@ def _altered_attribute(g, value):
 def _with_subgraphs(g, node, names):
     """Unaltered, since an altered Loop may never end."""
     if node.op_type == "Loop":  # at no trips, the runtime would not notice a state of another shape
-        for name, info in zip(
-            node.input[2:], helper.get_node_attr_value(node, "body").input[2:], strict=True
-        ):
-            dims = info.type.tensor_type.shape.dim
-            need(
-                not dims or all(d.dim_value in (0, n) for d, n in zip(dims, names[name].sizes, strict=False))
-            )
+        symbols, states = {}, helper.get_node_attr_value(node, "body").input[2:]
+        for name, info in zip(node.input[2:], states, strict=True):
+            for dim, size in zip(info.type.tensor_type.shape.dim, names[name].sizes, strict=False):
+                need(dim.dim_value in (0, size))
+                need(not dim.dim_param or symbols.setdefault(dim.dim_param, size) == size)
     suffix = f"_{len(g.tensors)}"
 
     def renamed(name):
