@@ -31,6 +31,10 @@ def is_disputed(kind, inputs, attributes, outputs, opset):
         return any(map(_cancels, x.runs))
     if kind in ("ReduceSum", "ReduceMean") and x.dtype.kind == "f":
         return any(abs(run.sum(dtype=float)) < LEAST_LEFT * np.abs(run).sum(dtype=float) for run in x.runs)
+    if kind == "PRelu" and inputs[-1]:  # only the slope may be broadcast
+        return inputs[-1].rank > x.rank
+    if kind == "Compress" and inputs[-1] and "axis" in attributes and -x.rank <= attributes["axis"] < x.rank:
+        return any(b.size > a.shape[attributes["axis"]] for a, b in zip(x.runs, inputs[-1].runs, strict=True))
     if kind == "TopK" and len(inputs) > 1:
         return not (inputs[1] and inputs[1].runs[0].all())
     if kind.endswith("Pool"):

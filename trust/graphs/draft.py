@@ -121,7 +121,13 @@ class Draft(random.Random):
             kind, [self.tensors.get(name) for name in names], attributes, count, self.opset
         ):
             raise Rejected
-        return self.run(helper.make_node(kind, names, [""] * count, **attributes))
+        if kind == "NonZero" and any(node.op_type == "QuantizeLinear" for node in self.nodes):
+            raise Rejected  # a code that falls the other way would change a size
+        try:
+            node = helper.make_node(kind, names, [""] * count, **attributes)
+        except ValueError:  # an altered example can hold what no attribute can
+            raise Rejected from None
+        return self.run(node)
 
     def _operand(self, value, like):
         if isinstance(value, Tensor):

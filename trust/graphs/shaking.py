@@ -19,6 +19,8 @@ LEAST_MAGNITUDE = 0.1
 MAX_PARAMETERS = 6
 #: From this opset on, Dropout is the only random operator that ONNX Runtime has.
 NO_RANDOM_KERNELS = 22
+#: From this opset on, a quantizer also takes float16.
+QUANTIZED_HALVES = 19
 
 #: They round nothing, so they are not shaken.
 EXACT = frozenset(
@@ -77,10 +79,7 @@ class _Shaker:
             for graph in subgraphs(node):
                 replace(self, graph=graph, nodes=[]).shake(types)
             if self.steps and node.op_type == "QuantizeLinear":
-                step = self.add("ReduceMax", node.input[1], keepdims=0)
-                node.input[0] = self.add(
-                    "Add", node.input[0], self.add("Mul", self.noise(node.input[0], 1.0), step)
-                )
+                node.input[0] = self.by_a_scale(*node.input[:2])
             self.nodes.append(node)
             for index, name in enumerate(node.output):
                 code = types.get(name)
@@ -105,6 +104,13 @@ class _Shaker:
         largest = self.add("ReduceMax", self.add("Abs", x), keepdims=0)
         magnitude = self.add("Max", largest, self.number(LEAST_MAGNITUDE))
         return self.add("Add", x, self.add("Mul", self.noise(x, size), magnitude))
+
+    def by_a_scale(self, x, scale):
+        """For the input of a quantizer."""
+        single, step = (self.add("Cast", name, to=TensorProto.FLOAT) for name in (x, scale))
+        noise = self.add("Mul", self.noise(single, 1.0), self.add("ReduceMax", step, keepdims=0))
+        moved = self.add("Add", single, noise)
+        return self.add("CastLike", moved, x) if self.opset >= QUANTIZED_HALVES else moved
 
     def by_a_step(self, x):
         """For a tensor of uint8."""
