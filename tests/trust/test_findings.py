@@ -255,3 +255,11 @@ def test_a_slice_of_no_axis_is_refused_where_its_bounds_are_attributes():
     model = parse("g (float[3] x) => (float[3] y) <int64[0] none = {}> { y = Slice(x, none, none) }", 17)
     with pytest.raises(graphport.InputError, match="slices no axis"):
         converted(model, opset=9, only=["fold_constants"])
+
+
+def test_a_scale_of_another_type_is_refused_before_opset_23():
+    text = (
+        "g (float16[4] x) => (uint8[4] y) <float s = {0.11}, uint8 z = {3}> { y = QuantizeLinear(x, s, z) }"
+    )
+    with pytest.raises(graphport.InputError, match="type of its input"):
+        converted(parse(text, 23), opset=21)

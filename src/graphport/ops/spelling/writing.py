@@ -195,7 +195,15 @@ def _spell_dft(node: Spelling, _: Node, opset: int) -> None:
         node.attributes["axis"] = node.data.rank - 2
 
 
+def _require_one_float_type(quantizer: Node, opset: int) -> None:
+    x, scale = (value.facts.dtype for value in quantizer.given[:2])
+    is_mixed = x is not None and scale is not None and traits.is_float(x) and x != scale
+    if quantizer.kind == "QuantizeLinear" and opset < 23 and is_mixed:
+        raise Unspellable("its scale must have the type of its input there")
+
+
 def _spell_quantizer(node: Spelling, source: Node, opset: int) -> None:
+    _require_one_float_type(source, opset)
     if opset < 13:
         node.attributes.pop("axis", None)
         if any(size != 1 for size in source.input(1).facts.shape or ()):
