@@ -1,6 +1,6 @@
 """The parameters of standard operators, with defaults filled in and negative axes resolved."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from graphport.graph import Node, NotKnown, Permutation, Size, Value
@@ -111,8 +111,13 @@ class Window(NamedTuple):
                     raise NotKnown("shape", x)
                 overhang = 0
             totals.append(max(0, overhang + span - stride))
-        small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
-        return tuple(small + large if self.auto_pad == "SAME_UPPER" else large + small)
+        return split_pads(totals, self.auto_pad)
+
+
+def split_pads(totals: Sequence[int], auto_pad: str) -> tuple[int, ...]:
+    """Each axis's total padding as SAME_UPPER or SAME_LOWER shares it out: all beginnings, then all ends."""
+    small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return tuple(small + large if auto_pad == "SAME_UPPER" else large + small)
 
 
 def window(node: Node) -> Window:

@@ -63,8 +63,9 @@ def transform(
         run(editor, steps_of(FINISH))
     if target == "onnx":
         _name_blocked_folds(editor)
-        layout.note_reasons(editor)
-    name_nodes(editor.nodes())
+        layout.note_reasons(editor)  # it also names the nodes
+    else:
+        name_nodes(editor.nodes())
     return editor.model
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from graphport.graph import Value, schemas
 from graphport.ops import traits
 from graphport.ops.build import constant
+from graphport.ops.parameters import split_pads
 from graphport.ops.spelling.changes import (
     LEGACY,
     LEGACY_OPSETS,
@@ -91,8 +92,7 @@ def _lift_conv_transpose(node: Spelling, *_: int) -> None:
     axes = zip(kernel, given.get("dilations") or ones, given.get("strides") or ones, extra, strict=False)
     totals = [max(0, (k - 1) * d + 1 + e - s) for k, d, s, e in axes if isinstance(k, int)]
     if len(totals) == len(extra):
-        small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
-        given["pads"] = tuple(small + large if given.pop("auto_pad") == "SAME_UPPER" else large + small)
+        given["pads"] = split_pads(totals, given.pop("auto_pad"))
 
 
 def _lift_hamming(node: Spelling, _: int, opset: int) -> None:

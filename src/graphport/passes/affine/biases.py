@@ -12,6 +12,7 @@ from graphport.ops import rebuild
 from graphport.ops.parameters import axis_of
 from graphport.passes.affine.maps import affine_of, narrowed
 from graphport.passes.affine.runs import FINISH
+from graphport.passes.affine.weights import vector_times
 from graphport.rewrite import NO_MATCH, Outcome, Refused, rule
 
 #: Weights with a larger share of zeros were pruned, and stay sparse.
@@ -40,7 +41,7 @@ def fold_bias_after_layer_norm(node: Node) -> Outcome:
             raise Refused("the weights are sparse, and would not stay so")
         with np.errstate(all="ignore"):
             # What each column is to add up to, less what it adds up to once it is scaled.
-            missing = vectors[1] + np.einsum("i,ij->j", sum(offset) - gain, matrix, dtype=np.float64)
+            missing = vectors[1] + vector_times(sum(offset) - gain, matrix)
             result = matrix * gain[:, None]
             result += (missing / width).astype(np.float32)
         return narrowed(result, weights.dtype)

@@ -99,7 +99,9 @@ def _gemm_input(node: Node, affine: Affine) -> Value | None:
     if not affine.shifts:
         return rebuild(node, affine.x, scaled, node.optional(2))[0]
     _require_small_offset(affine)
-    offset = _times(shift, weights.array.T if node.attr("transB") else weights.array) * node.attr("alpha")
+    offset = vector_times(shift, weights.array.T if node.attr("transB") else weights.array) * node.attr(
+        "alpha"
+    )
     bias = _bias(node, np.asarray(node.attr("beta")), offset)
     return rebuild(node, affine.x, scaled, bias, beta=None)[0]
 
@@ -128,7 +130,7 @@ def _matmul_input(node: Node, affine: Affine) -> Value | None:
         return None  # an Add would only change sides, and part from the operator that a runtime fuses it with
     _require_small_offset(affine)
     (product,) = rebuild(node, affine.x, _scaled(weights, scale[:, None]))
-    return Affine(product, np.ones(()), _times(shift, weights.array)).build()
+    return Affine(product, np.ones(()), vector_times(shift, weights.array)).build()
 
 
 def _biased_matmul_result(node: Node, affine: Affine) -> Value | None:
@@ -175,7 +177,7 @@ def _table_result(node: Node, affine: Affine) -> Value | None:
     return rebuild(node, narrowed(table.array * vectors[0] + vectors[1], table.dtype), node.input(1))[0]
 
 
-def _times(vector: Array, matrix: Array) -> Array:
+def vector_times(vector: Array, matrix: Array) -> Array:
     return np.asarray(np.einsum("i,ij->j", vector, matrix, dtype=np.float64))
 
 
