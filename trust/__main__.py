@@ -129,4 +129,18 @@ def limits(pattern):
     finish(search(trial, [(name, target) for name in names for target in ("onnx", "tflite")], verbose=True))
 
 
+@main.command()
+@click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--tests", multiple=True, default=["tests/passes/tflite"], show_default=True)
+@click.option("-k", "pattern", default="", help="Only the tests that match this expression of pytest's.")
+@click.option("--again", is_flag=True, help="Only the mutants that no earlier run has killed.")
+@click.option("--tries", type=click.IntRange(1), help="Take a mutant to survive after this many tests.")
+def conditions(sources, tests, pattern, again, tries):
+    """Delete each condition of these files or folders in turn, and name those that no test misses."""
+    from trust.mutation import mutate
+
+    files = [file for path in sources for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path])]
+    sys.exit(0 if mutate(files, [*tests, "-k", pattern], again=again, tries=tries) else 1)
+
+
 main()

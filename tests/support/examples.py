@@ -11,6 +11,7 @@ import ast
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 from onnx import helper
@@ -29,19 +30,30 @@ class Example:
 
 
 def examples(folder=Path(__file__).parents[1] / "passes" / "examples"):
+    for label, heading, text in blocks(folder):
+        model = parse(text, heading.options.pop("opset", 17))
+        yield Example(label, heading.rule, heading.fires, heading.options, heading.counts, model)
+
+
+class Heading(NamedTuple):
+    rule: str
+    fires: bool
+    options: dict
+    counts: dict | None
+
+
+def blocks(folder):
+    """The label, the heading and the text of each example in a folder."""
     for file in sorted(folder.glob("*.txt")):
         for number, block in enumerate(
             re.split(r"^== ", file.read_text(encoding="utf-8"), flags=re.MULTILINE)[1:]
         ):
-            heading, _, text = block.partition("\n")
-            left, arrow, right = heading.partition("->")
+            line, _, text = block.partition("\n")
+            left, arrow, right = line.partition("->")
             name, *settings = left.removeprefix("not ").split()
-            options = _pairs(settings)
-            model = parse(text, options.pop("opset", 17))
             counts = _pairs(right.split()) if arrow else None
-            yield Example(
-                f"{file.stem}-{number}-{name}", name, not left.startswith("not "), options, counts, model
-            )
+            heading = Heading(name, not left.startswith("not "), _pairs(settings), counts)
+            yield f"{file.stem}-{number}-{name}", heading, text
 
 
 def forks(model):
@@ -91,4 +103,6 @@ def _captured(graph, info):
 
 
 def _pairs(words):
-    return {key: ast.literal_eval(value) for key, _, value in (word.partition("=") for word in words)}
+    return {
+        key: ast.literal_eval(value or "True") for key, _, value in (word.partition("=") for word in words)
+    }

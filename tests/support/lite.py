@@ -26,7 +26,8 @@ class Lite:
         with tempfile.TemporaryDirectory() as folder:
             write(lowered, Path(folder, "model.tflite"))
             self.content = Path(folder, "model.tflite").read_bytes()
-        self.warnings = journal.warnings
+        self.options, self.warnings = chosen, journal.warnings
+        self.fired = {rewrite.rule for rewrite in journal.rewrites} | set(journal.lowerings)
         self.root = tflite.schema().ModelT.InitFromPackedBuf(self.content, 0)
         self.main = self.root.subgraphs[0]
 
@@ -39,27 +40,66 @@ class Lite:
 
     @property
     def types(self):
-        """The element types of what the operators write."""
-        graphs = self.root.subgraphs
-        codes = {g.tensors[index].type for g in graphs for op in g.operators or [] for index in op.outputs}
-        return {tflite.enum_names("TensorType")[code] for code in codes}
+        """The element types of what the operators write, with the number of tensors of each."""
+        graphs, names = self.root.subgraphs, tflite.enum_names("TensorType")
+        return Counter(
+            names[g.tensors[i].type] for g in graphs for op in g.operators or [] for i in op.outputs
+        )
+
+    @property
+    def rank(self):
+        """The highest of any tensor."""
+        return max(len(t.shape) for g in self.root.subgraphs for t in g.tensors if t.shape is not None)
 
     def run(self, feeds, *, xnnpack=False):
+        return self._runner(xnnpack)(**feeds)
+
+    def _runner(self, xnnpack):
         resolver = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         interpreter = Interpreter(model_content=self.content, experimental_op_resolver_type=resolver)
-        return interpreter.get_signature_runner()(**feeds)
+        return interpreter.get_signature_runner()
+
+    def _run_as_source(self, feeds, xnnpack, expected):
+        """With the source's types at the inputs and outputs, where `io_type` gave the file others."""
+        runner, feeds = self._runner(xnnpack), dict(feeds)
+        if self.options.io_type == "keep":
+            return runner(**feeds)
+        for name, end in runner.get_input_details().items():
+            feeds[name] = _recoded(feeds[name], np.dtype(end["dtype"]), *end["quantization"])
+        got = runner(**feeds)
+        for name, end in runner.get_output_details().items():
+            got[name] = _recoded(got[name], expected[name].dtype, *end["quantization"])
+        return got
 
     def checked(self, *feeds, tolerance=2e-5):
         """Itself, once LiteRT gave ONNX Runtime's answers with XNNPACK and without."""
         for feed in feeds or [feeds_for(self.source, seed) for seed in (0, 1)]:
-            expected = run(self.source, feed)
-            for got in (self.run(feed), self.run(feed, xnnpack=True)):
-                assert got.keys() == expected.keys()
-                for name, array in expected.items():
-                    assert (got[name].dtype, got[name].shape) == (array.dtype, array.shape), name
-                    if array.dtype.kind == "f":
-                        allowed = tolerance * float(np.abs(array[np.isfinite(array)]).max(initial=0))
-                        np.testing.assert_allclose(got[name], array, rtol=0, atol=allowed, err_msg=name)
-                    else:
-                        np.testing.assert_array_equal(got[name], array, err_msg=name)
+            self.assert_gives(run(self.source, feed), feed, tolerance=tolerance)
         return self
+
+    def assert_gives(self, expected, feeds, *, tolerance=2e-5, absolute=0, relative=0):
+        """`tolerance` is a share of an output's largest element, and `relative` one of each element."""
+        for xnnpack in (False, True):
+            got = self._run_as_source(feeds, xnnpack, expected)
+            assert got.keys() == expected.keys()
+            for name, array in expected.items():
+                where = f"{name}, {'with' if xnnpack else 'without'} XNNPACK"
+                assert (got[name].dtype, got[name].shape) == (array.dtype, array.shape), where
+                if array.dtype.kind == "f":
+                    allowed = absolute + tolerance * float(np.abs(array[np.isfinite(array)]).max(initial=0))
+                    np.testing.assert_allclose(got[name], array, rtol=relative, atol=allowed, err_msg=where)
+                elif absolute:
+                    np.testing.assert_allclose(got[name], array.astype(float), 0, absolute, err_msg=where)
+                else:
+                    np.testing.assert_array_equal(got[name], array, err_msg=where)
+
+
+def _recoded(array, dtype, step, zero):
+    if array.dtype == dtype or not step:
+        return array.astype(dtype)
+    if dtype.kind == "f":
+        return ((array.astype(np.float32) - zero) * step).astype(dtype)
+    limits = np.iinfo(dtype)
+    if array.dtype.kind == "f":
+        return np.clip(np.rint(array / np.float32(step)) + zero, limits.min, limits.max).astype(dtype)
+    return (array.astype(int) - np.iinfo(array.dtype).min + limits.min).astype(dtype)

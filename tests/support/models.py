@@ -38,9 +38,9 @@ def parse(text, opset=17):
     return model
 
 
-def feeds_for(model, seed=0):
-    """Random inputs. Each symbolic size gets a number of its own, which depends on the seed."""
-    random, chosen = np.random.default_rng(seed), {}
+def feeds_for(model, seed=0, sizes=()):
+    """Random inputs. Each symbolic size that is not in `sizes` gets a number of its own, by the seed."""
+    random, chosen = np.random.default_rng(seed), dict(sizes)
     stored = {tensor.name for tensor in model.graph.initializer}
     feeds = {}
     for info in (info for info in model.graph.input if info.name not in stored):

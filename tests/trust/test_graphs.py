@@ -7,12 +7,11 @@ from graphport.ops import op
 from graphport.passes.pipeline import all_steps
 from graphport.rewrite.steps import STEPS
 from support import feeds_for, parse
-from support.examples import examples
 from trust.graphs import cases, search, shaking
 from trust.graphs.draft import Draft
 from trust.graphs.moves import attempt
 from trust.graphs.running import outputs_of
-from trust.graphs.splicing import PATTERNS, is_usable, splice
+from trust.graphs.splicing import is_usable, patterns, splice
 from trust.trials import tally_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -25,9 +24,7 @@ def test_random_graphs_keep_their_results():
     assert len(tally.covered) > len(all_steps()) / 3
 
 
-@pytest.mark.parametrize(
-    "pattern", [*filter(is_usable, examples(PATTERNS))], ids=lambda pattern: pattern.label
-)
+@pytest.mark.parametrize("pattern", [*filter(is_usable, patterns())], ids=lambda pattern: pattern.label)
 def test_a_pattern_fires_its_rule(pattern):
     def fires(seed):
         g = Draft(seed)

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from support.examples import examples
+from support.examples import Example, examples
+from support.lite_examples import lite_examples
 from trust.graphs.draft import BECAME_INPUTS, REDUCTIONS
 from trust.graphs.moves import SYMBOLIC_SIZES, move, need, same_shape_chain, tensor_of
 from trust.graphs.running import GENERAL, is_foreign
@@ -25,13 +26,21 @@ KIN = [
 PATTERNS = Path(__file__).with_name("patterns")
 
 
+def patterns():
+    """Those of the files, and for the mode `tflite` the tests' own examples that are marked `fuzz`."""
+    yield from examples(PATTERNS)
+    for example in lite_examples():
+        if example.heading.options.get("fuzz"):
+            yield Example(f"tflite-{example.label}", example.rule, True, example.options, None, example.model)
+
+
 @cache
 def examples_by_rule(mode=None):
     """The examples in the files that are named for this mode, or else those that suit any mode."""
     found = {}
-    for example in filter(is_usable, (*examples(), *examples(PATTERNS))):
+    for example in filter(is_usable, (*examples(), *patterns())):
         subject = example.label.partition("-")[0]
-        if mode == (subject if (PATTERNS / f"{subject}.txt").exists() else None):
+        if mode == (subject if subject == "tflite" or (PATTERNS / f"{subject}.txt").exists() else None):
             found.setdefault(example.rule, []).append(example)
     return found
 

@@ -1,30 +1,15 @@
 """Each operator by itself, in LiteRT against ONNX Runtime, with fixed and with symbolic sizes."""
 
-import itertools
-import re
-
 import numpy as np
 import pytest
 
-from support import feeds_for, parse, run
+from support import feeds_for, run
 from support.lite import Lite
+from support.lite_examples import from_shorthand
 
 
 def model_of(inputs, body, *, symbolic=False):
-    """A model whose outputs are the values called `y...`. A size `7?` is 7, and symbolic if asked for."""
-
-    def text(symbolic):
-        declared = re.sub(r"(\d+)\?", r"n\1" if symbolic else r"\1", inputs)
-        outputs = ", ".join(dict.fromkeys(re.findall(r"\by\d?\b", body)))
-        constants = [
-            f"c{i} = Constant <value_{'floats' if '.' in numbers else 'ints'} = {numbers}> ()"
-            for i, numbers in enumerate(re.findall(r"#(\[.*?\])", body))
-        ]
-        numbers = itertools.count()
-        nodes = re.sub(r"#\[.*?\]", lambda _: f"c{next(numbers)}", body).replace(";", "\n")
-        return "\n".join([f"g ({declared}) => ({outputs}) {{", *constants, nodes, "}"])
-
-    return parse(text(symbolic), 21)
+    return from_shorthand(f"g ({inputs}) {{ {body} }}", symbolic=symbolic)
 
 
 def check(inputs, body):
