@@ -36,12 +36,16 @@ class Switchboard:
         self._code = {file: self._compiled(file) for file in map(Path.resolve, files)}
         self._modules = []
 
-    def decide(self, value, if_true, if_false):
+    def decide(self, value, if_true, if_false, is_result):
         """What a condition gives. The numbers are those of the mutants that make it True, and False."""
         if self.active is not None:
             return True if self.active == if_true else False if self.active == if_false else value
-        is_array = getattr(value, "ndim", 0) > 0  # the last operand of `and` or `or` need have no truth
-        self.differing.add(if_false if is_array or value else if_true)
+        if is_result and not isinstance(
+            value, bool
+        ):  # as in `given or default`, where more than truth counts
+            self.differing.update((if_true, if_false))
+        else:
+            self.differing.add(if_false if value else if_true)
         return value
 
     def clear_caches(self):
@@ -104,8 +108,13 @@ class _Wiring(ast.NodeTransformer):
         node.ifs = [self._switched(test, (True,)) for test in tests]
         return node
 
-    def visit_BoolOp(self, node):
-        node.values = [self._switched(value, (isinstance(node.op, ast.And),)) for value in node.values]
+    def visit_BoolOp(self, node, *, is_result=True):
+        answers, (*tests, last) = (isinstance(node.op, ast.And),), node.values
+        node.values = [self._switched(test, answers) for test in tests]
+        is_default = isinstance(last, ast.Constant | ast.List | ast.Tuple)
+        node.values.append(
+            self.visit(last) if is_default else self._switched(last, answers, is_result=is_result)
+        )
         return node
 
     def visit_Compare(self, node):
@@ -118,14 +127,17 @@ class _Wiring(ast.NodeTransformer):
         node.test = self._switched(test, answers)
         return node
 
-    def _switched(self, test, answers):
+    def _switched(self, test, answers, *, is_result=False):
         if self.function is None:  # it runs on import, before any switch is set
             return test
         text, line, test = ast.unparse(test), test.lineno, _in_parts(test)
         if isinstance(test, ast.BoolOp):  # deleting its operands one by one asks for more
             answers = set(answers) - {isinstance(test.op, ast.And)}
         numbers = [self._add(line, text, answer) if answer in answers else -1 for answer in (True, False)]
-        arguments = [self.visit(test), *map(ast.Constant, numbers)]
+        inner = (
+            self.visit_BoolOp(test, is_result=is_result) if isinstance(test, ast.BoolOp) else self.visit(test)
+        )
+        arguments = [inner, *map(ast.Constant, (*numbers, is_result))]
         return ast.copy_location(ast.Call(ast.Name(_HOOK, ast.Load()), arguments, []), test)
 
     def _add(self, line, text, answer):

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import numpy as np
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from support.examples import Heading, blocks
 from support.models import feeds_for, parse, run
 
 FOLDER = Path(__file__).parents[1] / "passes" / "tflite" / "examples"
-#: The settings of a heading that are for the comparison. All but these, `opset` and `fuzz` are options.
 TOLERANCES = ("tolerance", "absolute", "relative")
+#: Any other setting of a heading is an option of the conversion.
+SETTINGS = (*TOLERANCES, "alone", "fuzz", "opset", "reference")
 
 _STATEMENT = re.compile(r"^(with|refused|warns) (.*)$", re.MULTILINE)
 _LITERAL = re.compile(r"#(?:(\w+):)?(\[(?:[^\[\]]|\[[^\[\]]*\])*\]|[-+.\w]+)")
@@ -62,7 +64,8 @@ class LiteExample:
 
     @property
     def options(self):
-        return {k: v for k, v in self.heading.options.items() if k not in (*TOLERANCES, "opset", "fuzz")}
+        alone = {"only": (self.rule,)} if "alone" in self.heading.options else {}
+        return alone | {k: v for k, v in self.heading.options.items() if k not in SETTINGS}
 
     @property
     def tolerances(self):
@@ -97,7 +100,13 @@ class LiteExample:
             assert given.keys() in (set(), set(outputs)), (
                 f"neither inputs, sizes nor all outputs: {list(given)}"
             )
-            yield feeds, {name: np.asarray(array) for name, array in given.items()} or run(self.model, feeds)
+            yield feeds, {name: np.asarray(array) for name, array in given.items()} or self._answer(feeds)
+
+    def _answer(self, feeds):
+        if "reference" not in self.heading.options:
+            return run(self.model, feeds)
+        evaluator = ReferenceEvaluator(self.model)
+        return dict(zip(evaluator.output_names, evaluator.run(None, feeds), strict=True))
 
     def _parsed(self, *, symbolic):
         opset = self.heading.options.get("opset", 21)
