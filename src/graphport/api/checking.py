@@ -9,6 +9,7 @@ from graphport import graph
 from graphport.api.model import Origin
 from graphport.api.subjects import References, Scratch
 from graphport.errors import InputError
+from graphport.graph.model import Samples
 from graphport.graph.permutation import Permutation
 from graphport.options import Options
 from graphport.rewrite import Journal
@@ -84,9 +85,31 @@ class Check:
         outcome = self._judge.judge(subject, lossy=self._options.lossy)
         if outcome.status == "mismatch":
             return replace(outcome, culprit=self._culprit(path.suffix, journal, redo))
+        if self._source.samples:
+            return self._with_single_samples(outcome, self._source.samples)
         if outcome.status == "verified" and self._origin and (why := self._why_not_native()):
             return replace(outcome, notes=(*outcome.notes, f"this does not check the reader, since {why}"))
         return outcome
+
+    def _with_single_samples(self, outcome: Verification, samples: Samples) -> Verification:
+        """The reference had the new batch size too, so it is in turn held against the source as it was exported."""
+        from graphport.api.samples import among_others
+
+        origin = self._origin and replace(self._origin, options=samples.options)
+        references = References(samples.source, origin, self._scratch, "the source")
+        judge = Judge((replace(subject, overridable=()) for subject in references), None)
+        try:
+            singly = judge.judge(self._scratch.imported(among_others(self._source, samples), "the batch"))
+        except InputError as error:
+            singly = Verification("unverified", str(error))
+        finally:
+            judge.close()
+        if singly.status == "mismatch":
+            return replace(singly, reason=f"a sample gets another answer in a batch: {singly.reason}")
+        note = f"each sample of a batch gets its answer from {singly.reference}"
+        if singly.status != "verified":
+            note = f"the batch was not compared with single samples, since {singly.reason}"
+        return replace(outcome, notes=(*outcome.notes, note))
 
     def _subject(self, result: graph.Model, path: Path) -> Subject:
         before = self._source.permuted_ends

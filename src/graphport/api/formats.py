@@ -7,6 +7,7 @@ from typing import Literal
 from graphport.errors import InputError
 from graphport.graph import Model
 from graphport.options import Options
+from graphport.readers.ends import read_with_shapes
 
 Format = Literal["onnx", "caffe", "tensorflow", "tflite"]
 Target = Literal["onnx", "tflite"]
@@ -70,8 +71,10 @@ def read(path: Path, options: Options) -> Model:
             raise InputError(
                 f"--{name} applies only to {' and '.join(formats)} models, and {path} is {format_}."
             )
-    model: Model = importlib.import_module(f"graphport.readers.{format_}").read(path, options)
-    return model
+    reader = importlib.import_module(f"graphport.readers.{format_}")
+    return read_with_shapes(
+        lambda chosen: reader.read(path, chosen), options, getattr(reader, "ANY_BATCH", ())
+    )
 
 
 def check_installed(target: Target) -> None:

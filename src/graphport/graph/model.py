@@ -11,10 +11,27 @@ from graphport.graph.permutation import Permutation
 from graphport.graph.traversal import ordered
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     import onnx
+
+    from graphport.options import Options
 
 #: The opset of a model that was not read from ONNX, unless one of its operators needs a later one.
 DEFAULT_OPSET = 17
+
+
+@dataclass(frozen=True)
+class Samples:
+    """How a model whose batch size was changed relates to its source."""
+
+    #: The source at its own batch size, which is `count`, and the flags that read it so.
+    source: Model
+    options: Options
+    count: int
+    #: The axis of the batch, by name. An output with `None` has a new first axis. Others are shared by all samples.
+    inputs: Mapping[str, int]
+    outputs: Mapping[str, int | None]
 
 
 @dataclass
@@ -38,6 +55,8 @@ class Model:
     permuted_ends: dict[str, Permutation] = field(default_factory=dict)
     #: What the reader has to tell the user.
     warnings: list[str] = field(default_factory=list)
+    #: Set by the reader if `--input` changed the batch size.
+    samples: Samples | None = None
 
     @property
     def opset(self) -> int:

@@ -111,6 +111,7 @@ def _with_graph(model: Model, graph: Graph) -> Model:
         declared=dict(model.declared),
         permuted_ends=dict(model.permuted_ends),
         warnings=list(model.warnings),
+        samples=None,
     )
 
 
@@ -144,6 +145,14 @@ def copied(model: Model) -> Model:
 def _copy(
     graph: Graph, results: Sequence[Value], copies: dict[Value, Value], *, same_shapes: bool
 ) -> list[Value]:
+    for node in own_nodes(graph, results):
+        copy_node(node, copies, same_shapes=same_shapes)
+    return [copies.get(value, value) for value in results]
+
+
+def copy_node(node: Node, copies: dict[Value, Value], *, same_shapes: bool) -> Node:
+    """The node with its subgraphs, reading `copies` in place of their keys. Its results are added to them."""
+
     def body_of(value: Any) -> Any:
         if isinstance(value, tuple) and value and isinstance(value[0], Graph):
             return tuple(map(body_of, value))
@@ -160,20 +169,13 @@ def _copy(
 
         return Body(build, value.inputs, value.name)
 
-    for node in own_nodes(graph, results):
-        inputs = [value and copies.get(value, value) for value in node.inputs]
-        attributes = node.attributes
-        if node.subgraphs:
-            attributes = traced(
-                node.kind, inputs, {name: body_of(value) for name, value in attributes.items()}
-            )
-        _adopt(
-            make_node(node.domain, node.op_type, inputs, attributes, len(node.outputs)),
-            node,
-            copies,
-            same_shapes,
-        )
-    return [copies.get(value, value) for value in results]
+    inputs = [value and copies.get(value, value) for value in node.inputs]
+    attributes = node.attributes
+    if node.subgraphs:
+        attributes = traced(node.kind, inputs, {name: body_of(value) for name, value in attributes.items()})
+    copy = make_node(node.domain, node.op_type, inputs, attributes, len(node.outputs))
+    _adopt(copy, node, copies, same_shapes)
+    return copy
 
 
 def _adopt(copy: Node, node: Node, copies: dict[Value, Value], same_shapes: bool) -> None:

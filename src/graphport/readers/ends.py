@@ -1,12 +1,12 @@
 """Choosing a model's inputs and outputs: what `--input`, `--const` and `--output` do, for any format."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from graphport.errors import InputError, suggest
-from graphport.graph import Array, DType, Facts, Graph, Model, Shape, Value, sizes
+from graphport.graph import Array, DType, Facts, Graph, Model, Shape, Size, Value, sizes
 from graphport.graph.traversal import upstream
 from graphport.ops import constant
 from graphport.ops.control import retraced
@@ -35,13 +35,38 @@ def open_shape(name: str, declared: Iterable[int | None]) -> Shape:
     return tuple(sizes.named(f"{name}_{axis}") if n is None else n for axis, n in enumerate(declared))
 
 
-def requested_shape(name: str, requested: RequestedShape, rank: int | None = None) -> Shape:
-    """The shape that `--input` gives to a tensor, which must be of its `rank` if that is known."""
-    if rank not in (None, len(requested)):
+class WhereOpen(tuple[int | str, ...]):
+    """A requested shape that leaves the sizes which the file fixes as they are."""
+
+    __slots__ = ()
+
+
+def requested_shape(
+    name: str, requested: RequestedShape, declared: Sequence[Size | None] | None = None
+) -> Shape:
+    """The shape that `--input` gives to a tensor, which must be of the `declared` rank if that is known."""
+    if declared is not None and len(declared) != len(requested):
         raise InputError(
-            f"--input {name}: the tensor has {rank} axes, but {len(requested)} sizes were given."
+            f"--input {name}: the tensor has {len(declared)} axes, but {len(requested)} sizes were given."
         )
+    if declared is not None and isinstance(requested, WhereOpen):
+        pairs = zip(declared, requested, strict=True)
+        requested = tuple(old if isinstance(old, int) else new for old, new in pairs)
     return tuple(sizes.named(size) if isinstance(size, str) else size for size in requested)
+
+
+def read_with_shapes(
+    read: Callable[[Options], Model], options: Options, any_batch: Collection[str] = ()
+) -> Model:
+    """What a reader makes of a file. Where `--input` changes a fixed size, more has to change with it.
+
+    The operators of `any_batch` come only from layers that the reader itself builds for the batch that it is given.
+    """
+    if not any(options.inputs.values()):
+        return read(options)
+    from graphport.readers.resizing import read_resized
+
+    return read_resized(read, options, any_batch)
 
 
 def pinned(name: str, contents: object, facts: Facts) -> Value:
@@ -123,8 +148,7 @@ def _new_input(name: str, old: Value, requested: RequestedShape | None) -> Value
         )
     facts = old.facts.without_contents()
     if requested is not None:
-        rank = None if facts.shape is None else old.rank
-        facts = facts._replace(shape=requested_shape(name, requested, rank))
+        facts = facts._replace(shape=requested_shape(name, requested, facts.shape))
     elif facts.shape is None and old.node is not None and facts.container is None:
         raise InputError(
             f"--input {name}: the shape of this tensor is not known. Give it, as in {name}=1,3,224,224."

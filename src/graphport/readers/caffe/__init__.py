@@ -13,6 +13,8 @@ from graphport.readers.caffe.net import build
 from graphport.readers.caffe.registry import LAYER_TYPES
 from graphport.readers.caffe.weights import Weights
 
+#: They come from DetectionOutput, Filter, ROIPooling and Pooling's mask, which Caffe defines for a whole batch.
+ANY_BATCH = ("Compress", "MaxPool", "MaxRoiPool", "NonMaxSuppression")
 _WEIGHTS_SUFFIX = ".caffemodel"
 
 

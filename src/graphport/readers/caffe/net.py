@@ -113,7 +113,11 @@ class _Builder:
 
     def _input(self, given: InputDefinition, declared: Shape | None) -> Value:
         name, requested = given.name, self._options.inputs.get(given.name)
-        shape = declared if requested is None else requested_shape(name, requested)
+        shape = declared
+        if requested is not None:  # a net takes blobs of any rank
+            shape = requested_shape(
+                name, requested, declared if len(declared or ()) == len(requested) else None
+            )
         if name in self._options.consts:
             return pinned(name, self._options.consts[name], Facts(_FLOAT, shape))
         if shape is None or any(isinstance(size, int) and size < 1 for size in shape):

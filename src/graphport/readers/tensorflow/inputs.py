@@ -69,7 +69,7 @@ class Inputs:
         consts = self._options.consts
         shape: Shape | None
         if requested is not None:
-            shape = requested_shape(name, requested, None if declared is None else len(declared))
+            shape = requested_shape(name, requested, declared)
         elif declared is not None:
             shape = open_shape(name, declared)
         else:

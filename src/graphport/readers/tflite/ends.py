@@ -98,5 +98,5 @@ def _named(graph: Any, indices: list[int], entries: list[Any], taken: Container[
 def _input(tensor: Any, name: str, requested: RequestedShape | None) -> Value:
     shape = declared_shape(tensor, name)
     if requested is not None:  # the file has an empty shape for a scalar and for an unknown rank alike
-        shape = requested_shape(name, requested, len(shape) or None)
+        shape = requested_shape(name, requested, shape or None)
     return placeholder(name, dtype_of(tensor), shape)
