@@ -13,6 +13,7 @@ import graphport
 from graphport.graph.schemas import NEWEST_OPSET
 from graphport.ops import constant, op
 from support import assert_same, feeds_for, op_counts, optimized, parse, run
+from support.lite import Lite
 from support.quantized import annotated, floats, network, quant
 from trust.judging import run_tflite
 
@@ -263,3 +264,24 @@ def test_a_scale_of_another_type_is_refused_before_opset_23():
     )
     with pytest.raises(graphport.InputError, match="type of its input"):
         converted(parse(text, 23), opset=21)
+
+
+@pytest.mark.parametrize(
+    ("target", "result"),
+    [
+        ("less, rest", "r = Reshape(x, t)  y = Transpose(r)"),
+        ("less, rest", "r = Reshape(x, t)  y = Shape(r)"),
+        ("less, rest", "f = Flatten<axis = 0>(x)  y = Reshape(f, t)"),
+        ("rest, less", "f = Transpose(x)  r = Reshape(f, t)  y = Transpose(r)"),
+        ("length, rest", "e = Slice(x, zero, less)  r = Reshape(e, t)  y = Shape(r)"),
+    ],
+)
+def test_a_computed_zero_in_a_target_copies_a_size(target, result):
+    returned = "int64[2] y" if "Shape(r)" in result else "float[p,q] y"
+    model = parse(f"""g (float[n,6] x) => ({returned})
+        <int64[1] zero = {{0}}, int64[1] two = {{2}}, int64[1] rest = {{-1}}> {{
+        length = Shape<end = 1>(x)  less = Sub(length, two)  t = Concat<axis = 0>({target})  {result} }}""")
+    feeds = [feeds_for(model, sizes={"n": n}) for n in (2, 4)]
+    for feed in feeds:
+        optimized(model, feeds=feed)
+    Lite(model).checked(*feeds)

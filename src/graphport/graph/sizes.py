@@ -242,6 +242,16 @@ def is_vague(size: Size) -> bool:
     return any(part.vague for part in _unknowns(size))
 
 
+def is_plain(size: Size) -> bool:
+    """Whether it is a product of named sizes and a number."""
+    return isinstance(size, Symbolic) and len(size.terms) == 1 and all(part.name for part in _unknowns(size))
+
+
+def are_related(a: Size, b: Size) -> bool:
+    """Whether two sizes have an unknown in common."""
+    return not set(_unknowns(a)).isdisjoint(_unknowns(b))
+
+
 def _floor_divide(dividend: Size, divisor: Size) -> Size:
     if (exact := exact_quotient(dividend, divisor)) is not None:
         return exact

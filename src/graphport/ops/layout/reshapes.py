@@ -19,6 +19,7 @@ from graphport.ops.layout.layouts import UNIT, Layout, plain, shape_in, signific
 from graphport.ops.layout.registry import follows
 from graphport.ops.layout.targets import Target
 from graphport.ops.shapes.registry import elements_or_unknown
+from graphport.ops.shapes.zeros import serves_too
 
 #: The axes of a group, by port: `group[0]` of the input and `group[OUTPUT]` of the result.
 Group = tuple[tuple[int, ...], tuple[int, ...]]
@@ -36,7 +37,7 @@ class Regroup(Follower):
         self._shapes = node.input(0).shape, node.output.shape
         self.groups = groups
         asked = elements_or_unknown(node.input(1)) if node.kind == "Reshape" else [0]
-        self._lists_every_size = 0 not in asked  # a 0 copies a size by its position
+        self._asked = asked
         # A -1 beside an unknown size fails on an empty tensor, so the model is never given one.
         self._nonempty = -1 in asked and sum(not isinstance(size, int) for size in node.output.shape) > 1
         #: The loose axes, as (port, axis). The pass finds them, since that takes a look downstream.
@@ -78,10 +79,21 @@ class Regroup(Follower):
         rounds = bool(shuffles)
         if (numbers := reshape_target(source, shape, nonempty=self._nonempty)) is not None:
             yield Plan(layouts, Spelling(build=partial(_reshape, numbers), rounds=rounds), shuffles)
-        elif self._lists_every_size:
+        elif self._target_follows(source, after):
             unit = self._shapes[OUTPUT].index(1) if 1 in self._shapes[OUTPUT] else UNIT
             sizes = Pick([unit if axis == UNIT else axis for axis in after], fill=1)
             yield Plan(layouts, Spelling(inputs={1: sizes}, rounds=rounds), shuffles)
+
+    def _target_follows(self, source: Shape, after: Layout) -> bool:
+        """Whether the target may be reordered. A 0 in it, computed or not, copies a size by its position."""
+        if 0 in self._asked or self._node.attr("allowzero"):
+            return 0 not in self._asked
+        old, new = (dict(enumerate(shape)) for shape in (self._shapes[0], source))
+        return all(
+            serves_too(self._asked[axis], self._shapes[OUTPUT][axis], old.get(axis), new.get(place))
+            for place, axis in enumerate(after)
+            if axis != UNIT
+        )
 
     def _shuffles(self, port: int, layout: Layout) -> Iterator[Shuffle]:
         for group in self.groups:

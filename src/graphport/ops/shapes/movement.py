@@ -5,6 +5,7 @@ import numpy as np
 from graphport.graph import Facts, Node, Size, sizes
 from graphport.ops.parameters import axes_in, permutation
 from graphport.ops.shapes.registry import as_extent, broadcast_shapes, elements_or_unknown, infers, like
+from graphport.ops.shapes.zeros import stands
 
 INT64 = np.dtype(np.int64)
 
@@ -28,7 +29,7 @@ def reshape(node: Node) -> Facts:
         if size == 0 and not node.attr("allowzero"):
             target.append(sizes.unknown() if source is None else source[axis])
         else:
-            target.append(size if sizes.is_extent(size) else None)
+            target.append(size if sizes.is_extent(size) and stands(node, asked, axis) else None)
     known = sizes.product(size for size in target if size is not None)
     if source is not None and target.count(None) == 1 and (-1 in asked or isinstance(known, int)):
         target[target.index(None)] = sizes.product(source) // known

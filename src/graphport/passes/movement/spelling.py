@@ -15,6 +15,7 @@ from graphport.graph import Facts, Node, NotKnown, Permutation, Shape, Size, Val
 from graphport.ops import op, traits
 from graphport.ops.build import reshape_target
 from graphport.ops.parameters import permutation
+from graphport.ops.shapes.zeros import serves_too
 from graphport.passes.movement.algebra import REMEMBERED, Movement
 
 BLOCK_OPERATORS = frozenset({"DepthToSpace", "SpaceToDepth"})
@@ -207,21 +208,8 @@ def _serves(computed: Step, movement: Movement) -> bool:
         return False
     if dict(computed.attributes).get("allowzero"):
         return True
-    if asked is None:
-        return False
-
-    def copies_zero(source: Shape, axis: int) -> bool:
-        return axis < len(source) and sizes.exact_quotient(source[axis], asked[axis]) is not None
-
-    for axis, size in enumerate(asked):
-        if (isinstance(size, int) and size != 0) or old[axis : axis + 1] == new[axis : axis + 1]:
-            continue
-        if size == 0 or not sizes.is_extent(size):
-            return False
-        failed_anyway = not copies_zero(old, axis) and (-1 not in asked or axis >= len(old))
-        if not (failed_anyway or (copies_zero(old, axis) and copies_zero(new, axis))):
-            return False
-    return True
+    owns = ([*source, *[None] * len(movement.target)] for source in (old, new))
+    return asked is not None and all(map(serves_too, asked, movement.target, *owns))
 
 
 def _asked(reshape: Step) -> tuple[Size, ...] | None:

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from graphport.graph import Node, NotKnown, sizes
+from graphport.graph import Node, NotKnown
 from graphport.ops import cast, constant, op, traits
 from graphport.ops.lengths import length
 from graphport.ops.parameters import ENDLESS, axes_in, axis_of, permutation
@@ -58,7 +58,9 @@ def spell_out_target(node: Node) -> Outcome:
     if target.constant is not None:
         parts = [constant([n], np.int64) if n else length(x, axis) for axis, n in enumerate(target.ints)]
         target = op("Concat", *parts, axis=0)
-    elif target.facts.sizes is None or any(n == 0 or sizes.is_signed(n) for n in target.elements):
+    elif target.facts.sizes is None or any(
+        n not in (-1, made) for n, made in zip(target.elements, y.shape, strict=True)
+    ):
         count = target.size(0)
         own = op("Slice", op("Concat", op("Shape", x), [0] * count, axis=0), [0], [count])
         target = op("Where", op("Equal", target, 0), own, target)
