@@ -13,7 +13,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-_HOOK = "_decide_"
 _DECLINES = ("return NO_MATCH", "return Decline(", "return None", "continue", "raise ")
 
 
@@ -31,22 +30,33 @@ class Switchboard:
         self.mutants = []
         #: The number of the mutant that is switched on.
         self.active = None
-        #: The mutants that would have decided otherwise, since this was last emptied.
-        self.differing = set()
+        self._differing, self._undecided = set(), Counter()
         self._code = {file: self._compiled(file) for file in map(Path.resolve, files)}
         self._modules = []
+
+    def skips(self, if_true, if_false):
+        """Called before a condition. A deleted one is not evaluated, so it cannot raise."""
+        self._undecided[if_true, if_false] += 1
+        return self.active in (if_true, if_false)
 
     def decide(self, value, if_true, if_false, is_result):
         """What a condition gives. The numbers are those of the mutants that make it True, and False."""
         if self.active is not None:
             return True if self.active == if_true else False if self.active == if_false else value
+        self._undecided[if_true, if_false] -= 1
         if is_result and not isinstance(
             value, bool
         ):  # as in `given or default`, where more than truth counts
-            self.differing.update((if_true, if_false))
+            self._differing.update((if_true, if_false))
         else:
-            self.differing.add(if_false if value else if_true)
+            self._differing.add(if_false if value else if_true)
         return value
+
+    def take_differing(self):
+        """The mutants that would have decided otherwise since the last call, or whose condition raised."""
+        found = self._differing.union(*+self._undecided)
+        self._differing, self._undecided = set(), Counter()
+        return found
 
     def clear_caches(self):
         """Or a function would keep an answer that it gave under another mutant."""
@@ -70,7 +80,7 @@ class Switchboard:
         class Loader(SourceFileLoader):
             def exec_module(self, module):
                 board._modules.append(module)
-                vars(module)[_HOOK] = board.decide
+                vars(module).update(_skips_=board.skips, _decide_=board.decide)
                 exec(code, vars(module))
 
         spec.loader = Loader(name, spec.origin)
@@ -137,8 +147,9 @@ class _Wiring(ast.NodeTransformer):
         inner = (
             self.visit_BoolOp(test, is_result=is_result) if isinstance(test, ast.BoolOp) else self.visit(test)
         )
-        arguments = [inner, *map(ast.Constant, (*numbers, is_result))]
-        return ast.copy_location(ast.Call(ast.Name(_HOOK, ast.Load()), arguments, []), test)
+        if not _binds_a_name(inner):
+            inner = ast.BoolOp(ast.Or(), [_call("_skips_", *map(ast.Constant, numbers)), inner])
+        return ast.copy_location(_call("_decide_", inner, *map(ast.Constant, (*numbers, is_result))), test)
 
     def _add(self, line, text, answer):
         name = f"{self.file.stem}.{self.function}: {'always' if answer else 'never'} {text}"
@@ -147,9 +158,17 @@ class _Wiring(ast.NodeTransformer):
         return len(self.mutants) - 1
 
 
+def _call(name, *arguments):
+    return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
+
+
+def _binds_a_name(node):
+    return any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node))
+
+
 def _in_parts(node):
     """`a < b < c` and `(a, b) == (c, d)` are two conditions each."""
-    if not isinstance(node, ast.Compare) or any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node)):
+    if not isinstance(node, ast.Compare) or _binds_a_name(node):
         return node
     sides, first = [node.left, *node.comparators], node.ops[0]
     if len(sides) > 2:

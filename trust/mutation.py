@@ -81,10 +81,11 @@ class _Run:
         return True
 
     def _record(self, item):
-        self.board.differing, start = set(), time.process_time()
+        start = time.process_time()
         passes = self._passes(item)
         self.seconds[item] = time.process_time() - start
-        for number in self.board.differing if passes else ():
+        differing = self.board.take_differing()
+        for number in differing if passes else ():
             self.witnesses[number].append(item)
         return passes
 

@@ -47,6 +47,12 @@ class Lite:
         )
 
     @property
+    def paddings(self):
+        """The number of convolutions and pools that pad SAME, and VALID."""
+        tables = (op.builtinOptions for graph in self.root.subgraphs for op in graph.operators or [])
+        return Counter(tflite.enum_names("Padding")[t.padding] for t in tables if hasattr(t, "padding"))
+
+    @property
     def rank(self):
         """The highest of any tensor."""
         return max(len(t.shape) for g in self.root.subgraphs for t in g.tensors if t.shape is not None)

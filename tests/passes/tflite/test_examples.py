@@ -38,7 +38,11 @@ def test_example(example):
 
 def assert_counts(lite, stated):
     """Builtins are in capitals, and `...` allows others. `int64=0` counts results of a type."""
-    found = {**lite.counts, **{name.lower(): count for name, count in lite.types.items()}, "rank": lite.rank}
+    found = {
+        **lite.counts,
+        **{name.lower(): n for name, n in (lite.types + lite.paddings).items()},
+        "rank": lite.rank,
+    }
     expected = {**({} if "..." in stated else dict.fromkeys(lite.counts, 0)), **stated}
     expected.pop("...", None)
     assert {name: found.get(name, 0) for name in expected} == expected, found

@@ -38,7 +38,7 @@ class _State:
     """
 
     def __init__(self, start: Value, facts: Facts) -> None:
-        self.is_lifted = bool(facts.shape and start.facts.shape and facts.shape[0] != start.shape[0])
+        self.is_lifted = bool(facts.shape and facts.shape[0] != start.shape[0])
         self.start = self.held(start)
         self.facts = Facts(facts.dtype, (1, *(facts.shape or ())) if self.is_lifted else facts.shape)
 
@@ -85,11 +85,15 @@ def _is_true(x: Value) -> bool:
     return x.constant is not None and bool(x.array.all())
 
 
+def _is_size(x: Value) -> bool:
+    return x.facts.sizes is not None and not any(map(sizes.is_signed, x.elements))
+
+
 def _trips(node: Node) -> Value | None:
     """The most steps that a Loop takes, in 32 bits."""
     if (given := node.optional(0)) is None:
         return None
-    trips = int32(scalar(given if given.facts.sizes is not None else op("Min", given, INT32_MAX)))
+    trips = int32(scalar(given if _is_size(given) else op("Max", op("Min", given, INT32_MAX), 0)))
     return None if scalar_of(trips) == INT32_MAX else trips
 
 
@@ -119,11 +123,7 @@ def lower_loop(node: Node) -> Outcome:
 
     def advance(*held: Value) -> list[Value]:
         (step, *going), values, *piles = grouped(held)
-        own = zip(
-            (cast(nonnegative(step), np.int64), going[0] if going else constant(True)),
-            body.inputs,
-            strict=False,
-        )
+        own = zip((cast(nonnegative(step), np.int64), constant(True)), body.inputs, strict=False)
         again, *results = inline(body, [*(reshape(x, like.shape) for x, like in own), *values])
         nexts = [op("Add", step, 1), *([scalar(again)] if going else []), *results[:carried]]
         for stack, pile, item in zip(stacks, piles, results[carried:], strict=True):

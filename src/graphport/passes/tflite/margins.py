@@ -36,6 +36,8 @@ def select_slice(node: Node) -> Outcome:
     if ends.constant is not None and steps.constant is not None:
         bounds = zip(axes, ends.ints, steps.ints, strict=True)
         endless = sum(1 << axis for axis, end, step in bounds if (end if step > 0 else -end) >= ENDLESS)
+        # XNNPACK reads an end of 0 as "to the end". It leaves a slice with a step to LiteRT's own kernel.
+        steps = constant(np.where((ends.array == 0) & (steps.array == 1), 2, steps.array))
     if _may_start_before_its_axis(starts, steps):
         starts = _within_the_axes(_saturated(starts), x, axes)
     vectors = [
@@ -58,7 +60,7 @@ def _within_the_axes(starts: Value, x: Value, axes: Sequence[int]) -> Value:
 
 
 def _saturated(bounds: Value) -> Value:
-    if bounds.constant is None and bounds.dtype == np.int64 and not narrow_source(bounds):
+    if bounds.dtype == np.int64 and not narrow_source(bounds):
         bounds = op("Max", op("Min", bounds, INT32_MAX), -INT32_MAX)
     return int32(bounds)
 

@@ -2,7 +2,6 @@
 
 from graphport.graph import Node, Permutation, Size, Value, sizes
 from graphport.ops import op, transpose
-from graphport.ops.parameters import permutation
 from graphport.ops.tflite import builtin
 from graphport.passes.tflite.extents import reshaped
 from graphport.passes.tflite.phases import layer, primitive, selection
@@ -52,9 +51,8 @@ def select_matmul(node: Node) -> Outcome:
 
 
 def _before_swap(x: Value) -> Value | None:
-    node = x.made_by("Transpose", "tflite.TRANSPOSE")
-    order = node and (node.input(1).ints if node.domain else permutation(node))
-    return node.input(0) if node and order == Permutation.swapping(x.rank, -1, -2) else None
+    node = x.made_by("tflite.TRANSPOSE")
+    return node.input(0) if node and node.input(1).ints == Permutation.swapping(x.rank, -1, -2) else None
 
 
 @layer("Einsum")

@@ -24,11 +24,7 @@ def read_sizes_from_the_inputs(editor: Editor) -> None:
     """A target that no constant can say is computed from the sizes of the inputs, and so once for all layers"""
     inputs = [value for value in editor.model.graph.inputs if not value.is_static]
     for node in editor.nodes() if inputs else ():
-        if (
-            node.kind in ("Reshape", "Flatten")
-            and editor.is_live(node)
-            and constant_target(node.output) is None
-        ):
+        if node.kind in ("Reshape", "Flatten") and constant_target(node.output) is None:
             with contextlib.suppress(NotKnown):
                 target = shape_vector(node.output.shape, *inputs)
                 editor.replace({node.output: op("Reshape", node.input(0), target, allowzero=1)})

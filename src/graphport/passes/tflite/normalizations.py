@@ -45,13 +45,11 @@ def lower_instance_normalization(node: Node) -> Outcome:
     return _by_channel(_standardized(x, list(range(2, x.rank)), node.attr("epsilon"))[0], scale, offset)
 
 
-@layer("GroupNormalization", "legacy.GroupNormalization")
+@layer("GroupNormalization")
 def lower_group_normalization(node: Node) -> Outcome:
     """MEAN, RSQRT and arithmetic, at rank 4 with the channels last"""
     (x, scale, offset), groups = node.given, node.attr("num_groups")
     last, members = channels_last(x), x.size(1) // groups
-    if node.domain:  # it has one scale for each group
-        scale, offset = (op("Gather", v, np.arange(x.size(1)) // members) for v in (scale, offset))
     grouped = op("Reshape", last, [0, -1, groups, members])
     normal = _standardized(grouped, [1, 3], node.attr("epsilon", 1e-5))[0]
     return _by_channel(channels_first(reshaped(normal, last.shape, last)), scale, offset)

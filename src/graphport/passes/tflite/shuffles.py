@@ -94,7 +94,7 @@ class _Channels:
             runs.append(image if is_whole else op("Slice", image, channels[:1], [channels[-1] + 1], [1]))
         if len(runs) > MAX_RUNS:
             return None
-        return op("Concat", *runs, axis=1) if len(runs) > 1 else runs[0], order
+        return op("Concat", *runs, axis=1), order
 
 
 @graph_pass(exact=False, phase=FORMS)

@@ -8,6 +8,7 @@ import numpy as np
 from graphport.graph import Node, Permutation, Value
 from graphport.ops import constant, op, rebuild, transpose
 from graphport.ops.parameters import Window
+from graphport.rewrite import Refused
 
 Margins = list[tuple[int, int]]
 _OF_A_UNIT_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_shape": 1, "output_padding": 0}
@@ -43,9 +44,11 @@ def margins_of(x: Value, slide: Window, *, ceil: bool = False) -> Margins:
     pads, margins = slide.explicit_pads(x), []
     for axis, (size, span, stride) in enumerate(zip(x.shape[2:], slide.spans, slide.strides, strict=True)):
         before, after = pads[axis], pads[axis + len(slide.kernel)]
-        if ceil and not slide.is_same:  # a partial window counts, unless it would start in the padding
+        if ceil:  # a partial window counts, unless it would start in the padding
             after = min(after + stride - 1, span - 1)
         if isinstance(size, int):
+            if size + before + after < span:  # the standard gives no window, and ONNX Runtime may give one
+                raise Refused(f"its window of {span} is longer than an axis of {size} with its padding")
             after = max(0, after - (size + before + after - span) % stride)
         margins.append((before, after))
     return margins
@@ -72,4 +75,4 @@ def padded(x: Value, margins: Margins, fill: float = 0) -> Value:
     if not any(map(any, margins)):
         return x
     before, after = zip(*margins, strict=True)
-    return op("Pad", x, [0, 0, *before, 0, 0, *after], constant(np.array(fill, x.dtype)) if fill else None)
+    return op("Pad", x, [0, 0, *before, 0, 0, *after], constant(np.array(fill, x.dtype)))
