@@ -46,7 +46,6 @@ class Builtin:
     #: Whether it can apply a ReLU to its result.
     activation: bool = False
     min_version: int = 1
-    max_rank: int = 8
 
 
 FLOAT = frozenset({"float32"})
@@ -61,6 +60,20 @@ _INT8 = {"int8": 2}
 _UNIT = Scales((1 / 256,), (-128,))
 _RANK_5 = {"int8": 2, "rank 5": 3}
 
+#: The highest rank that LiteRT 2.1 runs. Those that stop at 6 fail only with XNNPACK, but for TRANSPOSE.
+MAX_RANK = 8
+MAX_RANKS: Mapping[str, int] = {
+    **dict.fromkeys("BATCH_MATMUL PAD PADV2 SLICE STRIDED_SLICE".split(), 5),
+    **dict.fromkeys("CONCATENATION MEAN REDUCE_MAX REDUCE_MIN SOFTMAX SPLIT SUM TRANSPOSE".split(), 6),
+}
+#: The same for operands that differ in shape. Past it, a kernel aborts or reads out of bounds.
+BROADCAST_RANKS: Mapping[str, int] = {
+    **dict.fromkeys("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split(), 4),
+    **dict.fromkeys("FLOOR_MOD LOGICAL_AND LOGICAL_OR POW PRELU".split(), 4),
+    **dict.fromkeys("DIV MAXIMUM MINIMUM SELECT_V2".split(), 5),
+    **dict.fromkeys("ADD MUL SUB".split(), 6),
+}
+
 BUILTINS: Mapping[str, Builtin] = {
     # Layers
     "CONV_2D": Builtin("Conv2D", FLOAT, "any", {"int8": 3, "grouped": 6}, activation=True),
@@ -73,7 +86,7 @@ BUILTINS: Mapping[str, Builtin] = {
     "FULLY_CONNECTED": Builtin(
         "FullyConnected", FLOAT, "any", {"int8": 4, "keep_num_dims": 5, "operands 2": 6}, activation=True
     ),
-    "BATCH_MATMUL": Builtin("BatchMatMul", FLOAT, "any", _INT8, max_rank=5),
+    "BATCH_MATMUL": Builtin("BatchMatMul", FLOAT, "any", _INT8),
     "AVERAGE_POOL_2D": Builtin("Pool2D", FLOAT, "same", _INT8, activation=True),
     "MAX_POOL_2D": Builtin("Pool2D", FLOAT, "same", _INT8, activation=True),
     "RESIZE_BILINEAR": Builtin("ResizeBilinear", FLOAT, "same", {"int8": 2, "half_pixel_centers": 3}),
@@ -138,7 +151,7 @@ BUILTINS: Mapping[str, Builtin] = {
     "STRIDED_SLICE": Builtin("StridedSlice", ANY, "same", {"int8": 2, "bool": 3, "rank 5": 4}),
     **dict.fromkeys(
         ("PAD", "PADV2"),
-        Builtin(None, NUMBERS | BOOL, "same", {"int8": 2, "rank 5": 4, "bool": 5}, max_rank=5),
+        Builtin(None, NUMBERS | BOOL, "same", {"int8": 2, "rank 5": 4, "bool": 5}),
     ),
     "MIRROR_PAD": Builtin("MirrorPad", NUMBERS, "same", _INT8),
     "TILE": Builtin(None, ANY, "same", {"int8": 3}),

@@ -18,8 +18,10 @@ from graphport.passes.tflite import (  # noqa: F401
     ends,
     forms,
     half,
+    high_ranks,
     indexing,
     int8,
+    int8_limits,
     margins,
     matrices,
     movement,
@@ -72,7 +74,7 @@ def convert_for_tflite(editor: Editor) -> None:
     _apply(editor, quantizers.quantize_after_moving, quantizers.dequantize_before_moving)
     _apply(editor, quantizers.give_each_tensor_one_scale, quantizers.prefer_signed_integers)
     _settle(editor, CONSTANTS, LAYERS, PRIMITIVES)
-    _apply(editor, ranks.reduce_ranks)
+    _apply(editor, ranks.reduce_ranks, high_ranks.work_axis_by_axis)
     _settle(editor, CONSTANTS, PRIMITIVES)
     _apply(editor, element_types.index_in_32_bits, element_types.divide_wide_integers)
     _settle(editor, CONSTANTS, LAYERS, CONTROL, PRIMITIVES, SELECTION)
@@ -82,6 +84,7 @@ def convert_for_tflite(editor: Editor) -> None:
     for phase in (FUSION, INTEGERS, FUSION, FORMS):
         _apply(editor, share_equal_constants, share_common_subexpressions)
         _settle(editor, phase, SELECTION)
+    _apply(editor, int8_limits.clamp_before_quantizing, high_ranks.broadcast_beforehand)
     if options.io_type in ("int8", "uint8"):
         _apply(editor, ends.drop_quantizers_at_the_ends)
     if options.float16_weights or half.has_half_weights(editor.nodes()):

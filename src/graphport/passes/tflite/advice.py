@@ -9,6 +9,7 @@ from graphport.formats.tflite import DTYPES
 from graphport.graph import Model, Node, Value
 from graphport.graph.traversal import sources
 from graphport.ops.tflite import BUILTINS, DOMAIN, WRITES
+from graphport.ops.tflite.table import MAX_RANK, MAX_RANKS
 from graphport.passes.tflite.ends import named_ends
 from graphport.passes.tflite.extents import INT32_MAX
 from graphport.passes.tflite.ranks import PLAIN_RANK
@@ -56,8 +57,9 @@ def _obstacle(node: Node, journal: Journal) -> str | None:
         return f"it has no kernel for {dtype}"
     if node.op_type == "CAST" and node.output.dtype.name not in known.types:
         return f"it has no kernel for {node.output.dtype}"
-    if node.output.facts.shape is not None and node.output.rank > known.max_rank:
-        return f"it runs up to rank {known.max_rank}, and has rank {node.output.rank} here"
+    rank = max(len(value.facts.shape or ()) for value in (node.input(known.data), node.output))
+    if rank > (highest := MAX_RANKS.get(node.op_type, MAX_RANK)):
+        return f"it runs up to rank {highest}, and has rank {rank} here"
     return None
 
 

@@ -12,7 +12,7 @@ from graphport.ops import cast, constant, placeholder
 from graphport.ops.control import retraced
 from graphport.ops.tflite import READS, WRITES, Scales, builtin, respelled
 from graphport.passes.tflite.extents import INT32_MAX, constant_target
-from graphport.passes.tflite.int8 import quantize
+from graphport.passes.tflite.int8_operands import quantize
 from graphport.passes.tflite.phases import SINGLE
 from graphport.rewrite import Editor, graph_pass
 

@@ -20,6 +20,12 @@ _PICKING = (
     traits.RESHAPES | traits.kinds("Expand Gather Slice Split Tile Transpose") | set(kinds("MAX_POOL_2D"))
 )
 UNSIGNED_OFFSET = 128
+_SMALLEST_STEP = float(np.finfo(np.float32).smallest_normal)
+
+
+def is_step(steps: Array | float) -> bool:
+    """Whether kernels can work with these scales, and with their reciprocals."""
+    return bool(np.all((steps >= _SMALLEST_STEP) & (steps <= 1 / _SMALLEST_STEP)))
 
 
 def scales_of(node: Node | None) -> Scales | None:
@@ -28,7 +34,7 @@ def scales_of(node: Node | None) -> Scales | None:
         return None
     integers = node.output if node.kind == "QuantizeLinear" else node.input(0)
     steps, zero = node.input(1).array.ravel(), node.optional(2)
-    if integers.dtype.name not in _STORED_TYPES or not (steps > 0).all():
+    if integers.dtype.name not in _STORED_TYPES or not is_step(steps.astype(np.float64)):
         return None
     zeros = np.broadcast_to(zero.array.ravel() if zero else 0, steps.shape)
     return Scales(tuple(steps.tolist()), tuple(zeros.tolist()), axis_of(node) if steps.size > 1 else 0)

@@ -18,16 +18,19 @@ from graphport.rewrite import Editor, graph_pass
 
 PLAIN_RANK = 4
 Groups = list[list[int]]
-_ALONG_ONE_AXIS = traits.kinds("Concat LogSoftmax Softmax Split")
+ALONG_ONE_AXIS = traits.kinds("Concat LogSoftmax Softmax Split")
+#: Their builtins broadcast only up to rank 4.
+_PLAIN_BROADCASTS = traits.PREDICATES | traits.kinds("And Mod Or Pow PRelu Xor")
 
 
 @graph_pass(exact=True, phase=SINGLE)
 def reduce_ranks(editor: Editor) -> None:
     """An operator above rank 4 runs on merged axes"""
     # A model with volumes needs rank 5 whatever is done to the operators between its convolutions.
-    limit = PLAIN_RANK + any("CONV_3D" in node.op_type for node in editor.nodes())
+    has_volumes = any("CONV_3D" in node.op_type for node in editor.nodes())
     for node in editor.nodes():
         values = [*node.given[:1], *node.outputs]
+        limit = PLAIN_RANK + (has_volumes and node.kind not in _PLAIN_BROADCASTS)
         if not editor.is_live(node) or all(len(value.facts.shape or ()) <= limit for value in values):
             continue
         try:
@@ -42,13 +45,13 @@ def reduce_ranks(editor: Editor) -> None:
 def _merged(node: Node, *, split: bool) -> Sequence[Value]:
     if node.kind == "Transpose":
         y = _merged_transpose(node.input(0), permutation(node))
-        return [_block_by_block(node) if split and y.rank > PLAIN_RANK else y]
+        return [block_by_block(node) if split and y.rank > PLAIN_RANK else y]
     if node.kind in traits.ELEMENTWISE - {"Clip"} or node.kind == "MatMul":
         return _merged_broadcast(node)
     if node.kind == "Clip":
         x = node.input(0)
         return rebuild(node, _grouped(x, _groups(x.shape, [0] * x.rank)), *node.inputs[1:])
-    if node.kind in _ALONG_ONE_AXIS:
+    if node.kind in ALONG_ONE_AXIS:
         return _merged_along(node, [axis_of(node)])
     if node.kind in traits.REDUCTIONS:
         return _merged_along(node, reduced_axes(node))
@@ -81,7 +84,7 @@ def _merged_transpose(x: Value, order: Permutation) -> Value:
     return transpose(_grouped(x, sorted(runs)), [sorted(runs).index(run) for run in runs])
 
 
-def _block_by_block(node: Node) -> Value:
+def block_by_block(node: Node) -> Value:
     """A Transpose as several of rank 4, each of which brings one run of axes to its place."""
     x = y = node.input(0)
     wanted, axes = permutation(node), list(range(x.rank))
@@ -115,7 +118,7 @@ def _merged_along(node: Node, axes: Sequence[int]) -> Sequence[Value]:
     groups = _groups(x.shape, [(together or axis + 1) if axis in axes else 0 for axis in range(x.rank)])
     places = list(dict.fromkeys(next(i for i, g in enumerate(groups) if axis in g) for axis in axes))
     data = [_grouped(value, groups) for value in (node.given if node.kind == "Concat" else [x])]
-    if node.kind in _ALONG_ONE_AXIS:
+    if node.kind in ALONG_ONE_AXIS:
         return rebuild(node, *data, *node.inputs[len(data) :], axis=places[0])
     rest: list[Any] = [places]
     if node.kind == "Slice":

@@ -67,9 +67,13 @@ class Tables:
         self.subgraphs.append(table)
         tensors = _Tensors(self.buffers, dict(zip(graph.outputs, names, strict=False)), graph.inputs)
         table.inputs = [tensors.index(value) for value in (*graph.inputs, *captured)]
-        table.operators = [self._operator(node, tensors) for node in own_nodes(graph)]
+        nodes = list(own_nodes(graph))
+        table.operators = [self._operator(node, tensors) for node in nodes]
         table.outputs = [tensors.index(value) for value in (*graph.outputs, *(captured if hand_on else ()))]
         table.tensors = tensors.tables
+        for node in filter(_misleads_xnnpack, nodes):
+            # With a single scale this field means nothing, but XNNPACK takes no operator whose result has it.
+            table.tensors[tensors.index(node.output)].quantization.quantizedDimension = 1
         return index
 
     def _operator(self, node: Node, tensors: _Tensors) -> Any:
@@ -103,6 +107,11 @@ class Tables:
             return field, getattr(getattr(tflite.schema(), enumeration), value)
         first, *rest = name.split("_")
         return first + "".join(map(str.title, rest)), list(value) if isinstance(value, tuple) else value
+
+
+def _misleads_xnnpack(node: Node) -> bool:
+    """In LiteRT 2.1 it takes an int8 BATCH_MATMUL whatever the zero point of the right side, and ignores that."""
+    return node.op_type == "BATCH_MATMUL" and bool(node.attr(READS)) and any(node.attr(READS)[1].zeros)
 
 
 class _Tensors:
