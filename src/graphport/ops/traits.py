@@ -64,3 +64,12 @@ def has_effects(node: Node) -> bool:
 def is_float(dtype: DType) -> bool:
     """Whether it is a floating-point type that arithmetic is done in: 16 bits or more."""
     return (dtype.kind == "f" and dtype.itemsize > 1) or type_name(dtype) == "bfloat16"
+
+
+#: For an operator of another vocabulary, the standard one that computes the same from the same first inputs.
+COUNTERPARTS: dict[str, str] = {}
+
+
+def meaning(node: Node) -> str:
+    """The kind of standard operator that a node stands for. A quantized builtin stands for none."""
+    return node.kind if "writes" in node.attributes else COUNTERPARTS.get(node.kind, node.kind)

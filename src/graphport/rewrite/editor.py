@@ -14,6 +14,8 @@ from graphport.graph.nodes import Deferred
 from graphport.graph.storage import RESIDENT_BYTES, Overflow, release
 from graphport.graph.traversal import stored, upstream
 from graphport.ops.control import is_settled, retraced
+from graphport.ops.ranges import regrouping
+from graphport.ops.ranges.sensitivity import Sensitivity
 from graphport.ops.shapes import infer
 from graphport.ops.spelling import obstacle
 from graphport.options import Options
@@ -68,6 +70,10 @@ class Editor:
         for node in self._order:
             self._attach(node)
         self._register(model.graph, model.graph.outputs)
+        #: What reads each tensor to its last bit.
+        self.sensitivity = Sensitivity(self._sources)
+        for node in self._order:
+            self.sensitivity.note(node)
 
     def reinfer(self) -> bool:
         """Infer all facts anew, which can find symbolic sizes equal that were not before the edits.
@@ -137,6 +143,9 @@ class Editor:
         if reason is None and self.veto and not step.phase.required:
             reason = self.veto(step, wanted, effect)
             self.blockers = [] if reason is None else effect.forks
+        if reason is None and not (step.exact or step.lossy or step.phase.required):
+            half = self.options.float16_weights
+            reason = regrouping.objection(wanted, effect.dying, added, self.sensitivity, half_weights=half)
         if reason is not None:
             self._discard(effect)
             if first.node and reason:
@@ -197,8 +206,11 @@ class Editor:
             release(value.array)
         for node in effect.added:
             self._attach(node)
+        for node in effect.added:
+            self.sensitivity.note(node)
         self.touched += effect.added
         for old, new, uses in moved:
+            self.sensitivity.hand_over(old, new)
             for reader, index in uses:
                 slots = reader.inputs if isinstance(reader, Node) else reader.outputs
                 cast("list[Value]", slots)[index] = new
@@ -250,6 +262,11 @@ class Editor:
                 node.origin = (node.origin or node.name, died, root.origin or root.name)
                 node.name = node.name or root.name
 
+    def _sources(self, value: Value) -> Iterable[Value]:
+        """What an input of a subgraph may hold: its owner's inputs, and the results of an earlier step."""
+        owner = self._owners.get(self._homes[value]) if value in self._homes else None
+        return owner.operands() if owner else ()
+
     def _around_both(self, a: Graph, b: Graph) -> Graph:
         if a is b:
             return a
@@ -272,6 +289,7 @@ class Editor:
     def _detach(self, node: Node) -> None:
         del self._live[node]
         self.journal.refusals.pop(node, None)
+        self.sensitivity.forget(node)
         self._unregister(node, node.inputs)
         for graph in node.subgraphs:
             self._unregister(graph, graph.outputs)

@@ -19,7 +19,8 @@ from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, op
 from graphport.ops.evaluation import evaluated
 from graphport.ops.qonnx import kinds
-from graphport.ops.qonnx.datatypes import BIPOLAR, Range, integers
+from graphport.ops.qonnx.datatypes import BIPOLAR
+from graphport.ops.ranges.interval import Range, integers
 
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "ROUND": np.rint,

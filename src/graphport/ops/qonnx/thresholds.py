@@ -9,7 +9,8 @@ import numpy as np
 from graphport.graph import Array, Node, Value
 from graphport.ops import op
 from graphport.ops.qonnx import kinds
-from graphport.ops.qonnx.datatypes import Range
+from graphport.ops.qonnx.datatypes import datatype_for
+from graphport.ops.ranges import Range
 
 
 def channel_axis(node: Node) -> int:
@@ -55,7 +56,7 @@ class Thresholds:
     def attributes(self) -> dict[str, str | float | None]:
         counts = self.levels if self.levels.integer else levels(self.table.shape[1], 1, 0)
         return {
-            "out_dtype": counts.datatype,
+            "out_dtype": datatype_for(counts),
             "out_scale": float(self.scale),
             "out_bias": float(self.bias),
             "data_layout": layout_name(self.x.rank, self.axis),

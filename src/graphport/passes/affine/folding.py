@@ -4,14 +4,14 @@ import numpy as np
 
 from graphport.graph import Node, Value
 from graphport.ops import replayed
-from graphport.passes.affine import maps
-from graphport.passes.affine.maps import MAX_CANCELLATION, Affine, affine_of, movable_affine
+from graphport.ops.ranges import lines
+from graphport.passes.affine.maps import Affine, affine_of, movable_affine
 from graphport.passes.affine.passage import passable_run, passed
 from graphport.passes.affine.weights import INTO_INPUT, INTO_RESULT
 from graphport.rewrite import NO_MATCH, Outcome, rule
 
 
-@rule(*maps.KINDS, exact=False)
+@rule(*lines.KINDS, exact=False)
 def fold_affine_backward(node: Node) -> Outcome:
     """Conv(x, W, b) * s + t = Conv(x, W s, b s + t); likewise ConvTranspose, Gemm, MatMul, normalizations and
     embeddings, also across reshapes, pools and Relu"""
@@ -51,7 +51,7 @@ def fold_scale_past_offset(node: Node) -> Outcome:
     if second is None or first is None:
         return NO_MATCH
     both = second.after(first)
-    if (np.abs(both.shift) >= MAX_CANCELLATION * np.abs(both.scale)).any():
+    if not both.scale.all():
         return NO_MATCH
     shifted = Affine(both.x, np.ones(()), both.shift / both.scale).build()
     return INTO_INPUT[node.kind](node, Affine(shifted, both.scale, np.zeros(()))) or NO_MATCH

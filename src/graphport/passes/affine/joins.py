@@ -5,14 +5,14 @@ import numpy as np
 from graphport.graph import Array, Node
 from graphport.ops import rebuild
 from graphport.ops.parameters import axis_of
-from graphport.passes.affine import maps
+from graphport.ops.ranges import lines
 from graphport.passes.affine.maps import Affine, movable_affine
 from graphport.rewrite import NO_MATCH, Outcome, rule
 
 
 def _sides(node: Node) -> list[Affine] | None:
     """The map on each input. Not in half precision, where a sum without its scale may overflow."""
-    if not all(value.made_by(*maps.KINDS) for value in node.given) or node.output.dtype.itemsize < 4:
+    if not all(value.made_by(*lines.KINDS) for value in node.given) or node.output.dtype.itemsize < 4:
         return None
     sides = [side for value in node.given if (side := movable_affine(value))]
     return sides if len(sides) == len(node.inputs) else None

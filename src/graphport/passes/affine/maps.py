@@ -1,4 +1,4 @@
-"""`x * scale + shift` with constants, whichever operator spells it."""
+"""`x * scale + shift` as a map that can be composed, laid along an axis and built again."""
 
 from __future__ import annotations
 
@@ -6,17 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphport.graph import Array, DType, Node, Value
+from graphport.graph import Array, DType, Value
 from graphport.ops import op
 from graphport.ops.matching import fits_within
+from graphport.ops.ranges.lines import KINDS, ZERO, line_of
 from graphport.rewrite import Refused
-
-KINDS = ("Mul", "Add", "Sub", "Div", "Neg", "BatchNormalization")
-
-#: An offset that is this many times what is left of it would leave mostly rounding error behind.
-MAX_CANCELLATION = 1000
-
-_ONE, _ZERO = np.ones(()), np.zeros(())
 
 
 @dataclass(frozen=True)
@@ -37,15 +31,11 @@ class Affine:
 
     @property
     def scale_only(self) -> Affine:
-        return replace(self, shift=_ZERO)
+        return replace(self, shift=ZERO)
 
     def after(self, first: Affine) -> Affine:
         """`first` and then this, as one map."""
-        carried = first.shift * self.scale
-        both = Affine(first.x, first.scale * self.scale, carried + self.shift)
-        if (np.abs(carried) > MAX_CANCELLATION * np.maximum(np.abs(both.shift), np.abs(both.scale))).any():
-            raise Refused("two large offsets nearly cancel, so their rounding may be meant")
-        return both
+        return Affine(first.x, first.scale * self.scale, first.shift * self.scale + self.shift)
 
     def on(self, x: Value) -> Affine:
         return replace(self, x=x)
@@ -72,39 +62,13 @@ def affine_of(value: Value) -> Affine | None:
     node = value.made_by(*KINDS)
     if node is None or value.facts.dtype is None or value.dtype.kind != "f":
         return None
-    with np.errstate(all="ignore"):
-        found = _batch_norm(node) if node.kind == "BatchNormalization" else _arithmetic(node)
-    return found if found and np.isfinite(found.scale).all() and np.isfinite(found.shift).all() else None
-
-
-def _arithmetic(node: Node) -> Affine | None:
-    if node.kind == "Neg":
-        return Affine(node.input(0), -_ONE, _ZERO)
-    a, b = node.given
-    if (a.constant is None) == (b.constant is None):
+    line = line_of(node)
+    if line is None or not (np.isfinite(line.scale).all() and np.isfinite(line.shift).all()):
         return None
-    x, other = (a, b) if a.constant is None else (b, a)
-    if not fits_within(other, x) or (node.kind == "Div" and x is b):
-        return None
-    contents = other.array.astype(np.float64)
-    if node.kind in ("Mul", "Div"):
-        return Affine(x, contents if node.kind == "Mul" else np.asarray(1 / contents), _ZERO)
-    if node.kind == "Add":
-        return Affine(x, _ONE, contents)
-    return Affine(x, _ONE, np.asarray(-contents)) if x is a else Affine(x, -_ONE, contents)
-
-
-def _batch_norm(node: Node) -> Affine | None:
-    x, *parameters = node.given
-    if node.attr("training_mode") or len(x.facts.shape or ()) < 2:
-        return None
-    if any(value.constant is None or value.shape != parameters[0].shape[:1] for value in parameters):
-        return None
-    gamma, beta, mean, variance = (
-        p.array.astype(np.float64).reshape(-1, *[1] * (x.rank - 2)) for p in parameters
+    is_widened = node.kind != "BatchNormalization" and any(
+        v is not line.x and not fits_within(v, line.x) for v in node.given
     )
-    scale = gamma / np.sqrt(variance + node.attr("epsilon"))
-    return Affine(x, scale, beta - mean * scale) if x.shape[1] == len(scale) else None
+    return None if is_widened else Affine(*line)
 
 
 def narrowed(exact: Array, dtype: DType, *, each: bool = False) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphport.graph import Node, Value
 from graphport.ops import op
-from graphport.passes.affine import maps
+from graphport.ops.ranges import lines
 from graphport.passes.affine.maps import Affine, affine_of, narrowed
 from graphport.rewrite import NO_MATCH, Outcome, Phase, rule
 
@@ -18,7 +18,7 @@ def _run(value: Value, length: int) -> Affine | None:
     """The last `length` maps that lead to `value`, as one."""
     values = [value]
     while len(values) <= length:  # the operators first, since most runs end before any constant is read
-        node = values[-1].made_by(*maps.KINDS)
+        node = values[-1].made_by(*lines.KINDS)
         varying = [operand for operand in node.given if operand.constant is None] if node else []
         if len(varying) != 1:
             return None
@@ -27,7 +27,7 @@ def _run(value: Value, length: int) -> Affine | None:
     return reduce(Affine.after, steps) if len(steps) == length else None
 
 
-@rule(*maps.KINDS, exact=False)
+@rule(*lines.KINDS, exact=False)
 def collapse_affine_pair(node: Node) -> Outcome:
     """(x * a) * b = x * (a b), and (x + a) + b = x + (a + b); a BatchNormalization takes in the map before it"""
     both = _run(node.output, 2)
@@ -38,7 +38,7 @@ def collapse_affine_pair(node: Node) -> Outcome:
     return NO_MATCH if both.scales and both.shifts else both.build()
 
 
-@rule(*maps.KINDS, exact=False)
+@rule(*lines.KINDS, exact=False)
 def collapse_affine_run(node: Node) -> Outcome:
     """Three scales and offsets in a row = x * s + t"""
     total = _run(node.output, 3)

@@ -9,7 +9,7 @@ from graphport.graph.nodes import Deferred
 from graphport.graph.storage import LARGE_BYTES
 from graphport.ops import rebuild
 from graphport.ops.parameters import axis_of, window
-from graphport.passes.affine.maps import MAX_CANCELLATION, Affine, affine_of, narrowed
+from graphport.passes.affine.maps import Affine, affine_of, narrowed
 from graphport.rewrite import Refused
 
 Absorber = Callable[[Node, Affine], Value | None]
@@ -73,7 +73,6 @@ def _conv_input(node: Node, affine: Affine) -> Value | None:
     if affine.shifts:
         if not is_plain or any(slide.explicit_pads(affine.x)):
             raise Refused("the offset does not reach the padding")
-        _require_small_offset(affine)
         sums = weights.array.reshape(weights.size(0), weights.size(1), -1).sum(2, np.float64)
         offsets = sums * _per_group_column(shift, weights, groups).reshape(sums.shape)
         bias = _bias(node, np.ones(()), offsets.sum(1))
@@ -98,7 +97,6 @@ def _gemm_input(node: Node, affine: Affine) -> Value | None:
     scaled = _scaled(weights, scale if node.attr("transB") else scale[:, None])
     if not affine.shifts:
         return rebuild(node, affine.x, scaled, node.optional(2))[0]
-    _require_small_offset(affine)
     offset = vector_times(shift, weights.array.T if node.attr("transB") else weights.array) * node.attr(
         "alpha"
     )
@@ -128,7 +126,6 @@ def _matmul_input(node: Node, affine: Affine) -> Value | None:
     scale, shift = vectors
     if affine.shifts and not affine.scales:
         return None  # an Add would only change sides, and part from the operator that a runtime fuses it with
-    _require_small_offset(affine)
     (product,) = rebuild(node, affine.x, _scaled(weights, scale[:, None]))
     return Affine(product, np.ones(()), vector_times(shift, weights.array)).build()
 
@@ -179,12 +176,6 @@ def _table_result(node: Node, affine: Affine) -> Value | None:
 
 def vector_times(vector: Array, matrix: Array) -> Array:
     return np.asarray(np.einsum("i,ij->j", vector, matrix, dtype=np.float64))
-
-
-def _require_small_offset(affine: Affine) -> None:
-    limit = MAX_CANCELLATION if affine.x.dtype.itemsize > 2 else 1
-    if ((np.abs(affine.shift) > limit * np.abs(affine.scale)) & (affine.scale != 0)).any():
-        raise Refused("the offset is so large that the sums would lose precision")
 
 
 INTO_RESULT: dict[str, Absorber] = {

@@ -13,10 +13,11 @@ from graphport.graph import Array, Node, Value
 from graphport.ops import constant, op, replayed, traits
 from graphport.ops.parameters import permutation
 from graphport.ops.qonnx import kinds
-from graphport.ops.qonnx.datatypes import DATATYPE
+from graphport.ops.qonnx.datatypes import DATATYPE, datatype_for
 from graphport.ops.qonnx.layouts import known_channel_axis, usual_channel_axis
-from graphport.ops.qonnx.ranges import only_copies, range_of
+from graphport.ops.qonnx.ranges import range_of
 from graphport.ops.qonnx.thresholds import Thresholds
+from graphport.ops.ranges.bounds import only_copies
 from graphport.passes.qonnx.boundaries import LARGEST, first_reaching
 from graphport.passes.qonnx.layers import LAYERS
 from graphport.passes.qonnx.linear import (
@@ -239,6 +240,6 @@ def round_thresholds(node: Node) -> Outcome:
     if np.array_equal(rounded, table.array):
         return NO_MATCH
     whole = constant(rounded, name=table.name)
-    if datatype := range_of(whole)._replace(bipolar=False).datatype:
+    if datatype := datatype_for(range_of(whole)._replace(bipolar=False)):
         whole.notes = {DATATYPE: datatype}
     return op(node.kind, node.input(0), whole, **node.attributes)

@@ -8,10 +8,11 @@ from graphport.graph import Node, NotKnown, Permutation, Value
 from graphport.ops import constant
 from graphport.ops.parameters import permutation
 from graphport.ops.qonnx import kinds
-from graphport.ops.qonnx.datatypes import DATATYPE, LAYOUT, Range, promised
+from graphport.ops.qonnx.datatypes import DATATYPE, LAYOUT, datatype_for, promised
 from graphport.ops.qonnx.layouts import AXIS_KEEPERS, data_input, letters, own_channel_axis
 from graphport.ops.qonnx.ranges import range_of, reconsider
 from graphport.ops.qonnx.thresholds import layout_name
+from graphport.ops.ranges import Range
 from graphport.passes.qonnx.layers import LAYERS
 from graphport.rewrite import Editor, Phase, graph_pass
 
@@ -53,11 +54,11 @@ def _datatype(editor: Editor, value: Value) -> str | None:
             found = found._replace(bipolar=False)
         elif reader.kind == kinds.IM2COL:  # it insists on a datatype, and on one that allows its padding
             found = found.union(range_of(reader.output))
-            if found.datatype is None and stated is None:
+            if datatype_for(found) is None and stated is None:
                 return "FLOAT32"
     promise = promised(value)
     is_as_narrow = promise is not None and _is_as_narrow(promise, found)
-    return None if is_as_narrow else found.datatype
+    return None if is_as_narrow else datatype_for(found)
 
 
 def _is_as_narrow(promise: Range, found: Range) -> bool:

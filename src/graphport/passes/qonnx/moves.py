@@ -10,7 +10,7 @@ from graphport.ops import constant, rebuild, traits
 from graphport.ops.evaluation import evaluated
 from graphport.ops.parameters import axis_of, padding, permutation, reduced_axes, window
 from graphport.ops.qonnx import kinds
-from graphport.ops.qonnx.ranges import REARRANGERS, extrapolates
+from graphport.ops.ranges.bounds import REARRANGERS, extrapolates
 from graphport.passes.qonnx.linear import (
     FACTORS,
     STREAMLINE,

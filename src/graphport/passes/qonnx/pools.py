@@ -6,10 +6,10 @@ from graphport.graph import Node, Value
 from graphport.ops import op
 from graphport.ops.parameters import window
 from graphport.ops.qonnx import kinds
-from graphport.ops.qonnx.datatypes import Range, integers
 from graphport.ops.qonnx.ranges import range_of
 from graphport.ops.qonnx.thresholds import Thresholds
 from graphport.ops.qonnx.windows import pool_shift, sum_bits
+from graphport.ops.ranges.interval import Range, integers
 from graphport.passes.qonnx.absorbing import absorbed
 from graphport.passes.qonnx.linear import FACTORS, STREAMLINE, Linear, linear_at, varying_axes
 from graphport.rewrite import NO_MATCH, Decline, Outcome, rule

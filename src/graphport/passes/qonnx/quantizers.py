@@ -9,7 +9,7 @@ from graphport.graph.traversal import upstream
 from graphport.ops import constant, op, rebuild, reshape, traits
 from graphport.ops.evaluation import evaluated
 from graphport.ops.qonnx import kinds
-from graphport.ops.qonnx.datatypes import DATATYPE
+from graphport.ops.qonnx.datatypes import DATATYPE, datatype_for
 from graphport.ops.qonnx.layouts import usual_channel_axis
 from graphport.ops.qonnx.ranges import range_of, reachable_levels
 from graphport.ops.qonnx.staircase import Staircase, contents
@@ -142,8 +142,8 @@ def _factor_on_input(layer: Node, scale: Array) -> Array | None:
 def _levels(stairs: Staircase) -> Value:
     levels, zero = stairs.levels_of(stairs.x.array), contents(stairs.out_zero)
     weights = constant(levels - zero if zero.any() else levels, np.float32, stairs.x.name)
-    if not zero.any() and stairs.levels.datatype:
-        weights.notes = {DATATYPE: stairs.levels.datatype}
+    if not zero.any() and (datatype := datatype_for(stairs.levels)):
+        weights.notes = {DATATYPE: datatype}
     return weights
 
 

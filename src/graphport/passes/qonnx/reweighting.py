@@ -5,7 +5,7 @@ import numpy as np
 from graphport.graph import Array, Node, Value
 from graphport.ops import constant, op, rebuild, replayed, traits
 from graphport.ops.parameters import permutation
-from graphport.ops.qonnx.datatypes import DATATYPE, promised
+from graphport.ops.qonnx.datatypes import DATATYPE, datatype_for, promised
 from graphport.ops.qonnx.ranges import range_of
 from graphport.passes.qonnx.layers import LAYERS
 from graphport.passes.qonnx.linear import FACTORS, STREAMLINE, Linear, maker, signs, varying_axes
@@ -37,7 +37,7 @@ def absorb_sign_into_weights(node: Node) -> Outcome:
         return Decline(
             f"the weights of {layer.label} would need {needed.bits} bits to take the sign, not {room.bits}"
         )
-    datatype = (room if room.holds(needed) else needed).datatype
+    datatype = datatype_for(room if room.holds(needed) else needed)
     flipped.node.input(1).notes = {**weights.notes, DATATYPE: datatype} if datatype else {}
     return factor.on(replayed(between, flipped), np.abs(factor.constant))
 

@@ -14,8 +14,8 @@ from graphport.ops.matching import in_rank
 from graphport.ops.parameters import axis_of, permutation
 from graphport.ops.qonnx import kinds
 from graphport.ops.qonnx.datatypes import DATATYPE
-from graphport.ops.qonnx.ranges import only_copies
 from graphport.ops.qonnx.thresholds import Thresholds
+from graphport.ops.ranges.bounds import only_copies
 from graphport.passes.qonnx.linear import LINEAR, Linear, compact, scaled, signs
 from graphport.rewrite import NO_MATCH, Editor, Outcome, Phase, graph_pass, rule
 
