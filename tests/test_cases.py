@@ -1,4 +1,4 @@
-"""The models with known answers in `../shared/cases`, judged by the referee there, if both are present."""
+"""The models with known answers in `../shared`, judged by the referee there, if both are present."""
 
 import importlib.util
 import json
@@ -9,9 +9,10 @@ import pytest
 from graphport.cli import main
 
 SHARED = Path(__file__).parents[2] / "shared"
+FOLDERS = ("cases/*", "topics/exact", "topics/alarms")
 CASES = [
     pytest.param(file.parent, target, id=f"{file.parent.parent.name}/{file.parent.name}-to-{target}")
-    for file in sorted(SHARED.glob("cases/*/*/case.json"))
+    for file in sorted(file for folder in FOLDERS for file in SHARED.glob(f"{folder}/*/case.json"))
     for target in json.loads(file.read_text()).get("targets", ["onnx", "tflite"])
 ]
 
@@ -42,7 +43,10 @@ def test_case(folder, target, referee, tmp_path, capsys):
         assert status == 2
         assert case["refuse"] in errors
         assert not result.exists()
+    elif status and target in case.get("may_refuse", []):
+        assert status in (2, 3)
+        assert not result.exists()
     else:
         assert status == 0, errors
-        verdict, note, counts = referee.judge(folder, result)
+        verdict, note, counts = referee.judge(folder, result, as_users_run=folder.parent.name == "tflite")
         assert verdict == "pass", f"{note} {dict(counts)}"

@@ -30,6 +30,7 @@ class Options:
     skip: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     allow_lossy_casts: bool = False
+    allow_narrowing: bool = False
     streamline: bool = False
     qonnx_channels_last: bool = False
     expand_qonnx: bool = False
@@ -46,4 +47,4 @@ class Options:
     @property
     def lossy(self) -> bool:
         """Whether the caller allowed a result that differs from the source by more than rounding."""
-        return self.allow_lossy_casts or self.float16_weights
+        return self.allow_lossy_casts or self.allow_narrowing or self.float16_weights

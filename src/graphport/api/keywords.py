@@ -32,6 +32,7 @@ class RewriteKeywords(TypedDict, total=False):
     skip: Iterable[str]
     only: Iterable[str]
     allow_lossy_casts: bool
+    allow_narrowing: bool
     streamline: bool
     qonnx_channels_last: bool
     expand_qonnx: bool

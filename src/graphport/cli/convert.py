@@ -49,6 +49,7 @@ def _choice(name: str, *choices: str, help: str) -> Callable[[flags.F], flags.F]
 @click.option(
     "--split-transposes", is_flag=True, help="TFLite: keep Transposes at rank 4, for GPU delegates."
 )
+@click.option("--allow-narrowing", is_flag=True, help="TFLite: compute in 32 bits what may need 64.")
 @click.option("--float16-weights", is_flag=True, help="TFLite: store float weights at half the size.")
 @_choice("--io-type", "int8", "uint8", "int32", help="TFLite: drop quantizers at the ends, or narrow int64.")
 @flags.data

@@ -23,7 +23,7 @@ Target = Literal["onnx", "tflite"]
 #: The flags that only one target has a use for.
 TARGET_FLAGS: dict[Target, tuple[str, ...]] = {
     "onnx": ("opset", "qonnx_channels_last"),
-    "tflite": ("float16_weights", "split_transposes", "io_type"),
+    "tflite": ("allow_narrowing", "float16_weights", "split_transposes", "io_type"),
 }
 
 

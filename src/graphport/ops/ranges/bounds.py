@@ -29,9 +29,11 @@ Transfer = Callable[[Node, "Ranges"], Range]
 class Ranges:
     """Proves ranges on demand. A value never changes its meaning, so what was proved about it stays true."""
 
-    def __init__(self, largest: Callable[[Size], float] = lambda size: math.inf) -> None:
-        """`largest` bounds the magnitude of a symbolic size."""
-        self._largest = largest
+    def __init__(
+        self, largest: Callable[[Size], float] = lambda size: math.inf, most_elements: float = math.inf
+    ) -> None:
+        """`largest` bounds the magnitude of a symbolic size, and `most_elements` the size of any tensor."""
+        self._largest, self._lengths = largest, Range(0, most_elements, integer=True)
         self._proved: WeakKeyDictionary[Value, Range] = WeakKeyDictionary()
         self.transfers: Mapping[str, Transfer] = TRANSFERS
 
@@ -78,7 +80,7 @@ class Ranges:
 
     def count(self, extents: Iterable[Size]) -> Range:
         """Of the number of elements along axes of these sizes."""
-        return self.of_size(sizes.product(extents)).maximum(ZERO)
+        return self.of_size(sizes.product(extents)).within(self._lengths)
 
     def _is_open(self, node: Node) -> bool:
         """Whether the node is still to do, and asks about its inputs."""
@@ -223,7 +225,7 @@ def _position(node: Node, ranges: Ranges) -> Range:
     """Of an index into the node's first input."""
     shape = node.input(0).facts.shape
     extents = [sizes.unknown()] if shape is None else shape
-    return Range(0, max((ranges.of_size(size).high for size in extents), default=0), integer=True)
+    return Range(0, max((ranges.count([size]).high for size in extents), default=0), integer=True)
 
 
 def _element_count(node: Node, ranges: Ranges) -> Range:

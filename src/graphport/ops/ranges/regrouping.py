@@ -54,7 +54,10 @@ def objection(
     with np.errstate(all="ignore"):
         return (
             next(_sensitive_readers(replaced, old, added, sensitivity), None)
-            or next(_large_offsets(upstream(replaced, set(dying).__contains__), half), None)
+            or next(
+                (why for _, why in large_offsets(upstream(replaced, set(dying).__contains__), half=half)),
+                None,
+            )
             or next(_overflows(added), None)
         )
 
@@ -90,8 +93,8 @@ def _sensitive_readers(
                 yield f"{pole.label} needs its relative precision near zero"
 
 
-def _large_offsets(nodes: Sequence[Node], half: bool) -> Iterator[str]:
-    """Follow each run of scales and offsets among the nodes that die, into the layer that takes it in."""
+def large_offsets(nodes: Sequence[Node], *, half: bool) -> Iterator[tuple[Node, str]]:
+    """Where one more rounding would cost too much, in runs of scales and offsets and the layers that read them."""
     runs: dict[Value, Line] = {}
     entering: dict[Value, Line] = {}  # the last run ahead of a value, also across reshapes and pools
     for node in nodes:
@@ -99,14 +102,14 @@ def _large_offsets(nodes: Sequence[Node], half: bool) -> Iterator[str]:
             if before := runs.get(line.x):
                 carried = before.shift * line.scale
                 whole = Line(before.x, before.scale * line.scale, carried + line.shift)
-                yield from _lost_offsets(whole, carried, line.shift)
+                yield from ((node, why) for why in _lost_offsets(whole, carried, line.shift))
                 line = whole
             runs[node.output] = entering[node.output] = line
             if _is_too_large(line, half):
-                yield f"its offset of {largest(line.shift):.3g} would leave too little precision"
+                yield node, f"its offset of {largest(line.shift):.3g} would leave too little precision"
         elif ahead := next((entering[value] for value in node.given if value in entering), None):
             if traits.meaning(node) in LAYERS:
-                yield from _lost_in_layer(ahead, node, half)
+                yield from ((node, why) for why in _lost_in_layer(ahead, node, half))
             else:
                 entering[node.output] = ahead
 

@@ -13,6 +13,7 @@ from graphport.passes.tflite import (  # noqa: F401
     aliases,
     control,
     convolutions,
+    doubles,
     element_types,
     elementwise,
     ends,
@@ -25,6 +26,7 @@ from graphport.passes.tflite import (  # noqa: F401
     margins,
     matrices,
     movement,
+    narrowing,
     normalizations,
     pools,
     quantizers,
@@ -38,6 +40,7 @@ from graphport.passes.tflite import (  # noqa: F401
     spectra,
     standard,
     suppression,
+    wide_integers,
 )
 from graphport.passes.tflite.phases import (
     CONSTANTS,
@@ -64,6 +67,8 @@ def convert_for_tflite(editor: Editor) -> None:
         editor.open(plain)
         simplify(editor)
 
+    _apply(editor, doubles.round_sizes_in_integers)
+    _apply(editor, doubles.refuse_needed_float64, wide_integers.keep_integer_sums_exact)
     _apply(editor, element_types.compute_in_float32, shuffles.dissolve_channel_shuffles)
     _apply(editor, convolutions.tile_large_depthwise_kernel)
     _settle(editor, CONSTANTS, LAYERS)
@@ -76,7 +81,7 @@ def convert_for_tflite(editor: Editor) -> None:
     _settle(editor, CONSTANTS, LAYERS, PRIMITIVES)
     _apply(editor, ranks.reduce_ranks, high_ranks.work_axis_by_axis)
     _settle(editor, CONSTANTS, PRIMITIVES)
-    _apply(editor, element_types.index_in_32_bits, element_types.divide_wide_integers)
+    _apply(editor, narrowing.index_in_32_bits, wide_integers.divide_wide_integers)
     _settle(editor, CONSTANTS, LAYERS, CONTROL, PRIMITIVES, SELECTION)
     _apply(editor, element_types.use_types_with_kernels)
     advice.check_lowered(editor.nodes(), editor.journal)

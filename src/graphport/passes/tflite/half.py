@@ -7,6 +7,9 @@ import numpy as np
 from graphport.graph import Array, Node, Value
 from graphport.graph.traversal import stored
 from graphport.ops import constant, traits
+from graphport.ops.ranges.origins import LAYERS, largest, makes_noise
+from graphport.ops.ranges.regrouping import MAX_HALF_OFFSET
+from graphport.ops.ranges.sensitivity import Sensitivity
 from graphport.ops.tflite import builtin, respelled
 from graphport.passes.tflite.phases import SINGLE
 from graphport.rewrite import Editor, graph_pass
@@ -36,28 +39,42 @@ def _is_weight(x: Value) -> bool:
 
 @graph_pass(exact=False, phase=SINGLE)
 def halve_weights(editor: Editor) -> None:
-    """With `--float16-weights` every tensor that float16 can hold, and else those that it holds exactly"""
-    halves: dict[Value, Value | None] = {}
+    """With `--float16-weights` the weights of layers, tables and small offsets; any tensor that float16 holds exactly"""
+    halves: dict[tuple[Value, bool], Value | None] = {}
 
-    def halved(x: Value | None) -> Value | None:
+    def halved(x: Value | None, node: Node) -> Value | None:
         if x is None or not _is_weight(x):
             return x
-        if x not in halves:
-            halves[x] = _as_half(x.array, x.name, rounding=editor.options.float16_weights)
-        half = halves[x]
+        rounding = editor.options.float16_weights and _may_round(x, node, editor.sensitivity)
+        if (x, rounding) not in halves:
+            halves[x, rounding] = _as_half(x.array, x.name, rounding=rounding)
+        half = halves[x, rounding]
         return builtin("DEQUANTIZE", half, facts=x.facts.without_contents()) if half else x
 
     for node in editor.nodes():
         inputs = (
-            [] if node.subgraphs or traits.has_effects(node) else [halved(value) for value in node.inputs]
+            []
+            if node.subgraphs or traits.has_effects(node)
+            else [halved(value, node) for value in node.inputs]
         )
         if any(new is not old for new, old in zip(inputs, node.inputs, strict=False)):
             editor.replace(dict(zip(node.outputs, respelled(node, inputs), strict=True)))
 
 
+def _may_round(x: Value, reader: Node, sensitivity: Sensitivity) -> bool:
+    """Rounding must cost no more than a weight's does: not a large mean, an anchor or a frequency."""
+    kind = traits.meaning(reader)
+    is_weight = kind in LAYERS and x.rank > 1
+    if is_weight and makes_noise(reader):
+        return True
+    if reader.output in sensitivity.steps:
+        return False
+    return is_weight or kind == "Gather" or (kind in ("Add", *LAYERS) and largest(x.array) <= MAX_HALF_OFFSET)
+
+
 def _as_half(array: Array, name: str | None, *, rounding: bool) -> Value | None:
-    largest = np.abs(array).max()
-    if not (largest <= _HALF.max and (largest >= _HALF.smallest_normal or largest == 0)):
+    top = np.abs(array).max()
+    if not (top <= _HALF.max and (top >= _HALF.smallest_normal or top == 0)):
         return None
     half = array.astype(np.float16)
     return constant(half, name=name) if rounding or np.array_equal(half, array) else None
