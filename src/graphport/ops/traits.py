@@ -1,5 +1,10 @@
 """Families of operators, by kind."""
 
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+
 from graphport.graph import DType, Node
 from graphport.graph.protos import type_name
 from graphport.graph.schemas import schema
@@ -43,6 +48,10 @@ HEAVY = set(
 )
 #: Operators outside the standard domain whose outputs depend on their inputs alone. `@infers` adds to it.
 KNOWN_PURE: set[str] = set()
+
+
+#: `numpy.finfo`, for bfloat16 and the 8-bit floats too.
+float_format: Callable[[DType], Any] = ml_dtypes.finfo
 
 
 def is_pure(node: Node) -> bool:

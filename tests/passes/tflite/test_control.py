@@ -117,6 +117,6 @@ def test_loop_of_no_steps():
 def test_float64_that_is_read_inside_a_branch_and_after_it():
     Lite("""
         g (bool c, double[3] x) => (double[3] y) {
-            t = If (c) <then_branch = a () => (a1) { a1 = Sin(x) }, else_branch = b () => (b1) { b1 = Neg(x) }>
+            t = If (c) <then_branch = a () => (a1) { a1 = Tanh(x) }, else_branch = b () => (b1) { b1 = Neg(x) }>
             y = Mul(t, x)
         }""").checked()

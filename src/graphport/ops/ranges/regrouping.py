@@ -12,7 +12,6 @@ each element by an ulp or so of the largest number involved. That is harmless, e
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-import ml_dtypes
 import numpy as np
 
 from graphport.graph import Array, Node, Value
@@ -158,5 +157,5 @@ def _overflows(added: Sequence[Node]) -> Iterator[str]:
         is_sum = traits.meaning(node) in ("Add", "Sub") and is_real(node.output)
         if not is_sum or any(value.constant is not None for value in node.given):
             continue
-        if origin_of(node.output).peak > float(ml_dtypes.finfo(node.output.dtype).max):
+        if origin_of(node.output).peak > float(traits.float_format(node.output.dtype).max):
             yield "the sum could overflow without its scales"

@@ -1,10 +1,6 @@
 """Casts that undo or repeat each other, side by side or with data movement between them; and the
 saturating cast that a quantizer is."""
 
-from collections.abc import Callable
-from typing import Any
-
-import ml_dtypes
 import numpy as np
 
 from graphport.graph import DType, Node
@@ -20,8 +16,6 @@ BLIND = KINDS | {"Gather", "Slice"}
 MAX_BETWEEN = 8
 #: A part of a step that is safely below the half at which rounding turns.
 _ROUNDS_AWAY = 0.4
-
-_float_format: Callable[[DType], Any] = ml_dtypes.finfo
 
 
 @rule("Cast", exact=True)
@@ -87,10 +81,10 @@ def holds(wide: DType, narrow: DType) -> bool:
         return True
     if wide.kind in "iu":
         return narrow.kind in "iu" and np.can_cast(narrow, wide)
-    room = _float_format(wide)
+    room = traits.float_format(wide)
     if narrow.kind in "iu":
         return bool(np.iinfo(narrow).max <= 2 ** (room.nmant + 1))
-    need = _float_format(narrow)
+    need = traits.float_format(narrow)
     return bool(room.nmant >= need.nmant and room.nexp >= need.nexp)
 
 

@@ -39,7 +39,7 @@ def _is_weight(x: Value) -> bool:
 
 @graph_pass(exact=False, phase=SINGLE)
 def halve_weights(editor: Editor) -> None:
-    """With `--float16-weights` the weights of layers, tables and small offsets; any tensor that float16 holds exactly"""
+    """What float16 holds exactly, and with `--float16-weights` all weights, tables and small offsets"""
     halves: dict[tuple[Value, bool], Value | None] = {}
 
     def halved(x: Value | None, node: Node) -> Value | None:
