@@ -42,13 +42,17 @@ def lower_conv(node: Node) -> Outcome:
         return as_two_dimensional(node, lifted=2)
     if w.rank > 5:
         return _TOO_MANY_AXES
+    by_planes = w.rank == 5 and max(slide.dilations) > 1
+    lacks_same = slide.auto_pad == "SAME_LOWER" or (slide.is_same and (by_planes or _leaves_gaps(slide)))
+    if lacks_same and not all(isinstance(size, int) for size in x.shape[2:]):
+        return rebuild(node, _padded_same(x, slide), *node.inputs[1:], auto_pad=None)
+    if by_planes:
+        return _plane_by_plane(node, slide)
     if w.rank == 5 and groups > 1:
         return _group_by_group(node)
-    if slide.auto_pad == "SAME_LOWER" and not all(isinstance(size, int) for size in x.shape[2:]):
-        return rebuild(node, _padded_lower(x, slide), *node.inputs[1:], auto_pad=None)
     padding = builtin_padding(x, slide)
-    if padding is None:
-        x = padded(x, margins_of(x, slide))
+    if padding is None or (padding == "SAME" and _leaves_gaps(slide)):
+        x, padding = padded(x, margins_of(x, slide)), "VALID"
     options = per_axis("stride_{}", slide.strides) | per_axis("dilation_{}_factor", slide.dilations)
     if w.rank == 5:
         name, order = "CONV_3D", [2, 3, 4, 1, 0]
@@ -58,7 +62,7 @@ def lower_conv(node: Node) -> Outcome:
     else:
         name, order = "CONV_2D", [0, 2, 3, 1]
     operands = channels_last(x), transpose(w, order), _bias(node, w.size(0))
-    return channels_first(builtin(name, *operands, padding=padding or "VALID", **options))
+    return channels_first(builtin(name, *operands, padding=padding, **options))
 
 
 @rule("Conv", exact=False, phase=FORMS)
@@ -83,12 +87,35 @@ def tile_large_depthwise_kernel(node: Node) -> Outcome:
     return op("Sum", *terms)
 
 
-def _padded_lower(x: Value, slide: Window) -> Value:
+def _leaves_gaps(slide: Window) -> bool:
+    """With a stride longer than the window, LiteRT 2.1's XNNPACK computes SAME wrongly, but for a 1x1 kernel."""
+    return max(slide.spans) > 1 and any(np.greater(slide.strides, slide.spans))
+
+
+def _padded_same(x: Value, slide: Window) -> Value:
     overhangs = op("Mod", op("Neg", op("Shape", x, start=2)), slide.strides)
     totals = op("Max", op("Add", overhangs, np.subtract(slide.spans, slide.strides, dtype=np.int64)), 0)
-    after = op("Div", totals, 2)
-    pads = nonnegative(op("Concat", op("Sub", totals, after), after, axis=0))
+    less = op("Div", totals, 2)
+    sides = [less, op("Sub", totals, less)]
+    pads = nonnegative(op("Concat", *(sides if slide.auto_pad == "SAME_UPPER" else sides[::-1]), axis=0))
     return op("Pad", x, pads, None, list(range(2, x.rank)))
+
+
+def _plane_by_plane(node: Node, slide: Window) -> Value:
+    """A sum of one two-dimensional Conv for each plane of the kernel. LiteRT 2.1 dilates a CONV_3D wrongly."""
+    x, w = padded(node.input(0), margins_of(node.input(0), slide)), node.input(1)
+    planes, terms = transpose(x, [0, 2, 1, 3, 4]), list[Value]()
+    options = {"group": node.attr("group"), "strides": slide.strides[1:], "dilations": slide.dilations[1:]}
+    for tap in range(slide.kernel[0]):
+        before = tap * slide.dilations[0]
+        margins = [(before, slide.spans[0] - 1 - before)] + [(0, 0)] * 3
+        seen = cropped(planes, margins, [slide.strides[0], 1, 1, 1])
+        images = reshaped(seen, (seen.shape[0] * seen.shape[1], *seen.shape[2:]))
+        kernel = op("Gather", w, constant(tap, np.int64), axis=2)
+        terms.append(op("Conv", images, kernel, None if terms else node.optional(2), **options))
+    total = op("Sum", *terms)
+    shape = op("Concat", op("Shape", seen, end=2), op("Shape", total, start=1), axis=0)
+    return transpose(op("Reshape", total, shape, allowzero=1), [0, 2, 1, 3, 4])
 
 
 def _bias(node: Node, channels: int) -> Value:
@@ -158,7 +185,8 @@ def lower_conv_transpose(node: Node) -> Outcome:
     if spreads == [(block, block, 0, 0)] * 2 and not all(isinstance(size, int) for size in x.shape[2:]):
         return _by_blocks(node, block)
 
-    same = all(spread.is_same for spread in spreads)
+    # LiteRT 2.1 mixes up the axes' padding in a CONV_3D_TRANSPOSE with SAME.
+    same = w.rank == 4 and all(spread.is_same for spread in spreads)
     gains = [0, *(spread.gain if same else spread.uncut_gain for spread in spreads), w.size(1)]
     x = channels_last(x)
     shape = cast(op("Add", op("Mul", op("Shape", x), [1, *slide.strides, 0]), gains), np.int32)

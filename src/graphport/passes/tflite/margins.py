@@ -14,6 +14,9 @@ from graphport.passes.tflite.phases import primitive, selection
 from graphport.passes.tflite.signs import is_nonnegative, nonnegative
 from graphport.rewrite import NO_MATCH, Outcome
 
+#: A longer step is cut down to its axis, since LiteRT 2.1 adds steps to an offset of 32 bits.
+MAX_PLAIN_STEP = 1024
+
 
 @selection("Slice")
 def select_slice(node: Node) -> Outcome:
@@ -39,7 +42,11 @@ def select_slice(node: Node) -> Outcome:
         # XNNPACK reads an end of 0 as "to the end". It leaves a slice with a step to LiteRT's own kernel.
         steps = constant(np.where((ends.array == 0) & (steps.array == 1), 2, steps.array))
     if _may_start_before_its_axis(starts, steps):
-        starts = _within_the_axes(_saturated(starts), x, axes)
+        # A backward slice that starts before its axis takes the first element in ONNX, and none in TFLite.
+        starts = op("Max", _saturated(starts), op("Neg", _lengths(x, axes, least=1)))
+    if steps.constant is None or max(map(abs, steps.ints)) > MAX_PLAIN_STEP:
+        longest = _lengths(x, axes, least=2)
+        steps = op("Max", op("Min", _saturated(steps), longest), op("Neg", longest))
     vectors = [
         _for_all_axes(_saturated(v), axes, x.rank, rest) for v, rest in ((starts, 0), (ends, 0), (steps, 1))
     ]
@@ -53,10 +60,8 @@ def _may_start_before_its_axis(starts: Value, steps: Value) -> bool:
     return bool(backward.any() if starts.constant is None else (starts.array[backward] < -1).any())
 
 
-def _within_the_axes(starts: Value, x: Value, axes: Sequence[int]) -> Value:
-    """A backward slice that starts before its axis takes the first element in ONNX, and none in TFLite."""
-    lengths = op("Gather", int32(op("Shape", x)), np.array(axes, np.int32))
-    return op("Max", starts, op("Neg", op("Max", lengths, 1)))
+def _lengths(x: Value, axes: Sequence[int], least: int) -> Value:
+    return op("Max", op("Gather", int32(op("Shape", x)), np.array(axes, np.int32)), least)
 
 
 def _saturated(bounds: Value) -> Value:
