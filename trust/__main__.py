@@ -52,7 +52,7 @@ def finish(*tallies):
 @click.argument("count", default=50_000)
 @click.option(
     "--mode",
-    type=click.Choice(["default", "exact", "opset", "tflite", "qonnx", "finn"]),
+    type=click.Choice(["default", "exact", "opset", "tflite", "qonnx", "finn", "edges", "batch"]),
     help="Default: each in turn.",
 )
 @seeds
@@ -69,8 +69,9 @@ def graphs(count, mode, start, jobs, verbose):
     counts = {name: tally.covered[name] for name in sorted(names, key=tally.covered.__getitem__)}
     idle = [name for name, count in counts.items() if not count]
     rarest = [f"{name} ({count})" for name, count in counts.items() if count][:RAREST_RULES]
-    click.echo(f"{len(names) - len(idle)} of {len(names)} rules fired. Never: {' '.join(idle) or 'none'}")
-    click.echo(f"In the fewest graphs: {', '.join(rarest)}")
+    if count >= PROGRESS_EVERY:  # in a short run most rules are idle
+        click.echo(f"{len(names) - len(idle)} of {len(names)} rules fired. Never: {' '.join(idle) or 'none'}")
+        click.echo(f"In the fewest graphs: {', '.join(rarest)}")
     finish(tally)
 
 

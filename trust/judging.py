@@ -17,32 +17,35 @@ AMPLIFIED = 4
 onnxruntime.set_default_logger_severity(4)
 
 
-def session_of(model):
+def session_of(model, *, as_users_run=False):
+    """Users leave the runtime's own optimizer on."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
-    # Packed weights take another kernel, so the last bits would depend on what is a constant.
-    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.enable_cpu_mem_arena = False
+    if not as_users_run:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = options.enable_mem_reuse = False
+        # Packed weights take another kernel, so the last bits would depend on what is a constant.
+        options.add_session_config_entry("session.disable_prepacking", "1")
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
     )
 
 
-def run_onnx(model, feeds):
+def run_onnx(model, feeds, *, as_users_run=False):
     """For each feed, the outputs in their order."""
-    session = session_of(model)
+    session = session_of(model, as_users_run=as_users_run)
     return [session.run(None, feed) for feed in feeds]
 
 
-def run_tflite(content, feeds, names, dtypes=None):
+def run_tflite(content, feeds, names, dtypes=None, *, as_users_run=False):
     """Likewise. Given the `dtypes` of the source's outputs, the file's ends may hold quantized integers."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     results = []
     for feed in feeds:
-        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        kernels = OpResolverType.AUTO if as_users_run else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         lite = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
         signature = lite.get_signature_runner()
         inputs, outputs = signature.get_input_details(), signature.get_output_details()

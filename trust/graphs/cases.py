@@ -1,5 +1,6 @@
 """From a seed to a graph, and to the way in which it is converted."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,14 +10,17 @@ from graphport import finn
 from graphport.options import Options
 from graphport.passes.pipeline import all_steps
 from trust.graphs import arithmetic, control, layers, movement, quantized, rare  # noqa: F401
-from trust.graphs.draft import Draft
+from trust.graphs.batches import Rebatching, rebatching
+from trust.graphs.draft import Draft, Rejected
+from trust.graphs.edges import EDGES
 from trust.graphs.moves import FAMILIES, SYMBOLIC_SIZES, attempt
 from trust.graphs.splicing import example_for, splice
 from trust.graphs.tensors import needed, reads
 
 OPSETS = (9, 10, 11, 12, 13, 13, 14, 15, 17, 17, 17, 17, 18, 19, 20, 21, 23, 24)
 #: Taken in turn, unless one is asked for.
-MODES = "default tflite qonnx exact default opset tflite finn default qonnx tflite opset default".split()
+MODES = """default tflite qonnx edges exact default batch opset edges tflite finn default edges qonnx tflite batch
+    opset edges default""".split()
 QONNX_MODES = ("qonnx", "finn")
 #: The qonnx package runs no subgraph that holds its operators.
 QONNX_FAMILIES = ("affine", "elementwise", "layers", "layout", "movement", "parts", "reductions")
@@ -41,6 +45,7 @@ class Case:
     classes: tuple = ()
     #: Whether some tensors are both stored and inputs.
     has_defaults: bool = False
+    batch: Rebatching | None = None
 
     def model(self):
         """The source, and its two feeds."""
@@ -64,8 +69,10 @@ class Case:
 def generate(seed, mode=None):
     g, mode = Draft(seed), mode or MODES[seed % len(MODES)]
     g.opset, g.is_dyadic = g.choice(OPSETS), g.chance(0.7 if mode in QONNX_MODES else 0.1)
+    if mode == "edges":
+        return _at_an_edge(g)
     x, settings = None, {}
-    if g.chance(0.4):
+    if g.chance(0.15 if mode == "batch" else 0.4):
         example = example_for(g, mode)
         if g.chance(0.7):
             g.opset, settings = example.model.opset_import[0].version, dict(example.options)
@@ -73,7 +80,27 @@ def generate(seed, mode=None):
     x = _grow(g, x, mode)
     read, extra = {name for node in g.nodes for name in reads(node)}, g.one_of(0, 0, 0.15)
     outputs = [t for t in dict.fromkeys([*g.pool, x]) if t is x or g.chance(extra if t.name in read else 0.6)]
-    return with_flags(Case(g, g.nodes, g.inputs, outputs), mode, settings)
+    case = Case(g, g.nodes, g.inputs, outputs)
+    return _with_another_batch(case) if mode == "batch" else with_flags(case, mode, settings)
+
+
+def _at_an_edge(g):
+    """It is converted with no flag that would excuse a loss."""
+    g.opset, g.is_dyadic, g.is_extreme = g.one_of(13, 14, 17, 17, 18, 20, 21, 23), False, True
+    build, x = g.choice(EDGES), None
+    while x is None:
+        with suppress(Rejected):
+            x = build(g)
+    if g.chance(0.25):
+        x = attempt(g, g.one_of(movement.transpose, movement.reshape, movement.change_rank), x) or x
+    case = with_flags(Case(g, g.nodes, g.inputs, [x]), g.one_of("default", "tflite"), {})
+    return replace(case, options=Options(skip=case.options.skip), has_defaults=False)
+
+
+def _with_another_batch(case):
+    g, (nodes, wanted) = case.draft, needed(case.nodes, case.outputs)
+    batch = rebatching(g, [tensor for tensor in case.inputs if tensor.name in wanted], nodes)
+    return replace(case, batch=batch, target=g.one_of("onnx", "onnx", "tflite"))
 
 
 def _grow(g, x, mode):
@@ -102,6 +129,8 @@ def _first_input(g, mode):
         fixed = square or g.one_of(1, 1, 2, 2, 3, 4, 4, 5, 6)
         size = g.choice(SYMBOLIC_SIZES) if g.chance(symbolic) else fixed
         sizes.append((size[0], size[1] + 1) if isinstance(size, tuple) and size in sizes else size)
+    if mode == "batch":
+        sizes[0] = g.one_of(1, 1, 1, 1, 2)
     dtype = "float32"
     if not is_qonnx and g.chance(0.15):
         dtype = g.one_of("float64", "float16", "int64", "int32", "uint8", "bool")

@@ -57,9 +57,10 @@ def _are_misfits(parts, attributes):
 def _is_unclear(floats, dtype):
     if dtype.kind == "b":
         return ((floats != 0) & (np.abs(floats) < TINY)).any()
-    return dtype.kind in "iu" and not all(
-        np.iinfo(dtype).min <= int(n) <= np.iinfo(dtype).max for n in floats.flat
-    )
+    if dtype.kind not in "iu":
+        return False
+    whole = np.trunc(floats.astype(np.float64))
+    return not ((whole >= np.iinfo(dtype).min) & (whole < float(np.iinfo(dtype).max + 1))).all()
 
 
 def _cancels(image):

@@ -42,6 +42,8 @@ class Draft(random.Random):
         self.opset, self.qonnx_version = 17, self.one_of(1, 2)
         #: Whether inputs are eighths and weights powers of two. Then little is rounded, and ties abound.
         self.is_dyadic = False
+        #: Whether a tensor may be of any size and hold any number.
+        self.is_extreme = False
         self.nodes, self.inputs, self.weights = [], [], {}
         #: By name, every tensor and some QONNX datatypes.
         self.tensors, self.datatypes = {}, {}
@@ -147,7 +149,7 @@ class Draft(random.Random):
             made = evaluate([node], self.tensors, self.opsets).values()
         except Exception as error:  # the runtime's errors share no narrower base class
             raise Rejected(str(error)) from None
-        if not all(_is_tame(*runs) for runs in made):
+        if not self.is_extreme and not all(_is_tame(*runs) for runs in made):
             raise Rejected
         self.nodes.append(node)
         results = [self.tensor(runs) for runs in made]

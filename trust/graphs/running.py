@@ -32,14 +32,9 @@ KEPT_SESSIONS = 2000
 def outputs_of(model, feeds):
     """For each feed, the outputs in their order."""
     graph, opsets = model.graph, {entry.domain: entry.version for entry in model.opset_import}
-    datatypes = {
-        note.tensor_name: DataType[entry.value]
-        for note in graph.quantization_annotation
-        for entry in note.quant_parameter_tensor_names
-        if entry.key == DATATYPE
-    }
-    if not datatypes and opsets.get("", 0) <= RUNTIME_OPSET and not any(map(is_foreign, graph.node)):
+    if is_plain(model):
         return judging.run_onnx(model, feeds)
+    datatypes = _datatypes(graph)
     tensors = {}
     shapes = {info.name: info.type.tensor_type.shape.dim for info in (*graph.value_info, *graph.output)}
 
@@ -54,6 +49,21 @@ def outputs_of(model, feeds):
         for name, runs in evaluate(piece, tensors, opsets).items():
             keep(name, runs)
     return [[tensors[info.name].runs[run] for info in graph.output] for run in range(len(feeds))]
+
+
+def is_plain(model):
+    """Whether ONNX Runtime runs it whole."""
+    is_known = all(entry.domain or entry.version <= RUNTIME_OPSET for entry in model.opset_import)
+    return is_known and not _datatypes(model.graph) and not any(map(is_foreign, model.graph.node))
+
+
+def _datatypes(graph):
+    return {
+        note.tensor_name: DataType[entry.value]
+        for note in graph.quantization_annotation
+        for entry in note.quant_parameter_tensor_names
+        if entry.key == DATATYPE
+    }
 
 
 def is_foreign(node):

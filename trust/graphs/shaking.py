@@ -28,19 +28,24 @@ EXACT = frozenset(
     GatherND GlobalMaxPool Hardmax Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Round ScatterND
     Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose Trilu Unsqueeze Where""".split()
 )
+#: IEEE 754 fixes each bit of their results, so a rewrite that changes one has no runtime to blame.
+CORRECTLY_ROUNDED = frozenset("Add Cast Div Mod Mul Reciprocal Sqrt Sub".split())
+#: Their errors go with the largest terms of a sum. Those of any other operator go with each element.
+SUMMING = ("Conv", "Gemm", "MatMul", "ReduceMean", "ReduceSum", "Normalization")
 
 
-def explains(model, feeds, expected, excess, *, steps=False, halves=False):
+def explains(model, feeds, expected, excess, *, steps=False, halves=False, strict=False):
     """Whether rounding can account for `excess`, which has a number for each run and output.
 
     With `steps`, a quantizer may be off by one. With `halves`, the errors are float16's, and weights have them too.
+    With `strict`, only what may differ between runtimes is shaken, and a small element by a small amount.
     """
     inferred, spread = onnx.shape_inference.infer_shapes(model), 0
     opset = model.opset_import[0].version
     for seed in range(SHAKEN_RUNS):
         shaken = onnx.ModelProto.FromString(inferred.SerializeToString())
         numbers = np.random.default_rng(seed)
-        _Shaker(shaken.graph, opset, numbers, steps, HALF if halves else SINGLE).shake({})
+        _Shaker(shaken.graph, opset, numbers, steps, HALF if halves else SINGLE, strict).shake({})
         for tensor in shaken.graph.initializer if halves else ():
             _shake_weight(tensor, numbers)
         del shaken.graph.value_info[:]
@@ -70,6 +75,7 @@ class _Shaker:
     numbers: np.random.Generator
     steps: bool
     size: float
+    strict: bool
     nodes: list = field(default_factory=list)
 
     def shake(self, outer_types):
@@ -85,6 +91,9 @@ class _Shaker:
                 code = types.get(name)
                 if self.steps and node.op_type.startswith("QLinear"):
                     self.disturb(node, index, code, self.by_a_step)
+                elif self.strict and not any(word in node.op_type for word in SUMMING):
+                    if node.op_type not in EXACT | CORRECTLY_ROUNDED and code == TensorProto.FLOAT:
+                        self.disturb(node, index, code, self.in_proportion)
                 elif node.op_type not in EXACT and code in (TensorProto.FLOAT, TensorProto.DOUBLE):
                     self.disturb(node, index, code, lambda x: self.by_rounding(x, self.size))
                 elif node.op_type not in EXACT and code == TensorProto.FLOAT16:
@@ -104,6 +113,9 @@ class _Shaker:
         largest = self.add("ReduceMax", self.add("Abs", x), keepdims=0)
         magnitude = self.add("Max", largest, self.number(LEAST_MAGNITUDE))
         return self.add("Add", x, self.add("Mul", self.noise(x, size), magnitude))
+
+    def in_proportion(self, x):
+        return self.add("Mul", x, self.add("Add", self.noise(x, self.size), self.number(1)))
 
     def by_a_scale(self, x, scale):
         """For the input of a quantizer."""

@@ -12,7 +12,7 @@ import numpy as np
 from graphport.graph import Facts, Node, NotKnown, Shape, Size, Value, sizes
 from graphport.ops import constant, op, transpose
 from graphport.ops.evaluation import evaluated
-from graphport.ops.lengths import joined
+from graphport.ops.lengths import joined, reshaped
 
 #: In place of an axis: the samples are stacked on a first axis that the source's tensor lacks.
 ADDED = -1
@@ -97,7 +97,7 @@ def regrouped(x: Value, parts: list[Value]) -> Value:
     if len(varying) == 1 and all(part.ints[0] > 0 for part in parts if part.constant is not None):
         result = op("Reshape", x, joined(*(-1 if part.constant is None else part for part in parts)))
     else:
-        result = op("Reshape", x, joined(*parts))
+        result = reshaped(x, *parts)
     return x if result.facts.shape == x.shape else result
 
 

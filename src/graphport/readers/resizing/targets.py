@@ -22,7 +22,7 @@ def reshaped(batch: Batch, node: Node, x: Batched, target: Value | None) -> Batc
     elif _size(length) != -1:
         lengths[place.axis] = batch.grown(length)
     may_infer = any(sizes.is_signed(_size(length)) for length in lengths)
-    result = op("Reshape", value, joined(*lengths)) if may_infer else regrouped(value, lengths)
+    result = op("Reshape", value, joined(*lengths), allowzero=1) if may_infer else regrouped(value, lengths)
     has_one_choice = [shape[each.axis] for each in places if each != STACKED].count(batch.old) == 1
     return batch.batched(node.output, result, place, is_sure=(x.is_sure and has_one_choice) or batch.old > 1)
 
