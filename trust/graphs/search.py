@@ -116,8 +116,13 @@ def _culprit(case):
 
 def shrunk(case):
     """The smallest case found that fails in the same way."""
-    status = judge(case).status
-    while smaller := next((c for c in _smaller(case) if judge(c).status == status), None):
+
+    def way(candidate):
+        finding = judge(candidate)
+        return finding.status, finding.cause
+
+    first = way(case)
+    while smaller := next((c for c in _smaller(case) if way(c) == first), None):
         case = smaller
     return case
 

@@ -49,7 +49,7 @@ def transform(
             qonnx.expand_qonnx(editor)
     else:
         simplify(editor)
-    if wanted != stated:
+    if wanted != stated or source.samples:  # a new batch size comes with new nodes
         _change_opset(editor, wanted, may_raise=stated is None and options.opset is None)
 
     if target == "tflite":
