@@ -65,8 +65,8 @@ TRAPS = {
     ),
     "epsilon": (
         ROWS,
-        "a = Sub(x, #1.); b = Add(a, #1e-8); c = Mul(b, b); y = Log(c)",
-        {"x": BITS},
+        "a = Sub(x, #1.); b = Add(a, #1e-8); y = Abs(b)",
+        near(1, 0),
         ("1e-8", ".5"),
     ),
     "root at its edge": (
