@@ -12,6 +12,7 @@ from graphport.ops.spelling import OLDEST_OPSET
 from graphport.ops.validity import blaming_invalid_nodes
 from graphport.options import Options
 from graphport.passes import layout
+from graphport.passes.affine.centering import CENTERING
 from graphport.passes.affine.runs import FINISH
 from graphport.passes.opset import fit_opset
 from graphport.passes.simplify import simplify
@@ -41,6 +42,8 @@ def transform(
     # Going down, the graph is first simplified where it stands: older opsets need more to be constant.
     editor.model.opsets[""] = max(wanted, stated or DEFAULT_OPSET)
 
+    if stated is None:
+        run(editor, steps_of(CENTERING))
     if is_qonnx or options.streamline or options.qonnx_channels_last:
         from graphport.passes import qonnx
 

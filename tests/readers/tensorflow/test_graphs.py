@@ -180,3 +180,17 @@ def test_damaged_files_load_or_are_refused(tmp_path):
         except InputError:
             refused += 1
     assert 50 < refused < 150
+
+
+@pytest.mark.parametrize(("mean", "is_large"), [(101325.0, True), (3.0, False)])
+def test_a_large_mean_is_subtracted_before_it_is_scaled(tmp_path, mean, is_large):
+    parameters = {"gain": [1.0, 1.0], "offset": [0.0, 0.0], "mean": [mean, 0.0], "variance": [0.3, 1.0]}
+    text = placeholder("x", 1, 2, 2, 2) + "".join(const(name, v) for name, v in parameters.items())
+    options = {"is_training": False, "epsilon": 0.0, "data_format": "NCHW"}
+    text += node("y", "FusedBatchNormV3", "x", *parameters, **options)
+    means = np.float32(parameters["mean"]).reshape(2, 1, 1)
+    x = np.random.default_rng(0).normal(size=(1, 2, 2, 2)).astype(np.float32) + means
+    model = converted(tmp_path, text, outputs=["y"])
+    expected = (x - means) / np.sqrt([[[0.3]], [[1]]])
+    np.testing.assert_allclose(run(model, {"x": x})["y"], expected, atol=1e-5)
+    assert ("Sub" in op_counts(model)) == is_large

@@ -19,6 +19,8 @@ from graphport.ops.ranges.bounds import SELECTORS
 #: Weights that are all multiples of this, as those of a box filter or a stencil are, may sum exactly.
 PLAIN_WEIGHT_STEP = 2.0**-8
 _SAMPLE = 256
+#: So many operators may stand between stored weights and their layer.
+_MAX_PREPARATION = 3
 
 LAYERS = traits.kinds("Conv ConvTranspose DeformConv Einsum Gemm MatMul")
 _NOISY = traits.kinds("""
@@ -78,9 +80,15 @@ def makes_noise(node: Node) -> bool:
 
 
 def _is_trained(weights: Value) -> bool:
+    for _ in range(_MAX_PREPARATION):
+        if weights.constant is None and (maker := weights.made_by("Cast", "Mul", *SELECTORS)):
+            weights = maker.input(0)
     if weights.constant is None:
-        codes = weights.made_by("DequantizeLinear")
-        return codes is not None and codes.input(0).constant is not None
+        maker = weights.node
+        is_quantizer = maker and (maker.kind in traits.QUANTIZERS or maker.domain)
+        return bool(maker and is_quantizer and maker.given and maker.given[0].constant is not None)
+    if weights.notes:  # the datatype of quantized weights
+        return True
     sample = weights.constant.flat[:: weights.constant.size // _SAMPLE | 1].astype(np.float64)
     with np.errstate(invalid="ignore"):
         return bool((sample % PLAIN_WEIGHT_STEP).any())

@@ -88,8 +88,13 @@ def _sensitive_readers(
         if pole := sensitivity.poles.get(value):
             shifts = any((line := line_of(node)) and line.shift.any() for node in old)
             is_rough = any(traits.meaning(node) in _ROUGH_IN_THE_TAIL for node in added)
-            if is_rough or (shifts and origin_of(value).noise < Noise.RECTIFIED):
+            if is_rough or (shifts and origin_of(value).noise < Noise.RECTIFIED and may_be_zero(value)):
                 yield f"{pole.label} needs its relative precision near zero"
+
+
+def may_be_zero(value: Value) -> bool:
+    found = Ranges().of(value)
+    return found.low <= 0 <= found.high
 
 
 def large_offsets(nodes: Sequence[Node], *, half: bool) -> Iterator[tuple[Node, str]]:

@@ -1,6 +1,7 @@
 """The standard operators that builtins stand for, so that the analyses of values can follow them."""
 
 from graphport.ops import traits
+from graphport.ops.ranges import Range, bounds
 from graphport.ops.tflite.table import DOMAIN
 
 _SAME_NAME = traits.kinds("""
@@ -40,3 +41,4 @@ _OTHERS = {
 
 traits.COUNTERPARTS.update({f"{DOMAIN}.{kind.upper()}": kind for kind in _SAME_NAME})
 traits.COUNTERPARTS.update({f"{DOMAIN}.{name}": kind for name, kind in _OTHERS.items()})
+bounds.TRANSFERS[f"{DOMAIN}.SQUARE"] = lambda *_: Range(low=0)

@@ -23,6 +23,7 @@ from graphport.passes.tflite import (  # noqa: F401
     indexing,
     int8,
     int8_limits,
+    last_bits,
     margins,
     matrices,
     movement,
@@ -79,6 +80,7 @@ def convert_for_tflite(editor: Editor) -> None:
     _apply(editor, quantizers.quantize_after_moving, quantizers.dequantize_before_moving)
     _apply(editor, quantizers.give_each_tensor_one_scale, quantizers.prefer_signed_integers)
     _settle(editor, CONSTANTS, LAYERS, PRIMITIVES)
+    _apply(editor, last_bits.round_correctly_before_steps)
     _apply(editor, ranks.reduce_ranks, high_ranks.work_axis_by_axis)
     _settle(editor, CONSTANTS, PRIMITIVES)
     _apply(editor, narrowing.index_in_32_bits, wide_integers.divide_wide_integers)

@@ -85,7 +85,7 @@ def _lost_digits(node: Node, is_held: Callable[[Value], bool], editor: Editor) -
     if node.kind in ("Add", "Sub") and len(varying) == 1:
         pole = editor.sensitivity.poles.get(node.output)
         offset = next(largest(value.array) for value in node.given if value.constant is not None)
-        cancels = offset * regrouping.MAX_RATIO > 1 and _may_cancel(node)
+        cancels = offset * regrouping.MAX_RATIO > 1 and regrouping.may_be_zero(node.output)
         return (
             f"{pole.label} needs what is left of it near zero"
             if pole and cancels and noise < Noise.RECTIFIED
@@ -98,11 +98,6 @@ def _lost_digits(node: Node, is_held: Callable[[Value], bool], editor: Editor) -
     if (is_step(node) and not _reads_input_as_it_is(node)) or node.kind in _SEARCHES:
         return "the digits beyond float32 may decide its result"
     return None
-
-
-def _may_cancel(node: Node) -> bool:
-    found = Ranges().of(node.output)
-    return found.low <= 0 <= found.high
 
 
 def _takes_differences(layer: Node) -> bool:
