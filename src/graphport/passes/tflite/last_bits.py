@@ -49,7 +49,10 @@ def _mean(node: Node) -> Value | None:
 def _pool(node: Node) -> Value | None:
     x, window = node.input(0), (node.attr("filter_height"), node.attr("filter_width"))
     options = {name: node.attr(name) for name in ("padding", "stride_h", "stride_w")}
-    ones, zeros = constant(np.ones((1, *window, x.size(3)), np.float32)), constant(np.zeros(x.size(3), np.float32))
+    ones, zeros = (
+        constant(np.ones((1, *window, x.size(3)), np.float32)),
+        constant(np.zeros(x.size(3), np.float32)),
+    )
 
     def summed(terms: Value) -> Value:
         return builtin("DEPTHWISE_CONV_2D", terms, ones, zeros, depth_multiplier=1, **options)
