@@ -15,6 +15,8 @@ from graphport.passes import layout
 from graphport.passes.affine.centering import CENTERING
 from graphport.passes.affine.runs import FINISH
 from graphport.passes.opset import fit_opset
+from graphport.passes.opset.builtins import BUILTINS_AS_ONNX
+from graphport.passes.recurrent.empty import guard_empty_loops
 from graphport.passes.simplify import simplify
 from graphport.rewrite import Editor, Journal, Step, run, steps_of
 from graphport.rewrite.steps import STEPS
@@ -44,6 +46,8 @@ def transform(
 
     if stated is None:
         run(editor, steps_of(CENTERING))
+    if target == "onnx" and stated is None:
+        run(editor, steps_of(BUILTINS_AS_ONNX))
     if is_qonnx or options.streamline or options.qonnx_channels_last:
         from graphport.passes import qonnx
 
@@ -64,6 +68,8 @@ def transform(
             layout.change_state_layout(editor)
             simplify(editor)
         run(editor, steps_of(FINISH))
+        if guard_empty_loops(editor):
+            fit_opset(editor)
     if target == "onnx":
         _name_blocked_folds(editor)
         layout.note_reasons(editor)  # it also names the nodes

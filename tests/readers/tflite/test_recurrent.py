@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as s
 
-from graphport.options import Options
-from graphport.readers.tflite import read
 from support import op_counts, run
 from support.tflite_files import File, assert_agrees, converted, interpreter, invoke
 
@@ -73,14 +71,18 @@ def test_sequence_lstm(settings, features, kind, tmp_path):
     assert kind in op_counts(assert_agrees(file, tmp_path, error=1e-4))
 
 
-def test_the_converters_cell_clip_is_named_and_exact_keeps_it(tmp_path):
-    file = sequence_lstm(
-        s.UnidirectionalSequenceLSTMOptionsT(TANH, cellClip=10), bias=9
-    )  # the cell only grows
-    path = file.save(tmp_path)
-    assert any("--exact" in warning for warning in read(path, Options()).warnings)
-    assert run(converted(path, outputs=("c",)), file.feeds)["c"].max() > 11
-    assert run(converted(path, outputs=("c",), exact=True), file.feeds)["c"].max() == 10
+@pytest.mark.parametrize("bias", [0, 9])  # with 9 the cell only grows
+@pytest.mark.parametrize("carries", [False, True])
+def test_the_converters_cell_clip_is_kept_beside_the_operator(bias, carries, tmp_path):
+    file = sequence_lstm(s.UnidirectionalSequenceLSTMOptionsT(TANH, cellClip=10), bias=bias)
+    assert {"LSTM", "If"} <= op_counts(assert_agrees(file, tmp_path, error=1e-4)).keys()
+    states = dict.fromkeys("hc") if carries else {}
+    ends = {"inputs": states, "outputs": ("y", "c")}
+    feeds = file.feeds | {name: np.full((BATCH, CELLS), 0.5, np.float32) for name in states}
+    fused, looped = (run(converted(file.save(tmp_path), **ends, exact=way), feeds) for way in (False, True))
+    for name, array in looped.items():
+        np.testing.assert_allclose(fused[name], array, atol=1e-4)
+    assert (max(array.max() for array in fused.values()) == 10) == bool(bias)
 
 
 def test_state_can_be_carried_between_calls(tmp_path):

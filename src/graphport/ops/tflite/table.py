@@ -160,6 +160,7 @@ BUILTINS: Mapping[str, Builtin] = {
     "GATHER": Builtin("Gather", ANY, "same", {"int8": 2, "bool": 3, "batch_dims": 5}),
     "GATHER_ND": Builtin(None, ANY, None, {"bool": 5}),
     "SCATTER_ND": Builtin(None, NUMBERS, data=1),
+    "SPARSE_TO_DENSE": Builtin("SparseToDense", NARROW, data=2),
     "DYNAMIC_UPDATE_SLICE": Builtin(None, ANY - {"uint8"}),
     # Sources, types and control flow
     "SHAPE": Builtin("Shape", CASTABLE),

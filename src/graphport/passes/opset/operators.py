@@ -135,7 +135,9 @@ def spell_out_near_one(node: Node) -> Outcome:
     """Expm1(x) = tanh(x / 2) (exp(x) + 1), and Log1p(x) = 2 atanh(x / (x + 2)): both precise near 0"""
     x = node.input(0)
     if node.kind == "Expm1":
-        return op("Mul", op("Tanh", op("Mul", x, 0.5)), op("Add", op("Exp", x), 1))
+        power = op("Exp", x)
+        near = op("Mul", op("Tanh", op("Mul", x, 0.5)), op("Add", power, 1))
+        return op("Where", op("Greater", x, 40), power, near)  # LiteRT's MUL would clamp an overflow
     near = op("Mul", op("Atanh", op("Div", x, op("Add", x, 2))), 2)
     return op("Where", op("Less", op("Abs", x), 0.5), near, op("Log", op("Add", x, 1)))
 

@@ -5,4 +5,4 @@ counted (`counting`), and given scan outputs (`filling`) before it is tried as a
 directions may then be joined (`pairing`), and whose results may be read more directly (`results`).
 """
 
-from graphport.passes.recurrent import cleanup, counting, filling, fusion, pairing, results  # noqa: F401
+from graphport.passes.recurrent import cleanup, counting, empty, filling, fusion, pairing, results  # noqa: F401

@@ -11,6 +11,7 @@ own state is the input x.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -70,6 +71,8 @@ class Cell(NamedTuple):
     #: The bias that a GRU's reset gate scales, if that applies after the matrix product.
     reset_bias: Array | None = None
     peepholes: Array | None = None
+    #: Where an LSTM clips its cell state, on either side of zero.
+    limit: float = math.inf
 
     @property
     def inputs(self) -> list[Columns]:
@@ -168,7 +171,12 @@ class _Reader:
 
     def _with_memory(self, memory: Slot, o: Columns, k: str) -> Cell:
         whole = {*self.algebra.whole, self.slot.following} - {memory.following}
-        update, factors = _Reader(Algebra(self.algebra.varying, whole), memory)._update(memory, 3)
+        unclipped, limit = memory, math.inf
+        if clip := memory.following.made_by("Clip"):
+            unclipped, (low, limit) = Slot(memory.current, clip.input(0)), clip_range(clip)
+            if low != -limit:
+                raise Mismatch
+        update, factors = _Reader(Algebra(self.algebra.varying, whole), memory)._update(unclipped, 3)
         for f, i, g in itertools.permutations(factors):
             if has_terms(update, {(f, memory.current): 1, (i, g): 1}):
                 names, sums = zip(*map(self._opened, (i, o, f, g)), strict=True)
@@ -177,7 +185,8 @@ class _Reader:
                     seen = memory.current, Columns.all_of(memory.following), memory.current
                     peepholes = np.concatenate(list(map(_peephole, gates, seen)))
                     used = peepholes[None].astype(np.float32) if peepholes.any() else None
-                    return Cell("LSTM", (self.slot, memory), (names[0], names[3], k), gates, peepholes=used)
+                    activations = names[0], names[3], k
+                    return Cell("LSTM", (self.slot, memory), activations, gates, peepholes=used, limit=limit)
         raise Mismatch
 
     def _update(self, slot: Slot, count: int) -> tuple[Polynomial, list[Columns]]:

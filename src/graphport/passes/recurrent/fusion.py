@@ -7,14 +7,15 @@ steps at once. If anything is left over, the loop stays as it is.
 from __future__ import annotations
 
 import itertools
-from functools import partial
+import math
+from functools import partial, reduce
 
 import numpy as np
 
 from graphport.graph import Node, Size, Value
 from graphport.ops import Operand, multi, op
 from graphport.ops.parameters import padding
-from graphport.passes.recurrent import lengths
+from graphport.passes.recurrent import clipping, lengths
 from graphport.passes.recurrent.algebra import Columns, parts
 from graphport.passes.recurrent.cells import Cell, Slot, find_cells
 from graphport.passes.recurrent.integers import Integers, smallest
@@ -68,6 +69,8 @@ class _Fusion:
         self.count = smallest(others) if self.is_extended else self.limit
         self.sequences = Sequences(self.integers, self.count, self._ending)
         self.finals: dict[Slot, Value] = {}
+        #: For each cell with a clip, whether the operator's cell passed it.
+        self.clipped: list[Value] = []
 
     def replacements(self) -> dict[Value, Value]:
         order = {value: place for place, node in enumerate(self.loop.nodes) for value in node.outputs}
@@ -84,6 +87,8 @@ class _Fusion:
         for item, stack in self.loop.scans:
             replacements |= self._stacked(item, stack)
         self._check_count()
+        if self.clipped:
+            return clipping.unless_clipped(self.loop, replacements, reduce(partial(op, "Or"), self.clipped))
         return replacements
 
     def _unmasked(self, state: State) -> tuple[Value | None, Value]:
@@ -125,6 +130,13 @@ class _Fusion:
             linear_before_reset=None if cell.reset_bias is None else 1,
         )
         self.sequences.known[cell.slots[0].following] = Steps(op("Squeeze", y, [1]), self.lengths is None)
+        if cell.limit < math.inf:
+            # TFLite would make a loop of the operator again.
+            clipping.check_fusable(
+                cell, self.loop, is_plain=self.editor.target == "onnx" and not self.lengths
+            )
+            outputs = self.sequences.known[cell.slots[0].following].value
+            self.clipped.append(clipping.passes_clip(cell, x, outputs, starts, self.limit.ints[0]))
         for slot, start, end in zip(cell.slots, starts, ends, strict=True):
             final = op("Squeeze", end, [0])
             if self.lengths and start:  # for a length of 0 the operator gives zeros, and the loop its start
@@ -174,7 +186,7 @@ class _Fusion:
         return adds_zeros and is_at_end and self.integers.equals(self.count, pad.output.shape[0])
 
     def _check_count(self) -> None:
-        """A loop may take no step, and ONNX Runtime's operators cannot. We accept that of an empty input only."""
+        """A loop may take no step, and ONNX Runtime's operators cannot. `empty` mends that for an empty input only."""
         for bound in self.integers.bounds([self.limit]):
             is_input_length = self.integers.one(bound) in self.sequences.lengths
             if not (is_input_length or self.integers.is_positive(bound)):

@@ -7,6 +7,7 @@ from typing import Any
 from graphport.graph import NotKnown
 from graphport.passes.cleanup.duplicates import share_common_subexpressions, share_equal_constants
 from graphport.passes.layout import note_reasons
+from graphport.passes.recurrent.empty import keep_sizes_without_steps
 from graphport.passes.simplify import simplify
 from graphport.passes.tflite import (  # noqa: F401
     advice,
@@ -18,9 +19,11 @@ from graphport.passes.tflite import (  # noqa: F401
     elementwise,
     ends,
     forms,
+    formulas,
     half,
     high_ranks,
     indexing,
+    infinities,
     int8,
     int8_limits,
     last_bits,
@@ -36,6 +39,7 @@ from graphport.passes.tflite import (  # noqa: F401
     reductions,
     resampling,
     sampling,
+    scatters,
     shuffles,
     sources,
     spectra,
@@ -76,11 +80,14 @@ def convert_for_tflite(editor: Editor) -> None:
     _choose_layouts(editor)
     note_reasons(editor)  # builtins no longer tell which layouts they could take
     _apply(editor, movement.read_sizes_from_the_inputs)
+    _apply(editor, keep_sizes_without_steps)
     _settle(editor, CONSTANTS, LAYERS, CONTROL)
     _apply(editor, quantizers.quantize_after_moving, quantizers.dequantize_before_moving)
     _apply(editor, quantizers.give_each_tensor_one_scale, quantizers.prefer_signed_integers)
+    _apply(editor, formulas.lower_mish)  # before the Softplus is lowered on its own
     _settle(editor, CONSTANTS, LAYERS, PRIMITIVES)
     _apply(editor, last_bits.round_correctly_before_steps)
+    _apply(editor, infinities.keep_infinities)
     _apply(editor, ranks.reduce_ranks, high_ranks.work_axis_by_axis)
     _settle(editor, CONSTANTS, PRIMITIVES)
     _apply(editor, narrowing.index_in_32_bits, wide_integers.divide_wide_integers)

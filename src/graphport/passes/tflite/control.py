@@ -13,6 +13,7 @@ from graphport.ops import cast, constant, inline, loop, op, reshape, subgraph, t
 from graphport.ops.lengths import flipped, scalar
 from graphport.ops.matching import scalar_of
 from graphport.ops.tflite import builtin, builtins
+from graphport.passes.recurrent.empty import KEEPS_SIZES, item_shape
 from graphport.passes.tflite.extents import INT32_MAX, int32, scalar_length
 from graphport.passes.tflite.phases import CONTROL, layer
 from graphport.passes.tflite.signs import nonnegative
@@ -62,8 +63,9 @@ class _Stack:
         self.states = [_State(constant([], whole.dtype), Facts(whole.dtype, (sizes.unknown(),)))]
         item = [size if isinstance(size, int) else 0 for size in whole.shape[1:]]
         if 0 in item:  # the shape of one result must be carried out too
-            shape = constant(item, np.int32)
-            self.states.append(_State(shape, shape.facts))
+            known = item_shape(whole) if whole.notes.get(KEEPS_SIZES) else None
+            shape = int32(known) if known else constant(item, np.int32)
+            self.states.append(_State(shape, shape.facts.without_contents()))
 
     def pushed(self, values: Sequence[Value], step: Value, item: Value) -> list[Value]:
         if self.is_filled:

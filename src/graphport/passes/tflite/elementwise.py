@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from graphport.graph import Node, Value
-from graphport.ops import cast, constant, op, traits
+from graphport.ops import cast, op, traits
 from graphport.ops.matching import scalar_of
 from graphport.ops.tflite import builtin
 from graphport.passes.tflite.extents import broadcast_sizes, int32
@@ -32,67 +32,11 @@ DIRECT = {
 #: The bounds of the builtins that clamp. RELU_0_TO_1 is missing because XNNPACK does not take it.
 CLAMPS = {(0.0, math.inf): "RELU", (0.0, 6.0): "RELU6", (-1.0, 1.0): "RELU_N1_TO_1"}
 _POWERS = {2.0: "SQUARE", 0.5: "SQRT", -0.5: "RSQRT"}
-#: Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
-_ERF_SLOPE, _ERF_TAIL = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0)
-
-
-def polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
-    """The highest power comes first."""
-    result = constant(coefficients[0], x.dtype)
-    for coefficient in coefficients[1:]:
-        result = op("Mul", result, x)
-        result = op("Add", result, coefficient) if coefficient else result
-    return result
-
-
-def _erf(x: Value) -> Value:
-    tail = polynomial(op("Reciprocal", polynomial(op("Abs", x), (_ERF_SLOPE, 1))), _ERF_TAIL)
-    return op("Mul", op("Sign", x), op("Sub", 1, op("Mul", tail, op("Exp", op("Neg", op("Mul", x, x))))))
-
-
-def _angle(y: Value, x: Value) -> Value:
-    return builtin("ATAN2", y, x, facts=y.facts.without_contents())
-
-
-def _root(x: Value, sign: int, offset: int) -> Value:
-    return op("Sqrt", polynomial(op("Mul", x, x), (sign, offset)))
-
-
-def _hyperbolic(x: Value, kind: str) -> Value:
-    return op("Mul", op(kind, op("Exp", x), op("Exp", op("Neg", x))), 0.5)
-
-
-def _softplus(x: Value) -> Value:
-    return op("Add", op("Relu", x), op("Log", op("Add", op("Exp", op("Neg", op("Abs", x))), 1)))
-
-
-FORMULAS: dict[str, Callable[[Value], Value]] = {
-    "Acos": lambda x: _angle(_root(x, -1, 1), x),
-    "Acosh": lambda x: op("Log", op("Add", x, _root(x, 1, -1))),
-    "Asin": lambda x: _angle(x, _root(x, -1, 1)),
-    "Asinh": lambda x: op("Mul", op("Sign", x), op("Log", op("Add", op("Abs", x), _root(x, 1, 1)))),
-    "Atan": lambda x: _angle(x, op("Expand", constant(1, x.dtype), op("Shape", x))),
-    "Atanh": lambda x: op("Mul", op("Log", op("Div", op("Add", 1, x), op("Sub", 1, x))), 0.5),
-    "Cosh": lambda x: _hyperbolic(x, "Add"),
-    "Erf": _erf,
-    "Identity": lambda x: x,
-    "IsNaN": lambda x: op("Not", op("Equal", x, x)),
-    "Reciprocal": lambda x: op("Div", 1, x),
-    "Sinh": lambda x: _hyperbolic(x, "Sub"),
-    "Softplus": _softplus,
-    "Tan": lambda x: op("Div", op("Sin", x), op("Cos", x)),
-}
 _OF_WIDE_INTEGERS: dict[str, Callable[[Value], Value]] = {
     "Abs": lambda x: op("Max", x, op("Neg", x)),
     "Relu": lambda x: op("Max", x, 0),
     "Sign": lambda x: op("Min", op("Max", x, -1), 1),
 }
-
-
-@primitive(*FORMULAS)
-def lower_by_formula(node: Node) -> Outcome:
-    """A formula of other elementwise builtins"""
-    return FORMULAS[node.kind](node.input(0))
 
 
 @primitive("Dropout")
@@ -175,13 +119,17 @@ def select_mod(node: Node) -> Outcome:
     return builtin("FLOOR_MOD", *node.given)
 
 
+def is_huge(bound: Value) -> bool:
+    return abs(scalar_of(bound) or 0) >= float(np.finfo(np.float32).max)
+
+
 @selection("Clip")
 def select_clip(node: Node) -> Outcome:
     """RELU, RELU6 or RELU_N1_TO_1, or else MAXIMUM and MINIMUM"""
     x, low, high = node.input(0), node.optional(1), node.optional(2)
     if x.dtype.kind == "f":
-        largest = float(np.finfo(np.float32).max)  # opsets before 11 have it for "no bound"
-        low, high = (None if abs(scalar_of(bound) or 0) >= largest else bound for bound in (low, high))
+        if low and high and is_huge(low) != is_huge(high):  # opsets before 11 have that for "no bound"
+            low, high = (None, high) if is_huge(low) else (low, None)
         bounds = scalar_of(low) if low else -math.inf, scalar_of(high) if high else math.inf
         for known, name in CLAMPS.items():
             if bounds == known:

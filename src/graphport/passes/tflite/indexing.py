@@ -13,7 +13,7 @@ from graphport.passes.tflite.signs import is_nonnegative
 from graphport.rewrite import Decline, Outcome
 
 
-def _wrapped(indices: Value, lengths: Value) -> Value:
+def wrapped(indices: Value, lengths: Value) -> Value:
     """Indices in 32 bits and counted from the front. One that is out of range stays so, and fails the run."""
     if is_nonnegative(indices):
         return int32(indices)
@@ -33,7 +33,7 @@ def lower_gather(node: Node) -> Outcome:
         ):
             part = op("Slice", x, [first], [first + count or BEYOND], [axis])
             return part if indices.rank else op("Squeeze", part, [axis])
-    return builtin("GATHER", x, _wrapped(indices, scalar_length(x, axis)), axis=axis)
+    return builtin("GATHER", x, wrapped(indices, scalar_length(x, axis)), axis=axis)
 
 
 @primitive("GatherElements")
@@ -41,8 +41,8 @@ def lower_gather_elements(node: Node) -> Outcome:
     """GATHER with batch axes, or GATHER_ND"""
     (x, indices), axis = node.given, axis_of(node)
     if axis == x.rank - 1 and x.shape[:axis] == indices.shape[:axis]:
-        return builtin("GATHER", x, _wrapped(indices, scalar_length(x, axis)), axis=axis, batch_dims=axis)
-    return op("GatherND", x, _coordinates(indices, axis))
+        return builtin("GATHER", x, wrapped(indices, scalar_length(x, axis)), axis=axis, batch_dims=axis)
+    return op("GatherND", x, coordinates(indices, axis))
 
 
 def _grid(indices: Value, axes: range, shape: Value) -> list[Value]:
@@ -50,7 +50,7 @@ def _grid(indices: Value, axes: range, shape: Value) -> list[Value]:
     return [op("Expand", positions_along(indices, axis), shape) for axis in axes]
 
 
-def _coordinates(indices: Value, axis: int) -> Value:
+def coordinates(indices: Value, axis: int) -> Value:
     """Indices along one axis, as full coordinates along a new last axis."""
     parts = _grid(indices, range(indices.rank), op("Shape", indices))
     parts[axis] = cast(indices, np.int64)
@@ -64,33 +64,7 @@ def lower_gather_nd(node: Node) -> Outcome:
     if batch := node.attr("batch_dims"):
         column = op("Concat", op("Shape", indices, end=-1), [1], axis=0)
         return op("GatherND", x, op("Concat", *_grid(indices, range(batch), column), indices, axis=-1))
-    return builtin("GATHER_ND", x, _wrapped(indices, op("Shape", x, end=indices.size(-1))))
-
-
-@primitive("ScatterElements")
-def lower_scatter_elements(node: Node) -> Outcome:
-    """As ScatterND, with full coordinates"""
-    x, indices, updates = node.given
-    return op("ScatterND", x, _coordinates(indices, axis_of(node)), updates, reduction=node.attr("reduction"))
-
-
-@primitive("ScatterND")
-def lower_scatter_nd(node: Node) -> Outcome:
-    """SCATTER_ND, which adds into zeros, and SELECT_V2 or ADD"""
-    (x, indices, updates), reduction = node.given, node.attr("reduction")
-    if reduction not in ("none", "add"):
-        return Decline(f"SCATTER_ND can add, but has no {reduction!r}")
-    if indices.rank == 1:
-        indices, updates = op("Unsqueeze", indices, [0]), op("Unsqueeze", updates, [0])
-    indices, shape = _wrapped(indices, op("Shape", x, end=indices.size(-1))), int32(op("Shape", x))
-
-    def scattered(values: Value) -> Value:
-        return builtin("SCATTER_ND", indices, values, shape, facts=Facts(values.dtype, x.facts.shape))
-
-    if reduction == "add":
-        return op("Add", x, scattered(updates))
-    hits = scattered(op("ConstantOfShape", op("Shape", updates), value=np.ones(1, np.int32)))
-    return op("Where", op("Equal", hits, 0), x, scattered(updates))
+    return builtin("GATHER_ND", x, wrapped(indices, op("Shape", x, end=indices.size(-1))))
 
 
 @primitive("NonZero")
@@ -137,7 +111,7 @@ def lower_one_hot(node: Node) -> Outcome:
     (indices, depth, values), rank = node.given, node.output.rank
     axis, depth = node.attr("axis") % rank, cast(scalar(depth), np.int32)
     classes = along(cast(positions(depth), np.int32), axis, rank)
-    hot = op("Equal", op("Unsqueeze", _wrapped(cast(indices, np.int64), depth), [axis]), classes)
+    hot = op("Equal", op("Unsqueeze", wrapped(cast(indices, np.int64), depth), [axis]), classes)
     return op("Where", hot, op("Slice", values, [1], [2]), op("Slice", values, [0], [1]))
 
 

@@ -6,7 +6,7 @@ from graphport.graph import Node, Permutation, Value
 from graphport.ops import cast, op, transpose
 from graphport.ops.parameters import axis_of
 from graphport.ops.tflite import builtin
-from graphport.passes.tflite.extents import along, cropped, reshaped
+from graphport.passes.tflite.extents import along, cropped, positions_along, reshaped
 from graphport.passes.tflite.phases import layer, primitive, selection
 from graphport.passes.tflite.quantizers import dequantized
 from graphport.passes.tflite.windows import channels_first, channels_last
@@ -113,8 +113,8 @@ def select_softmax(node: Node) -> Outcome:
 
 @primitive("Hardmax")
 def lower_hardmax(node: Node) -> Outcome:
-    """EQUAL to the maximum, and CUMSUM to find the first; ARG_MAX would fail on an empty axis"""
+    """EQUAL of each position to the ARG_MAX"""
     x, axis = node.input(0), axis_of(node)
-    peaks = cast(op("Equal", x, op("ReduceMax", x, [axis])), np.int32)
-    earlier = op("CumSum", peaks, np.int32(axis), exclusive=1)
-    return cast(op("Greater", peaks, earlier), x.dtype)
+    may_be_empty = not isinstance(x.shape[axis], int) or x.shape[axis] == 0  # on which ARG_MAX fails
+    searched = op("Pad", x, [0, 1], -np.inf, [axis]) if may_be_empty else x
+    return cast(op("Equal", op("ArgMax", searched, axis=axis), positions_along(x, axis)), x.dtype)

@@ -5,18 +5,19 @@ at a time: gather the neighbours of each new position, and weigh them.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
-from graphport.graph import Array, Node, Value
+from graphport.graph import Array, Node, Value, sizes
 from graphport.ops import cast, constant, op
 from graphport.ops.lengths import length, scalar
 from graphport.ops.parameters import axes_in
 from graphport.ops.tflite import builtin
-from graphport.passes.tflite.elementwise import polynomial
 from graphport.passes.tflite.extents import along
+from graphport.passes.tflite.formulas import polynomial
 from graphport.passes.tflite.phases import computed, layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.passes.tflite.windows import channels_first, channels_last
@@ -24,12 +25,8 @@ from graphport.rewrite import Decline, Outcome
 
 _PLAIN, _CENTERS, _CORNERS = "plain", "half_pixel_centers", "align_corners"
 _LINEAR_VARIANTS = {"asymmetric": _PLAIN, "half_pixel": _CENTERS, "align_corners": _CORNERS}
-_NEAREST_VARIANTS = {
-    ("asymmetric", "floor"): _PLAIN,
-    ("half_pixel", "round_prefer_ceil"): _CENTERS,
-    ("tf_half_pixel_for_nn", "floor"): _CENTERS,
-    ("align_corners", "round_prefer_ceil"): _CORNERS,
-}
+#: So many new positions show whether two ways to multiply a length pick the same places.
+_SAMPLE = 4096
 
 
 @layer("DepthToSpace", "SpaceToDepth")
@@ -57,6 +54,8 @@ class _Axis(NamedTuple):
     new: Value
     #: The factor that the node gives, if it gives no sizes.
     scale: Value | None
+    #: The whole number by which the length grows, or 0.
+    factor: int = 0
 
     @property
     def has_ratio_of_sizes(self) -> bool:
@@ -65,9 +64,12 @@ class _Axis(NamedTuple):
         scaled = self.scale.array * (1 if self.old.constant is None else self.old.array.astype(np.float32))
         return bool(scaled % 1 == 0)
 
-    @property
-    def is_multiplied(self) -> bool:
-        return self.scale is not None and self.scale.constant is not None and bool(self.scale.array % 1 == 0)
+    def sample(self, transformation: str) -> "_Axis":
+        """An axis of fixed length that stands for this one, since a whole factor rounds alike at every length."""
+        if not self.factor or transformation == "align_corners":
+            return self
+        old = max(_SAMPLE // self.factor, 1)
+        return self._replace(old=constant([old], np.int64), new=constant([old * self.factor], np.int64))
 
 
 @layer("Resize")
@@ -92,6 +94,11 @@ def lower_resize(node: Node) -> Outcome:
             size = cast(op("Concat", *[[1]] * (4 - x.rank), *lengths, axis=0), np.int32)
             name = "RESIZE_BILINEAR" if node.attr("mode") == "linear" else "RESIZE_NEAREST_NEIGHBOR"
             options: dict[str, Any] = {flag: flag == variant for flag in (_CENTERS, _CORNERS)}
+            if (node.attr("mode"), node.attr("coordinate_transformation_mode")) == (
+                "linear",
+                "pytorch_half_pixel",
+            ):
+                x = reduce(_first_of_single_results, axes, x)
             if spatial == (1, 2):
                 return builtin(name, x, size, **options)
             image = channels_last(x if x.rank == 4 else op("Unsqueeze", x, [2]))
@@ -111,38 +118,45 @@ def _resized_axes(node: Node) -> list[_Axis]:
         old = length(x, number)
         given = computed("Slice", wanted or scales, [place], [place + 1])
         if wanted is not None and x.shape[number] != node.output.shape[number]:
-            axes.append(_Axis(number, old, given, None))
+            ratio = sizes.exact_quotient(node.output.shape[number], x.shape[number])
+            axes.append(_Axis(number, old, given, None, ratio if isinstance(ratio, int) else 0))
         elif wanted is None and (given.constant is None or given.array != 1):
-            axis = _Axis(number, old, cast(op("Mul", cast(old, np.float32), given), np.int64), given)
-            axes.append(
-                axis._replace(new=op("Mul", old, int(given.array[0]))) if axis.is_multiplied else axis
+            factor = int(given.array[0]) if given.constant is not None and given.array % 1 == 0 else 0
+            new = (
+                op("Mul", old, factor) if factor else cast(op("Mul", cast(old, np.float32), given), np.int64)
             )
+            axes.append(_Axis(number, old, new, given, factor))
     return axes
 
 
 def _variant(node: Node, axes: list[_Axis]) -> str | None:
     mode, transformation = node.attr("mode"), node.attr("coordinate_transformation_mode")
-    picks = [(_picks(node, axis).constant, axis) for axis in axes if mode == "nearest"]
-    if picks and all(wanted is not None for wanted, _ in picks):
-        fitting = (
-            variant
-            for variant in (_PLAIN, _CENTERS, _CORNERS)
-            if all(np.all(wanted == _builtin_picks(axis, variant)) for wanted, axis in picks)
-        )
-        return next(fitting, None)
+    if mode == "nearest":
+        return _nearest_variant(node, [axis.sample(transformation) for axis in axes])
     if transformation != "align_corners" and not all(axis.has_ratio_of_sizes for axis in axes):
         return None
-    if transformation == "pytorch_half_pixel" and not any(axis.new.constant == 1 for axis in axes):
-        transformation = "half_pixel"  # they differ only for a result of length 1
-    transformation = transformation.removesuffix("_symmetric")
-    if mode != "nearest":
-        return _LINEAR_VARIANTS.get(transformation) if mode == "linear" else None
-    rounding = node.attr("nearest_mode")
-    if (transformation, rounding) == ("half_pixel", "round_prefer_floor") and all(
-        a.is_multiplied for a in axes
-    ):
-        return _PLAIN
-    return _NEAREST_VARIANTS.get((transformation, rounding))
+    transformation = transformation.removesuffix("_symmetric").removeprefix("pytorch_")
+    return _LINEAR_VARIANTS.get(transformation) if mode == "linear" else None
+
+
+def _nearest_variant(node: Node, axes: list[_Axis]) -> str | None:
+    """The builtin multiplies by old / new where ONNX divides by new / old, so only a comparison can tell."""
+    picks = [(_picks(node, axis).constant, axis) for axis in axes]
+    if any(wanted is None for wanted, _ in picks):
+        return None
+    fitting = (
+        variant
+        for variant in (_PLAIN, _CENTERS, _CORNERS)
+        if all(np.all(wanted == _builtin_picks(axis, variant)) for wanted, axis in picks)
+    )
+    return next(fitting, None)
+
+
+def _first_of_single_results(x: Value, axis: _Axis) -> Value:
+    """`pytorch_half_pixel` takes the first element for a result of length 1, and the builtin the middle one."""
+    if axis.factor or (axis.new.constant is not None and axis.new.constant != 1):
+        return x
+    return op("Slice", x, [0], computed("Where", computed("Equal", axis.new, 1), 1, axis.old), [axis.number])
 
 
 def _builtin_picks(axis: _Axis, variant: str) -> Array:
@@ -154,8 +168,16 @@ def _builtin_picks(axis: _Axis, variant: str) -> Array:
     return np.minimum(np.floor(places + half * (variant == _CORNERS)), old - 1)
 
 
+def _divided(places: Value, divisor: Value) -> Value:
+    """As a builtin at once, lest it become a product with the reciprocal, which puts a tie on its other side."""
+    quotient = computed("Div", places, divisor)
+    return (
+        quotient if quotient.constant is not None else builtin("DIV", places, divisor, facts=quotient.facts)
+    )
+
+
 def _half_pixel(i: Value, _: Value, __: Value, scale: Value) -> Value:
-    return computed("Sub", computed("Div", computed("Add", i, 0.5), scale), 0.5)
+    return computed("Sub", _divided(computed("Add", i, 0.5), scale), 0.5)
 
 
 def _symmetric(i: Value, old: Value, new: Value, scale: Value) -> Value:
@@ -165,15 +187,15 @@ def _symmetric(i: Value, old: Value, new: Value, scale: Value) -> Value:
 
 #: Where each new position `i` lies on the old axis, by `coordinate_transformation_mode`.
 _SOURCES: dict[str, Callable[[Value, Value, Value, Value], Value]] = {
-    "asymmetric": lambda i, old, new, scale: computed("Div", i, scale),
+    "asymmetric": lambda i, old, new, scale: _divided(i, scale),
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
-    "tf_half_pixel_for_nn": lambda i, old, new, scale: computed("Div", computed("Add", i, 0.5), scale),
+    "tf_half_pixel_for_nn": lambda i, old, new, scale: _divided(computed("Add", i, 0.5), scale),
     "pytorch_half_pixel": lambda i, old, new, scale: computed(
         "Mul", _half_pixel(i, old, new, scale), computed("Min", computed("Sub", new, 1), 1)
     ),
-    "align_corners": lambda i, old, new, scale: computed(
-        "Div", computed("Mul", i, computed("Sub", old, 1)), computed("Max", computed("Sub", new, 1), 1)
+    "align_corners": lambda i, old, new, scale: _divided(
+        computed("Mul", i, computed("Sub", old, 1)), computed("Max", computed("Sub", new, 1), 1)
     ),
 }
 #: For each `nearest_mode`, the operator that rounds and what is added before it.
@@ -183,8 +205,6 @@ _ROUNDINGS = {
     "round_prefer_floor": ("Ceil", -0.5),
     "round_prefer_ceil": ("Floor", 0.5),
 }
-#: At run time a division may become a product with the reciprocal, which can put a tie on its wrong side.
-_NUDGE = 2**-21
 
 
 def _sources(node: Node, axis: _Axis) -> Value:
@@ -200,8 +220,6 @@ def _inside(places: Value, axis: _Axis) -> Value:
 
 def _picks(node: Node, axis: _Axis) -> Value:
     (kind, offset), places = _ROUNDINGS[node.attr("nearest_mode")], _sources(node, axis)
-    if places.constant is None:
-        places = op("Mul", places, 1 + _NUDGE if kind == "Floor" else 1 - _NUDGE)
     return _inside(computed(kind, computed("Add", places, offset)), axis)
 
 

@@ -1,5 +1,6 @@
-"""GridSample: gather the neighbours of each point from a table with a row for each pixel, and weigh them.
+"""AffineGrid and GridSample.
 
+To sample, gather the neighbours of each point from a table with a row for each pixel, and weigh them.
 Positions are worked out in float32, with an axis of 1 at the end that broadcasts against the channels.
 """
 
@@ -10,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from graphport.graph import Node, Value
-from graphport.ops import cast, constant, multi, op
-from graphport.ops.lengths import length
-from graphport.passes.tflite.extents import positions_along, scalar_length
+from graphport.ops import cast, constant, multi, op, transpose
+from graphport.ops.lengths import element, joined, length, positions, reshaped
+from graphport.passes.tflite.extents import along, positions_along, scalar_length
 from graphport.passes.tflite.phases import layer
 from graphport.passes.tflite.resampling import neighbours
-from graphport.passes.tflite.signs import nonnegative
+from graphport.passes.tflite.signs import nonnegative, nonzero
 from graphport.passes.tflite.windows import channels_first, channels_last
 from graphport.rewrite import Decline, Outcome
 
@@ -26,6 +27,31 @@ class _Tap(NamedTuple):
     #: How many rows of the table further the neighbour lies, for its place along one axis.
     rows: Value
     weight: Value
+
+
+@layer("AffineGrid")
+def lower_affine_grid(node: Node) -> Outcome:
+    """BATCH_MATMUL of the pixels' positions with each matrix"""
+    theta, size = node.given
+    rank = size.size(0) - 2
+    space = op("Slice", size, [2], [2 + rank])
+    columns = [constant(1, theta.dtype)]
+    for axis in range(rank):  # a point's first coordinate is for the last axis
+        places = _centres(element(space, axis), node.attr("align_corners"))
+        columns.insert(0, along(cast(places, theta.dtype), axis, rank + 1))
+    column = joined(space, 1)
+    points = op("Concat", *(op("Expand", each, column) for each in columns), axis=-1)
+    moved = op("MatMul", op("Reshape", points, [-1, rank + 1]), transpose(theta, [0, 2, 1]))
+    return reshaped(moved, length(theta, 0), space, rank)
+
+
+def _centres(count: Value, align_corners: bool) -> Value:
+    """Where the pixels of one axis lie between -1 and 1."""
+    steps, total = op("Mul", cast(positions(count), np.float32), 2), cast(count, np.float32)
+    if align_corners:  # counted from the end, where ONNX Runtime puts a single pixel
+        gaps = op("Sub", total, 1)
+        return op("Add", op("Div", op("Sub", steps, op("Mul", gaps, 2)), op("Max", gaps, 1)), 1)
+    return op("Sub", op("Div", op("Add", steps, 1), nonzero(total)), 1)
 
 
 @layer("GridSample")
@@ -56,7 +82,9 @@ def lower_grid_sample(node: Node) -> Outcome:
 def _taps(node: Node, coordinate: Value, size: Value, stride: Value) -> list[_Tap]:
     mode, padding, last = node.attr("mode"), node.attr("padding_mode"), op("Sub", size, 1)
     span = last if node.attr("align_corners") else size
-    source = op("Mul", op("Add", op("Mul", coordinate, span), last), 0.5)
+    # In the standard's order of operations, since rounding decides between two nearest neighbours.
+    doubled = op("Mul", op("Add", coordinate, 1), span)
+    source = op("Mul", doubled if node.attr("align_corners") else op("Sub", doubled, 1), 0.5)
     if mode == "nearest":
         source = _reflected(source, span, last) if padding == "reflection" else source
         weighted = [(op("Round", source), constant(1, np.float32))]

@@ -7,7 +7,7 @@ from graphport.ops.traits import RESHAPES, kinds
 
 #: Past this many nodes the answer is no.
 MAX_LOOK = 48
-_NOTE = "tflite_nonnegative"
+_NOTE, NONZERO = "tflite_nonnegative", "tflite_nonzero"
 
 # Each by its standard name and as a builtin, since what lies upstream may be lowered already.
 _ALWAYS = kinds("""
@@ -26,6 +26,12 @@ _AS_ALL = kinds("Add Concat Div Min Mul Sum ADD CONCATENATION DIV MINIMUM MUL")
 def nonnegative(x: Value) -> Value:
     """Mark a value that its maker knows not to be negative."""
     x.notes = {**x.notes, _NOTE: "yes"}
+    return x
+
+
+def nonzero(x: Value) -> Value:
+    """Mark a divisor that its maker knows not to be zero wherever the quotient is used."""
+    x.notes = {**x.notes, NONZERO: "yes"}
     return x
 
 

@@ -17,4 +17,5 @@ from graphport.readers.tensorflow.operators import (  # noqa: F401
     slicing,
     spectra,
     state,
+    tails,
 )

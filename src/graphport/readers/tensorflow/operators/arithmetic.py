@@ -19,7 +19,7 @@ mul: Binary = functools.partial(op, "Mul")
 div: Binary = functools.partial(op, "Div")
 
 _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Div Elu Erf
-    Exp Floor Greater IsInf Less Log LogSoftmax Mul Neg Pow Reciprocal Relu Selu Sigmoid Sign Sin Sinh Softmax
+    Exp Floor Greater IsInf Less LogSoftmax Neg Pow Reciprocal Relu Selu Sigmoid Sign Sin Sinh Softmax
     Softplus Softsign Sqrt Sub Tan Tanh"""
 _ONE_NODE = {name: name for name in _SAME_NAME.split()} | {
     "AddV2": "Add",
@@ -61,14 +61,8 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
     return op("Where", condition, a, b)
 
 
-def _unless_zero(x: Value, result: Value) -> Value:
+def unless_zero(x: Value, result: Value) -> Value:
     return where(op("Equal", x, 0), 0, result)
-
-
-def log1p(x: Value) -> Value:
-    """Near zero 1 + x rounds away most of x, and two terms of the series are better."""
-    near_zero = op("Less", op("Abs", x), float(np.finfo(x.dtype).eps) ** (1 / 3))
-    return where(near_zero, sub(x, mul(square(x), 0.5)), op("Log", add(x, 1)))
 
 
 def _truncated(x: Value) -> Value:
@@ -77,13 +71,10 @@ def _truncated(x: Value) -> Value:
 
 _FORMULAS: dict[str, Any] = {
     "AddN": lambda *terms: functools.reduce(add, terms),
-    "DivNoNan": lambda x, y: _unless_zero(y, div(x, y)),
-    "Erfc": lambda x: sub(1, op("Erf", x)),
-    "Expm1": lambda x: mul(op("Tanh", mul(x, 0.5)), add(op("Exp", x), 1)),  # exact near zero too
+    "DivNoNan": lambda x, y: unless_zero(y, div(x, y)),
     "IsFinite": lambda x: op("Less", op("Abs", x), np.inf),
-    "Log1p": log1p,
     "Mod": lambda x, y: op("Mod", x, y, fmod=1),
-    "MulNoNan": lambda x, y: _unless_zero(y, mul(x, y)),
+    "MulNoNan": lambda x, y: unless_zero(y, mul(x, y)),
     "Relu6": lambda x: op("Clip", x, 0, 6),
     "Rint": lambda x: op("Round", x),
     "Round": lambda x: x if is_integer(x) else op("Round", x),
@@ -93,9 +84,8 @@ _FORMULAS: dict[str, Any] = {
     "SquaredDifference": lambda x, y: square(sub(x, y)),
     "TruncateDiv": lambda x, y: _truncated(div(x, y)),
     "TruncateMod": lambda x, y: op("Mod", x, y, fmod=1),
-    "Xdivy": lambda x, y: _unless_zero(x, div(x, y)),
-    "Xlog1py": lambda x, y: _unless_zero(x, mul(x, log1p(y))),
-    "Xlogy": lambda x, y: _unless_zero(x, mul(x, op("Log", y))),
+    "Xdivy": lambda x, y: unless_zero(x, div(x, y)),
+    "Xlogy": lambda x, y: unless_zero(x, mul(x, op("Log", y))),
 }
 for _name, _function in (_FORMULAS | {name: _one_node(kind) for name, kind in _ONE_NODE.items()}).items():
     translates(_name)(_function)
@@ -168,7 +158,7 @@ def atan2(y: Value, x: Value) -> Value:
         return op("Less", add(value, op("Reciprocal", value)), 0)
 
     half_turn = where(is_negative(y), np.array(-np.pi, y.dtype), np.array(np.pi, y.dtype))
-    angle = _unless_zero(y, op("Atan", div(y, x)))
+    angle = unless_zero(y, op("Atan", div(y, x)))
     return where(is_negative(x), add(angle, half_turn), angle)
 
 

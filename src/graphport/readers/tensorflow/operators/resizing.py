@@ -7,14 +7,16 @@ import numpy as np
 
 from graphport.errors import InputError
 from graphport.graph import Array, NotKnown, Permutation, Value, sizes
-from graphport.ops import cast, op, transpose
-from graphport.ops.lengths import int64, joined, lengths
+from graphport.ops import cast, constant, op, transpose
+from graphport.ops.lengths import element, int64, joined, length, lengths, of_rank, positions, unsqueezed
+from graphport.ops.tflite import builtin
 from graphport.readers.tensorflow.call import Call
 from graphport.readers.tensorflow.registry import operator, translates
 
 _TO_FIRST = Permutation.channels_first(4)
 _CUBIC_STEPS = 1024  # TensorFlow looks its cubic weights up in a table of this many offsets
 _LONGEST_AXIS = 1 << 20
+_SAMPLE_AXIS = 256
 _LARGEST_MATRIX = 1 << 24
 
 
@@ -24,15 +26,22 @@ def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
     return "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
 
 
-def _resized(x: Value, size: Value, coordinates: str, **attributes: Any) -> Value:
-    x = transpose(x, _TO_FIRST)
-    try:  # whole factors need no run-time sizes
-        factors = [sizes.exact_quotient(*pair) for pair in zip(size.elements, x.shape[2:], strict=True)]
+def _whole_factors(x: Value, size: Value) -> list[int]:
+    """By how much each axis grows, if both grow by whole numbers. These need no run-time sizes."""
+    try:
+        factors = [sizes.exact_quotient(*pair) for pair in zip(size.elements, x.shape[1:3], strict=True)]
     except NotKnown:
-        factors = [None]
-    whole = all(isinstance(factor, int) and factor > 0 for factor in factors)
+        return []
+    whole = [factor for factor in factors if isinstance(factor, int) and factor > 0]
+    return whole if whole == factors else []
+
+
+def _resized(x: Value, size: Value, coordinates: str, **attributes: Any) -> Value:
+    factors, x = _whole_factors(x, size), transpose(x, _TO_FIRST)
     target = (
-        (np.array([1, 1, *factors], np.float32),) if whole else (None, joined(lengths(x, 0, 2), int64(size)))
+        (np.array([1, 1, *factors], np.float32),)
+        if factors
+        else (None, joined(lengths(x, 0, 2), int64(size)))
     )
     y = op("Resize", x, None, *target, coordinate_transformation_mode=coordinates, **attributes)
     return transpose(y, _TO_FIRST.inverse)
@@ -41,7 +50,7 @@ def _resized(x: Value, size: Value, coordinates: str, **attributes: Any) -> Valu
 def _fixed_axes(x: Value, size: Value) -> list[tuple[int, int]]:
     """The old and new length of both axes. Raises `NotKnown`."""
     pairs = [(x.size(1 + axis), new) for axis, new in enumerate(size.ints)]
-    if len(pairs) != 2 or not all(0 < length <= _LONGEST_AXIS for pair in pairs for length in pair):
+    if len(pairs) != 2 or not all(0 < n <= _LONGEST_AXIS for pair in pairs for n in pair):
         raise InputError(f"it needs two sizes between 1 and {_LONGEST_AXIS:,}")
     return pairs
 
@@ -67,15 +76,14 @@ def resize_nearest(
 ) -> Value:
     coordinates = _coordinates(align_corners, half_pixel_centers)
     try:
-        picks = [_nearest_cells(old, new, coordinates) for old, new in _fixed_axes(x, size)]
-    except NotKnown:
-        picks = []
-    if all(agreed for _, agreed in picks):
+        axes = _fixed_axes(x, size)
+    except NotKnown:  # a whole factor rounds alike at every size, unless the corners are aligned
+        axes = [] if align_corners else [(_SAMPLE_AXIS, _SAMPLE_AXIS * n) for n in _whole_factors(x, size)]
+    if axes and all(_nearest_cells(old, new, coordinates)[1] for old, new in axes):
         rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
         return _resized(x, size, coordinates, mode="nearest", nearest_mode=rounding)
-    for axis, (cells, _) in enumerate(picks, 1):
-        x = op("Gather", x, cells, axis=axis)
-    return x
+    options = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
+    return builtin("RESIZE_NEAREST_NEIGHBOR", of_rank(x, 4), cast(size, np.int32), **options)
 
 
 def _nearest_cells(old: int, new: int, coordinates: str) -> tuple[Array, bool]:
@@ -161,13 +169,38 @@ def resize_bicubic(call: Call) -> Value:
         if any((steps(*pair) % 1).any() for pair in _fixed_axes(x, size)):
             return _by_matrices(x, size, weights)
     except NotKnown:
-        call.warn(
-            "TensorFlow rounds its sampling points to 1/1024 of a cell and ONNX does not, so results may differ "
-            "by about 0.1%. Give the image's size with --input to match them."
-        )
+        x = cast(of_rank(x, 4), np.float32)
+        for axis in (1, 2):
+            x = _bicubic_along(x, axis, element(size, axis - 1), coordinates, a)
+        return x
     return _resized(
         cast(x, np.float32), size, coordinates, mode="cubic", cubic_coeff_a=a, exclude_outside=centred
     )
+
+
+def _bicubic_along(x: Value, axis: int, new: Value, coordinates: str, a: float) -> Value:
+    """At sizes that are not known: four Gathers, weighed as TensorFlow's table does."""
+    old, count = cast(length(x, axis), np.float32), cast(new, np.float32)
+    cells, last = cast(positions(new), np.float32), op("Sub", old, 1)
+    if coordinates == "align_corners":
+        old, count = last, op("Max", op("Sub", count, 1), 1)
+    centred = coordinates == "half_pixel"
+    sources = op("Mul", op("Add", cells, 0.5) if centred else cells, op("Div", old, count))
+    sources = op("Sub", sources, 0.5) if centred else sources
+    below = op("Floor", sources)
+    fraction = op("Div", op("Round", op("Mul", op("Sub", sources, below), _CUBIC_STEPS)), _CUBIC_STEPS)
+    offsets = np.arange(-1, 3, dtype=np.float32)[:, None]
+    places, distances = op("Add", below, offsets), op("Abs", op("Sub", fraction, offsets))
+    near, far = (a + 2, -a - 3, 0, 1), (a, -5 * a, 8 * a, -4 * a)
+    weights, *terms = map(constant, np.array([far, near, near, far], np.float32).T[..., None])
+    for term in terms:
+        weights = op("Add", op("Mul", weights, distances), term)
+    inside = op("Min", op("Max", places, 0), last)
+    if centred:  # cells beyond the border do not count; otherwise they repeat it
+        weights = op("Where", op("Equal", inside, places), weights, 0)
+        weights = op("Div", weights, op("ReduceSum", weights, [0]))
+    taps = op("Gather", x, cast(inside, np.int64), axis=axis)
+    return op("ReduceSum", op("Mul", taps, unsqueezed(weights, *range(2, 5 - axis))), [axis], keepdims=0)
 
 
 @translates("ResizeArea")

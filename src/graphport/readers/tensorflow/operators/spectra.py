@@ -17,7 +17,7 @@ from graphport.ops.lengths import (
     zeros,
 )
 from graphport.readers.tensorflow.call import Call, Item
-from graphport.readers.tensorflow.operators import shapes  # noqa: F401  (registers what this module extends)
+from graphport.readers.tensorflow.operators import shapes, tails  # noqa: F401  (registers what this module extends)
 from graphport.readers.tensorflow.operators.arithmetic import add, atan2, mul, square, sub
 from graphport.readers.tensorflow.operators.slicing import Cut, sliced
 from graphport.readers.tensorflow.registry import OPERATORS, operator, translates

@@ -9,15 +9,13 @@ import numpy as np
 
 from graphport.errors import InputError
 from graphport.graph import Array, Value
-from graphport.ops import op, transpose
+from graphport.ops import multi, op, transpose
 from graphport.ops.evaluation import evaluated
 from graphport.ops.lengths import flipped, joined, length
 from graphport.readers import recurrence
 from graphport.readers.tflite.operator import ACTIVATIONS, Operator, builtin
 from graphport.readers.tflite.tensors import quantization_of
 
-#: TensorFlow's converter clips the cell of every Keras LSTM here, which Keras itself does not.
-CONVERTER_CELL_CLIP = 10
 _NORM_EPSILON = 1e-8
 _ONNX_ACTIVATIONS = {"RELU": "Relu", "TANH": "Tanh"}
 _TIME_FIRST = (1, 0, 2)
@@ -68,15 +66,24 @@ class Cell:
         )
 
     def step(self, x: Value, hidden: Value, cell: Value) -> list[Value]:
+        def stacked(gates: Gates) -> Array:
+            return np.concatenate([gates[name] for name in self.kernels]).T
+
+        sums = op(
+            "Add", op("MatMul", x, stacked(self.kernels)), op("MatMul", hidden, stacked(self.recurrent))
+        )
+        sums = sums if self.norms else op("Add", sums, stacked(self.biases))
+        count = len(self.kernels)
+        totals = dict(zip(self.kernels, multi("Split", count, sums, axis=1, num_outputs=count), strict=True))
+
         def gate(name: str, cell: Value) -> Value:
-            total = op(
-                "Add", op("MatMul", x, self.kernels[name].T), op("MatMul", hidden, self.recurrent[name].T)
-            )
+            total = totals[name]
             if name in self.peepholes:
                 total = op("Add", total, op("Mul", cell, self.peepholes[name]))
             if self.norms:
                 total = op("LayerNormalization", total, self.norms[name], epsilon=_NORM_EPSILON)
-            return op("Add", total, self.biases[name])
+                total = op("Add", total, self.biases[name])
+            return total
 
         squash = ACTIVATIONS[self.activation]
         forget = op("Sigmoid", gate("f", cell))
@@ -154,28 +161,17 @@ def _lstm(operator: Operator, cell: Cell, indices: Sequence[int], *, backward: b
     x = _in_time(operator, operator.input(0))
     states = [_state(operator, index, x, 1) for index in indices]
     is_plain = "i" in cell.kernels and cell.projection is None and not cell.norms
-    fuses = is_plain and cell.activation in _ONNX_ACTIVATIONS and _may_drop_clip(operator, cell, x, states[1])
+    fuses = is_plain and cell.activation in _ONNX_ACTIVATIONS and _never_clips(cell, x, states[1])
     y, *states = (cell.fused if fuses else cell.looped)(x, states, backward=backward)
     _keep(operator, indices, states)
     return _in_time(operator, y)
 
 
-def _may_drop_clip(operator: Operator, cell: Cell, x: Value, start: Value) -> bool:
-    """ONNX's LSTM cannot clip its cell. This warns if leaving the clip out may show."""
-    if not cell.cell_clip > 0:
-        return True
-    if cell.activation != "TANH":
-        return False
+def _never_clips(cell: Cell, x: Value, start: Value) -> bool:
+    """ONNX's LSTM cannot clip its cell. With Tanh, the cell moves by less than 1 a step."""
     steps = x.shape[0]
-    if _is_zero(start) and isinstance(steps, int) and steps <= cell.cell_clip:
-        return True  # the cell moves by less than 1 a step
-    if cell.cell_clip < CONVERTER_CELL_CLIP or operator.scope.importer.options.exact:
-        return False
-    operator.warn(
-        f"LiteRT clips an LSTM's cell at {cell.cell_clip:g} and ONNX, like Keras, does not, so results "
-        "differ once a cell has been that large. --exact keeps the clip, in a slower Loop."
-    )
-    return True
+    is_short = isinstance(steps, int) and steps <= cell.cell_clip
+    return not cell.cell_clip > 0 or (cell.activation == "TANH" and _is_zero(start) and is_short)
 
 
 def _in_time(operator: Operator, sequence: Value) -> Value:

@@ -1,0 +1,329 @@
+"""Which tensors may hold an infinity or a NaN, and for what reason.
+
+The floats fall into eight classes. For each tensor and class, the analysis finds the plainest reason for which
+an element may be of that class. It runs each elementwise operator on a few samples of its operands' classes.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import IntEnum
+from functools import cache, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphport.graph import Array, Graph, Node, Value
+from graphport.ops import kernels, traits
+from graphport.ops.matching import scalar_of
+from graphport.passes.tflite.signs import NONZERO, is_nonnegative
+
+
+class Reason(IntEnum):
+    """Why a number may occur, from the plainest reason to the most far-fetched."""
+
+    STATED = 0  #: It follows from constants and from inputs of moderate size.
+    POLE = 1  #: Something is divided by zero, or the logarithm of zero is taken.
+    SPREAD = 2  #: An infinity went through a layer, or an operator made a NaN.
+    FED = 3  #: An input is infinite, NaN or nearly the largest float.
+    OVERFLOW = 4  #: Arithmetic overflows or underflows.
+    NEVER = 5
+
+
+#: The classes. "Huge" is within a factor of 4 of the largest float, as masks often are.
+LOW, HUGE_NEGATIVE, NEGATIVE, ZERO, POSITIVE, HUGE_POSITIVE, HIGH, NAN = range(8)
+MODERATE, HUGE, INFINITE = (NEGATIVE, ZERO, POSITIVE), (HUGE_NEGATIVE, HUGE_POSITIVE), (LOW, HIGH)
+LARGEST = float(np.finfo(np.float32).max)
+SAMPLES = [[-np.inf], [-LARGEST], [-2, -1, -0.25], [0], [0.25, 1, 2], [LARGEST], [np.inf], [np.nan]]
+#: A constant up to this size is added to keep a number away from zero.
+_EPSILON = 0.01
+#: Weights of more elements are not searched for zeros.
+_SEARCHED = 1 << 16
+
+#: A reason for each class. For booleans, `ZERO` is false and `POSITIVE` is true.
+Holds: TypeAlias = tuple[Reason, ...]
+
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "Equal": np.equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+}
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{kind: getattr(np, kind.lower()) for kind in "Abs Add Ceil Exp Floor Log Sign Sqrt Tanh".split()},
+    "And": np.logical_and,
+    "Div": np.divide,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Pow": np.power,
+    "Relu": lambda x: np.maximum(x, 0),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Sub": np.subtract,
+}
+#: Each result is a sum of many products.
+LAYERS = frozenset({"MatMul"}) | {
+    f"tflite.{name}"
+    for name in "CONV_2D CONV_3D CONV_3D_TRANSPOSE DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV".split()
+}
+#: Each element of their result is one of their operands'.
+CHOOSING = {*kernels.MOVING, "Cast", "Pad", "ReduceMax", "ReduceMin", "ReverseSequence"} | {
+    f"tflite.{name}"
+    for name in """DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE GATHER GATHER_ND MAX_POOL_2D RESHAPE
+    RESIZE_NEAREST_NEIGHBOR SPACE_TO_DEPTH TOPK_V2""".split()
+}
+_SUMS = traits.kinds("CumSum ReduceMean ReduceSum tflite.AVERAGE_POOL_2D tflite.RESIZE_BILINEAR")
+_GROWING = traits.kinds("Add Div Exp Mul Pow Sub")
+_NORM_STEPS = traits.RESHAPES | traits.kinds(
+    "Abs Expand Pow ReduceMax ReduceMean ReduceSum Sqrt Transpose tflite.AVERAGE_POOL_2D"
+)
+
+
+def holding(classes: Iterable[int], reason: Reason = Reason.STATED) -> Holds:
+    chosen = set(classes)
+    return tuple(reason if each in chosen else Reason.NEVER for each in range(len(SAMPLES)))
+
+
+def either(*parts: Holds) -> Holds:
+    return tuple(map(min, zip(NOTHING, *parts, strict=True)))
+
+
+def _no_plainer(holds: Holds, reason: Reason, classes: Iterable[int] = range(len(SAMPLES))) -> Holds:
+    chosen = set(classes)
+    return tuple(max(own, reason) if each in chosen else own for each, own in enumerate(holds))
+
+
+NOTHING, _ORDINARY, _TRUTH = holding(()), holding(MODERATE), holding((ZERO, POSITIVE))
+_UNUSUAL = (*HUGE, *INFINITE, NAN)
+_FED = either(_ORDINARY, holding(_UNUSUAL, Reason.FED))
+_COMPUTED = either(_ORDINARY, holding(_UNUSUAL, Reason.OVERFLOW))
+
+
+def _classes(numbers: Array) -> set[int]:
+    sizes = np.abs(numbers)
+    steps = (sizes > 0).astype(int) + (sizes >= LARGEST / 4) + (sizes == np.inf)
+    return set(np.where(np.isnan(numbers), NAN, ZERO + np.where(numbers < 0, -steps, steps)).ravel().tolist())
+
+
+def _of_constant(array: Array) -> Holds:
+    if array.size > _SEARCHED and -LARGEST / 4 < float(array.min()) <= float(array.max()) < LARGEST / 4:
+        return _ORDINARY
+    return holding(_classes(np.unique(array).astype(np.float64)))
+
+
+def evaluated(function: Callable[..., Any], *operands: Sequence[float]) -> Array:
+    """For every combination of these numbers, in float32."""
+    with np.errstate(all="ignore"):
+        return np.asarray(function(*np.meshgrid(*(np.array(each, np.float32) for each in operands))), float)
+
+
+@cache
+def _results(kind: str, classes: tuple[int, ...], exponent: float | None) -> dict[int, Reason]:
+    """The classes that operands of these classes give, and what must happen for that."""
+    operands = [SAMPLES[each] for each in classes] + ([] if exponent is None else [[exponent]])
+    found = dict.fromkeys(_classes(evaluated((FUNCTIONS | COMPARISONS)[kind], *operands)), Reason.STATED)
+    if NAN in found and NAN not in classes:
+        found[NAN] = Reason.SPREAD
+    for infinite in found.keys() & INFINITE if set(classes).isdisjoint(INFINITE) else ():
+        if kind not in ("Add", "Sub"):  # as of two masks
+            found[infinite] = Reason.POLE if ZERO in classes else Reason.OVERFLOW
+    return found
+
+
+@cache
+def _applied(kind: str, *operands: Holds, exponent: float | None = None) -> Holds:
+    reasons = list(NOTHING)
+    for combination in itertools.product(*map(enumerate, operands)):
+        classes, needed = zip(*combination, strict=True)
+        for result, reason in _results(kind, classes, exponent).items():
+            reasons[result] = min(reasons[result], max(reason, *needed))
+    for sign, beyond in ((NEGATIVE, (LOW, HUGE_NEGATIVE)), (POSITIVE, (HUGE_POSITIVE, HIGH))):
+        for each in (*beyond, ZERO) if kind in _GROWING and reasons[sign] < Reason.NEVER else ():
+            reasons[each] = min(reasons[each], Reason.OVERFLOW)
+    return tuple(reasons)
+
+
+def handovers(node: Node) -> Iterator[tuple[Value, Value]]:
+    """For an IF or a WHILE, each value that becomes another, with that one."""
+    for graph in node.subgraphs:
+        is_test = graph is node.attr("cond")
+        receivers = [node.outputs, *(each.inputs for each in node.subgraphs if each.inputs)]
+        givers = [] if is_test else [graph.outputs]
+        for sources in [node.given] if is_test else givers:
+            for targets in receivers:
+                yield from zip(sources, targets, strict=False)
+
+
+class Specials:
+    """`specials[x]` is what `x` may hold."""
+
+    def __init__(self, main: Graph, nodes: Sequence[Node]) -> None:
+        self._known: dict[Value, Holds] = {
+            x: _FED if traits.is_float(x.dtype) else _TRUTH if is_nonnegative(x) else _ORDINARY
+            for x in main.inputs
+        }
+        while self._sweep(nodes) and any(node.subgraphs for node in nodes):
+            pass
+
+    def __getitem__(self, x: Value) -> Holds:
+        if x not in self._known and x.constant is not None:
+            self._known[x] = (
+                _of_constant(x.array) if traits.is_float(x.dtype) or x.dtype == bool else _ORDINARY
+            )
+        return self._known.get(x, NOTHING)
+
+    def _sweep(self, nodes: Sequence[Node]) -> bool:
+        changed = False
+        for node in nodes:
+            if node.subgraphs:
+                found = [(target, self[source]) for source, target in handovers(node)]
+            else:
+                found = [(y, self._of(node, y)) for y in node.outputs if y.constant is None]
+            for y, holds in found:
+                holds = _no_plainer(holds, Reason.NEVER, [ZERO]) if y.notes.get(NONZERO) else holds
+                before, self._known[y] = self[y], either(self[y], holds)
+                changed |= before != self[y]
+        return changed
+
+    def _of(self, node: Node, y: Value) -> Holds:
+        if y.facts.dtype == bool:
+            return self._truth(node)
+        if not _is_float(y):
+            return _ORDINARY
+        operands = [x for x in node.given if _is_float(x)]
+        if node.kind in LAYERS:
+            biases = [self[x] for x in operands[2:]]
+            taken = either(*(self[x] for x in operands[:2] if x.constant is None))
+            spread = min(taken[LOW], taken[HIGH], taken[NAN])
+            spread = Reason.OVERFLOW if spread == Reason.FED else max(spread, Reason.SPREAD)
+            return either(_COMPUTED, holding((*INFINITE, NAN), spread), *biases)
+        if node.kind in FUNCTIONS:
+            return self._elementwise(node)
+        if node.kind == "Where":
+            return either(self.branch(node, 1), self.branch(node, 2))
+        if node.kind == "Clip":
+            bounds = [(kind, self[x]) for kind, x in zip(("Max", "Min"), node.inputs[1:], strict=False) if x]
+            return reduce(lambda x, bound: _applied(bound[0], x, bound[1]), bounds, self[node.input(0)])
+        if node.kind == "Cast" and not operands:
+            x = node.input(0)  # a size of 0 leaves no elements to divide
+            return (
+                holding([POSITIVE])
+                if x.facts.sizes is not None
+                else _TRUTH
+                if is_nonnegative(x)
+                else _ORDINARY
+            )
+        if node.kind == "ConstantOfShape":
+            return _of_constant(node.attr("value", np.zeros(1)))
+        return self._of_many(node, either(*map(self.__getitem__, operands)))
+
+    def _of_many(self, node: Node, taken: Holds) -> Holds:
+        """For an operator that is not elementwise, given what any of its float operands holds."""
+        if node.kind == "tflite.MAX_POOL_2D" and (pad := _padding_of(node.input(0))):
+            return self[pad.input(0)]  # no window lies wholly on the padding
+        if node.kind in CHOOSING:
+            return either(taken, holding([ZERO] if node.kind == "Pad" and not node.optional(2) else ()))
+        if node.kind in _SUMS:
+            return either(taken, _applied("Add", taken, taken))
+        if node.kind in ("Softmax", "LogSoftmax"):
+            invalid = holding([NAN], max(min(taken[LOW], taken[HIGH], taken[NAN]), Reason.SPREAD))
+            logarithms = either(holding([NEGATIVE, ZERO]), _no_plainer(taken, Reason.NEVER, range(ZERO, NAN)))
+            return either(_TRUTH if node.kind == "Softmax" else logarithms, invalid)
+        return either(_COMPUTED if node.kind == "ReduceProd" else _ORDINARY, taken)
+
+    def _elementwise(self, node: Node) -> Holds:
+        x, other = node.input(0), node.optional(1)
+        if node.kind == "Mul" and x is other:
+            return _applied("Pow", self[x], exponent=2)
+        if node.kind == "Pow" and (exponent := scalar_of(other)) is not None:
+            return _applied("Pow", self[x], exponent=exponent)
+        holds = _applied(node.kind, *(self[each] for each in node.given))
+        factors = [abs(number) for number in map(scalar_of, node.given) if number]
+        if node.kind == "Add" and any(size <= _EPSILON for size in factors):
+            return _no_plainer(holds, Reason.OVERFLOW, [ZERO])
+        if node.kind in ("Mul", "Div") and _enlarges(node):
+            return either(holds, holding([LOW], holds[HUGE_NEGATIVE]), holding([HIGH], holds[HUGE_POSITIVE]))
+        if node.kind == "Div" and _is_norm_of(node.input(1), x):  # 0 / 0 is NaN in every kernel
+            return _no_plainer(holds, Reason.OVERFLOW, _UNUSUAL)
+        return holds
+
+    def _truth(self, node: Node) -> Holds:
+        if node.kind in ("And", "Not", "Or"):
+            return _applied(node.kind, *(self[x] for x in node.given))
+        if not self.is_test(node):
+            return _TRUTH
+        a, b = node.given
+        if a is b:
+            same = holding([POSITIVE if evaluated(COMPARISONS[node.kind], [0], [0]) else ZERO])
+            return either(same, holding([ZERO], self[a][NAN]))
+        return _applied(node.kind, self[a], self[b])
+
+    def is_test(self, node: Node) -> bool:
+        """Whether it looks for infinities or NaN: it compares with one, or a tensor with itself."""
+        if node.kind not in (*COMPARISONS, "Sub") or not _is_float(node.input(0)):
+            return False
+        if node.input(0) is node.input(1):
+            return True
+        return node.kind != "Sub" and any(
+            min(self[x][each] for each in MODERATE) > Reason.STATED for x in node.given
+        )
+
+    def branch(self, where: Node, index: int) -> Holds:
+        """What a Where may take from one of its two sides."""
+        x, condition, wanted = where.input(index), where.input(0), index == 1
+        holds = _no_plainer(self[x], self[condition][POSITIVE if wanted else ZERO])
+        ruled_out = [
+            each
+            for each in (LOW, ZERO, HIGH, NAN)
+            if _outcome(condition, x, SAMPLES[each][0]) is (not wanted)
+        ]
+        if avoids_pole(where, index):
+            holds = _no_plainer(holds, Reason.OVERFLOW, INFINITE)
+        return _no_plainer(holds, Reason.NEVER, ruled_out)
+
+
+def avoids_pole(where: Node, index: int) -> bool:
+    """Whether one side of a Where is a quotient or a logarithm that it does not take where the operand is zero."""
+    pole = where.input(index).made_by("Div", "Log")
+    return pole is not None and _outcome(where.input(0), pole.given[-1], 0) is (index != 1)
+
+
+def _outcome(condition: Value, x: Value, number: float) -> bool | None:
+    """What a condition is where `x` is this number, if that decides it."""
+    if negation := condition.made_by("Not"):
+        inner = _outcome(negation.input(0), x, number)
+        return None if inner is None else not inner
+    test = condition.made_by(*COMPARISONS)
+    operands = [number if each is x else scalar_of(each) for each in test.given] if test else [None]
+    return None if test is None or None in operands else bool(COMPARISONS[test.kind](*operands))
+
+
+def _is_float(x: Value) -> bool:
+    return x.facts.dtype is not None and traits.is_float(x.dtype)
+
+
+def _enlarges(node: Node) -> bool:
+    """Whether it scales by a moderate constant that takes a huge number to infinity."""
+    if node.kind == "Div":
+        return 0 < abs(scalar_of(node.input(1)) or 1) < 1
+    return any(1 < abs(scalar_of(x) or 1) < LARGEST / 4 for x in node.given)
+
+
+def _is_norm_of(divisor: Value, x: Value) -> bool:
+    """Whether it is a sum, a norm or a maximum of `x`, and so is zero only where `x` is."""
+    while divisor is not x:
+        node = divisor.made_by("Mul", *_NORM_STEPS)
+        if node is None or (node.kind == "Mul" and node.input(0) is not node.input(1)):
+            return False
+        divisor = node.input(0)
+    return True
+
+
+def _padding_of(x: Value) -> Node | None:
+    while move := x.made_by("Transpose", *traits.RESHAPES):
+        x = move.input(0)
+    pad = x.made_by("Pad")
+    return pad if pad and scalar_of(pad.optional(2)) == -np.inf else None
