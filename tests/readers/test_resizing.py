@@ -6,10 +6,10 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import graphport
+from graphport.api.formats import from_proto
 from graphport.errors import InputError, VerificationError
 from graphport.options import Options
 from graphport.passes.pipeline import transform
-from graphport.readers.onnx import from_proto
 from graphport.readers.resizing import ways
 from support import feeds_for, op_counts, parse, run
 from support.caffe_files import input_layer, text_layer, write_net
@@ -50,6 +50,8 @@ ANY_BATCH = {
     "expand": """g (float[{b},1,3] x) => (float[{b},2,3] y) <int64[3] s = {{{b},2,3}}> {{ y = Expand(x, s) }}""",
     "computed target": """g (float[{b},2,3] x) => (float[{b},6] y) <int64[1] i = {{0}}, int64[1] r = {{-1}}> {{
         s = Shape(x)  n = Gather(s, i)  t = Concat<axis = 0>(n, r)  y = Reshape(x, t) }}""",
+    "list of chunks": """g (float[{b},4] x) => (float[{b},2] y) <int64 n = {{2}}, int64 i = {{1}}> {{
+        parts = SplitToSequence<axis = 1>(x, n)  p = SequenceAt(parts, i)  y = Sin(p) }}""",
     "loop": """g (float[{b},3] x) => (float[{b},3] y) <int64 n = {{3}}, int64[2] s = {{{b},3}}, bool go = {{1}}> {{
         z = ConstantOfShape(s)
         y = Loop(n, go, z) <body = f (int64 i, bool c, float[{b},3] h) => (bool d, float[{b},3] k) {{

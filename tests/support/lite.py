@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from graphport.api.formats import from_proto
 from graphport.formats import tflite
 from graphport.options import Options
 from graphport.passes.pipeline import transform
-from graphport.readers.onnx import from_proto
 from graphport.rewrite import Journal
 from graphport.writers.tflite import write
 from support.models import feeds_for, parse, run

@@ -285,3 +285,8 @@ def test_a_computed_zero_in_a_target_copies_a_size(target, result):
     for feed in feeds:
         optimized(model, feeds=feed)
     Lite(model).checked(*feeds)
+
+
+def test_dequantized_weights_may_be_an_output_under_xnnpack():
+    Lite("""g (float[2] x) => (float[2] y, float[2] z) <int8[2] w = {-3, 1}, float s = {0.5}> {
+        y = DequantizeLinear(w, s)  z = Add(x, y) }""").checked()

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 
 from graphport import finn
+from graphport.api.formats import from_proto
 from graphport.errors import InputError
 from graphport.ops.validity import flaw
 from graphport.options import Options
 from graphport.passes.pipeline import transform
-from graphport.readers.onnx import from_proto
 from graphport.rewrite import Journal
 from trust import judging
 from trust.graphs.cases import FINN_ARGUMENTS, generate

@@ -108,9 +108,7 @@ def _load(source: Source, options: Options) -> Model:
             return _load(source.to_proto(), options)
         return source
     if isinstance(source, onnx.ModelProto):
-        from graphport.readers.onnx import from_proto
-
-        return Model(from_proto(source, options))
+        return Model(formats.from_proto(source, options))
     path = Path(source)
     return Model(formats.read(path, options), Origin(path, formats.format_of(path), options))
 

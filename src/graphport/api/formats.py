@@ -1,13 +1,17 @@
 """Which reader and which writer a file needs. Each is imported only when it does."""
 
 import importlib
+from collections.abc import Callable, Container
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from graphport.errors import InputError
 from graphport.graph import Model
 from graphport.options import Options
-from graphport.readers.ends import read_with_shapes
+
+if TYPE_CHECKING:
+    import onnx
 
 Format = Literal["onnx", "caffe", "tensorflow", "tflite"]
 Target = Literal["onnx", "tflite"]
@@ -72,9 +76,23 @@ def read(path: Path, options: Options) -> Model:
                 f"--{name} applies only to {' and '.join(formats)} models, and {path} is {format_}."
             )
     reader = importlib.import_module(f"graphport.readers.{format_}")
-    return read_with_shapes(
-        lambda chosen: reader.read(path, chosen), options, getattr(reader, "ANY_BATCH", ())
-    )
+    return _with_shapes(partial(reader.read, path), options, getattr(reader, "ANY_BATCH", ()))
+
+
+def from_proto(proto: "onnx.ModelProto", options: Options) -> Model:
+    from graphport.readers import onnx as reader
+
+    return _with_shapes(partial(reader.from_proto, proto), options)
+
+
+def _with_shapes(read: Callable[[Options], Model], options: Options, any_batch: Container[str] = ()) -> Model:
+    """Where `--input` changes a size that the file fixes, more has to change with it."""
+    if not any(options.inputs.values()):
+        return read(options)
+    from graphport.passes.pipeline import with_known_shapes
+    from graphport.readers.resizing import read_resized
+
+    return read_resized(read, options, with_known_shapes, any_batch)
 
 
 def check_installed(target: Target) -> None:

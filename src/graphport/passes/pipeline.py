@@ -7,7 +7,7 @@ from graphport.errors import InputError, suggest
 from graphport.graph import Model, schemas
 from graphport.graph.model import DEFAULT_OPSET
 from graphport.graph.names import name_nodes
-from graphport.ops.control import copied
+from graphport.ops.control import copied, is_settled, retraced
 from graphport.ops.spelling import OLDEST_OPSET
 from graphport.ops.validity import blaming_invalid_nodes
 from graphport.options import Options
@@ -28,6 +28,7 @@ TARGET_FLAGS: dict[Target, tuple[str, ...]] = {
     "onnx": ("opset", "qonnx_channels_last"),
     "tflite": ("allow_narrowing", "float16_weights", "split_transposes", "io_type"),
 }
+_REVEALING = ("concat_known_items", "fold_constants", "inline_constant_if", "take_known_item")
 
 
 def transform(
@@ -107,6 +108,15 @@ def literal(source: Model) -> Model:
     """The model with no rewrite but those without which it cannot be written as ONNX."""
     with blaming_invalid_nodes(source):
         return transform(source, Options(), "onnx", Journal(limit=0))
+
+
+def with_known_shapes(source: Model) -> Model:
+    """The model without the constant Ifs, lists and computed constants that hide some of its shapes."""
+    if is_settled(source.nodes()):
+        return source
+    editor = Editor(copied(source), Options(only=_REVEALING), Journal())
+    simplify(editor)
+    return retraced(editor.model)
 
 
 def all_steps() -> list[Step]:

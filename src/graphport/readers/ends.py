@@ -1,6 +1,6 @@
 """Choosing a model's inputs and outputs: what `--input`, `--const` and `--output` do, for any format."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -53,20 +53,6 @@ def requested_shape(
         pairs = zip(declared, requested, strict=True)
         requested = tuple(old if isinstance(old, int) else new for old, new in pairs)
     return tuple(sizes.named(size) if isinstance(size, str) else size for size in requested)
-
-
-def read_with_shapes(
-    read: Callable[[Options], Model], options: Options, any_batch: Collection[str] = ()
-) -> Model:
-    """What a reader makes of a file. Where `--input` changes a fixed size, more has to change with it.
-
-    The operators of `any_batch` come only from layers that the reader itself builds for the batch that it is given.
-    """
-    if not any(options.inputs.values()):
-        return read(options)
-    from graphport.readers.resizing import read_resized
-
-    return read_resized(read, options, any_batch)
 
 
 def pinned(name: str, contents: object, facts: Facts) -> Value:

@@ -136,7 +136,9 @@ def separate_outputs(model: Model) -> None:
         outputs: dict[Value, None] = {}
         for index, value in enumerate(graph.outputs):
             if value.node is not None:
-                is_own = value.node.graph is graph
+                # XNNPACK unpacks weights ahead of time, and then never writes them where an output belongs.
+                is_weights = value.node.op_type == "DEQUANTIZE" and value.node.input(0).is_stored
+                is_own = value.node.graph is graph and not is_weights
             elif graph is model.graph:
                 is_own = not value.is_stored and value.name == model.output_names[index]
             else:

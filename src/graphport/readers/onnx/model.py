@@ -14,7 +14,7 @@ from graphport.graph import Facts, Graph, Model, Size, Value, protos, schemas, s
 from graphport.ops.importing import FunctionKey, Importer, Scope, domain_of, opsets_of, subgraphs_of
 from graphport.ops.spelling import OLDEST_OPSET, obstacle
 from graphport.options import Options
-from graphport.readers.ends import choose_ends, read_with_shapes
+from graphport.readers.ends import choose_ends
 from graphport.readers.onnx.tensors import Weights
 
 QONNX = "qonnx.custom_op.general"
@@ -38,7 +38,7 @@ def read(path: Path, options: Options) -> Model:
 
 
 def from_proto(proto: onnx.ModelProto, options: Options) -> Model:
-    return read_with_shapes(lambda chosen: _model(proto, Weights(None), chosen, "The model"), options)
+    return _model(proto, Weights(None), options, "The model")
 
 
 def _model(proto: onnx.ModelProto, weights: Weights, options: Options, source: str) -> Model:

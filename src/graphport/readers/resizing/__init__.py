@@ -36,8 +36,14 @@ class _Change:
     is_certain: bool
 
 
-def read_resized(read: Read, options: Options, any_batch: Container[str]) -> Model:
-    """The model that `read` gives, with the shapes that `options` ask for. See `read_with_shapes`."""
+def read_resized(
+    read: Read, options: Options, reveal: Callable[[Model], Model], any_batch: Container[str]
+) -> Model:
+    """The model that `read` gives, with the shapes that `options` ask for.
+
+    `reveal` gives an equal model of which more shapes are known. The operators of `any_batch` come only from
+    layers that the reader itself builds for whatever batch it is given.
+    """
     asked = {name: shape for name, shape in options.inputs.items() if shape and name not in options.consts}
     try:
         declared = read(_with_shapes(options, {name: WhereOpen(shape) for name, shape in asked.items()}))
@@ -50,7 +56,7 @@ def read_resized(read: Read, options: Options, any_batch: Container[str]) -> Mod
         if all(requested_shape(name, wanted[name]) == shape for name, shape in shapes.items()):
             return declared
         resized = read(_with_shapes(options, wanted))
-        if problem := misfit(declared, resized):
+        if problem := misfit(reveal(declared), reveal(resized)):
             raise InputError(
                 f"--input changes a size that the model depends on: {problem}. "
                 "Export the model at the new size, or with that axis dynamic."
@@ -63,7 +69,10 @@ def read_resized(read: Read, options: Options, any_batch: Container[str]) -> Mod
             for name, shape in asked.items()
         }
         try:
-            return _batched(at(singly), _with_shapes(options, singly), change)
+            single = at(singly)
+            model, axes = _batched(reveal(single), change)
+            samples = Samples(single, _with_shapes(options, singly), change.old, change.axes, axes)
+            return replace(model, samples=samples)
         except Stopped as stopped:
             is_vector = all(len(shapes[name]) == 1 for name in change.axes) and change.old > 1
             is_batch = change.is_named or (change.is_certain and not stopped.is_length and not is_vector)
@@ -110,7 +119,8 @@ def _batch_change(shapes: Mapping[str, Shape], asked: Mapping[str, RequestedShap
     return _Change(old, new, axes, is_named=bool(named), is_certain=bool(named or leading))
 
 
-def _batched(single: Model, options: Options, change: _Change) -> Model:
+def _batched(single: Model, change: _Change) -> tuple[Model, dict[str, int | None]]:
+    """With the batch axis of each output that has one."""
     size = sizes.named(change.new) if isinstance(change.new, str) else change.new
     inputs = {}
     for old in single.graph.inputs:
@@ -138,8 +148,7 @@ def _batched(single: Model, options: Options, change: _Change) -> Model:
     warnings = list(single.warnings)
     if looped := abridged([node.label for node in carrier.looped]):
         warnings.append(f"These run in a loop, once for each sample, which is slow: {looped}.")
-    samples = Samples(single, options, change.old, change.axes, axes)
-    return replace(single, graph=graph, warnings=warnings, samples=samples)
+    return replace(single, graph=graph, warnings=warnings), axes
 
 
 def _output_place(item: Batched, name: str, change: _Change) -> Place:
