@@ -135,7 +135,9 @@ def limits(pattern):
 @click.option("--tests", multiple=True, default=["tests/passes/tflite"], show_default=True)
 @click.option("-k", "pattern", default="", help="Only the tests that match this expression of pytest's.")
 @click.option("--again", is_flag=True, help="Only the mutants that no earlier run has killed.")
-@click.option("--tries", type=click.IntRange(1), help="Take a mutant to survive after this many tests.")
+@click.option(
+    "--tries", type=click.IntRange(1), help="Give up after a file's own examples and this many other tests."
+)
 def conditions(sources, tests, pattern, again, tries):
     """Delete each condition of these files or folders in turn, and name those that no test misses."""
     from trust.mutation import mutate

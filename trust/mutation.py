@@ -97,21 +97,25 @@ class _Run:
     def _trial(self, number):
         mutant, witnesses = self.board.mutants[number], self.witnesses[number]
         killer, function = self.killers.get(mutant.name, ""), mutant.name.partition(":")[0].partition(".")[2]
-        witnesses.sort(
-            key=lambda item: (
+
+        def distance(item):
+            is_own = f"[{mutant.file.stem}-" in item.name
+            return (
                 not killer.startswith(item.nodeid),
+                not is_own,
                 function not in item.name,
-                f"[{mutant.file.stem}-" not in item.name,
                 self.seconds[item],
             )
-        )
+
+        own = sum(not distance(item)[1] for item in witnesses)
+        chosen = sorted(witnesses, key=distance)[: self.tries and self.tries + own]
         self.board.active = number
-        for item in witnesses[: self.tries]:
+        for item in chosen:
             if_killed("killed", item.nodeid)
             limit_cpu(2 + SLOWDOWN * self.seconds[item])
             if not self._passes(item):
                 return Finding("killed", item.nodeid)
-        tried = len(witnesses[: self.tries])
+        tried = len(chosen)
         return Finding(
             "survived", f"{tried} of {len(witnesses)} tests pass" if tried else "no test decides otherwise"
         )

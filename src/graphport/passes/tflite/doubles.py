@@ -4,6 +4,7 @@ Layers and activations do as well in float32. But a model uses float64 mostly be
 overflows or is cut off, and that is refused. The exception is arithmetic on sizes, which integers do exactly.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -153,7 +154,7 @@ def _fraction(x: Value) -> _Fraction | None:
 
 def _operand(x: Value) -> _Fraction | None:
     one = constant(1, np.int64)
-    if x.facts.shape == () and (number := scalar_of(x)) is not None and abs(number) < _SHORT:
+    if x.facts.shape == () and (number := scalar_of(x)) is not None and math.isfinite(number):
         top, bottom = number.as_integer_ratio()
         return (
             _Fraction(constant(top, np.int64), constant(bottom, np.int64))

@@ -93,11 +93,10 @@ def _holds(other: DType, node: Node, own: DType, ranges: Ranges) -> bool:
 
 
 def _in_type(node: Node, own: DType, other: DType) -> Sequence[Value]:
-    is_predicate = node.output.dtype == bool and node.op_type.endswith(("EQUAL", "LESS", "GREATER"))
     inputs = [_cast(value, other) if value and value.dtype == own else value for value in node.inputs]
     results = respelled(node, inputs)
     for value in results:
-        if value.dtype == own and not is_predicate:
+        if value.dtype == own:
             value.facts = value.facts._replace(dtype=other)
     return [
         new if new.dtype == old.dtype else _cast(new, old.dtype)

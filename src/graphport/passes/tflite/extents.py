@@ -58,7 +58,7 @@ def shape_vector(shape: Sequence[Size], *near: Value) -> Value:
             pieces[-1] = constant([*pieces[-1].ints, size], np.int64)
         else:
             pieces.append(_size(size, near))
-    return op("Concat", *pieces, axis=0) if len(pieces) > 1 else pieces[0]
+    return op("Concat", *pieces, axis=0)
 
 
 def _size(size: Size, near: Sequence[Value]) -> Value:

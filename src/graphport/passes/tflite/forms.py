@@ -136,8 +136,8 @@ def _per_channel(factor: Value, x: Value) -> Array | None:
     return array.reshape(-1) if fits else None
 
 
-def _with_constant(node: Node | None) -> tuple[Value, Array] | None:
-    if node is not None and not node.attr(READS):
+def _with_constant(node: Node) -> tuple[Value, Array] | None:
+    if not node.attr(READS):
         for x, other in [node.given, node.given[::-1]][: 1 if node.op_type == "SUB" else 2]:
             if (vector := _per_channel(other, x)) is not None:
                 return x, vector

@@ -18,6 +18,8 @@ _MODULAR = kernels.MOVING.keys() | traits.kinds("Add CumSum Mul Neg Pad ReducePr
 _NARROWED = (
     _MODULAR | traits.PREDICATES | traits.kinds("Abs Clip Div Max Min Mod Range ReduceMax ReduceMin Sign")
 )
+#: All their inputs but the first are parameters.
+_WITH_PARAMETERS = {*kernels.MOVING, *traits.REDUCTIONS, "CumSum"} - {"Concat"}
 #: The input that each takes as sizes or indices, of which only those that fit in 32 bits are valid.
 _TAKEN_IN_32_BITS = {
     "ConstantOfShape": 0,
@@ -37,7 +39,7 @@ def index_in_32_bits(editor: Editor) -> None:
     for node in chosen:
         if node.kind == "Cast":
             editor.replace({node.output: cast(cast(node.input(0), INT32), np.int64)})
-        elif editor.is_live(node) and (inputs := _narrow_inputs(node)):
+        elif inputs := _narrow_inputs(node):
             results = rebuild(node, *inputs)
             for old, new in zip(node.outputs, results, strict=True):
                 dtype = INT32 if old.dtype == np.int64 else old.dtype
@@ -49,10 +51,7 @@ def index_in_32_bits(editor: Editor) -> None:
 
 def _data_of(node: Node) -> list[Value]:
     """The inputs without the parameters, which the selection narrows."""
-    has_parameters = node.kind in kernels.MOVING or node.kind in traits.REDUCTIONS or node.kind == "CumSum"
-    if node.kind == "Pad":
-        return [node.input(0), *filter(None, [node.optional(2)])]
-    return node.given[:1] if has_parameters and node.kind != "Concat" else node.given
+    return [value for index, value in enumerate(node.inputs) if value and index not in _parameters(node)]
 
 
 def _truncated(editor: Editor, nodes: list[Node]) -> set[Node]:
@@ -76,7 +75,9 @@ def _truncated(editor: Editor, nodes: list[Node]) -> set[Node]:
 
 
 def _parameters(node: Node) -> range:
-    return range(1, 2) if node.kind == "Pad" else range(len(_data_of(node)), len(node.inputs))
+    if node.kind == "Pad":
+        return range(1, 2)
+    return range(1, len(node.inputs)) if node.kind in _WITH_PARAMETERS else range(0)
 
 
 def _may_narrow(node: Node, ranges: Ranges, truncated: set[Node]) -> bool:
