@@ -56,7 +56,8 @@ class Outcome:
         except Exception as error:
             if case.options.opset and "NOT_IMPLEMENTED" in str(error):
                 return Finding("no reference", "the runtime has no kernel for that type at that opset")
-            if "tflite/kernels" in str(error) and not all(tensor.is_filled for tensor in case.tensors()):
+            is_a_kernels = "tflite/kernels" in str(error) or "failed to reshape runtime" in str(error)
+            if is_a_kernels and not all(tensor.is_filled for tensor in case.tensors()):
                 return Finding("known difference", "a kernel of LiteRT refuses an empty tensor")
             return Finding("invalid", case.target, str(error)[:400])
         return self._compared(got, as_users_run=as_users_run)

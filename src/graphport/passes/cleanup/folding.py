@@ -53,3 +53,12 @@ def inline_constant_if(node: Node) -> Outcome:
     if condition.size != 1:
         return NO_MATCH
     return inline(node.attr("then_branch" if condition.item() else "else_branch"))
+
+
+@rule("Loop", exact=True)
+def drop_loop_without_steps(node: Node) -> Outcome:
+    """A Loop of zero steps = its first states"""
+    trips, states = node.optional(0), node.inputs[2:]
+    if trips is None or len(states) < len(node.outputs) or trips.ints[0] > 0:
+        return NO_MATCH
+    return states
