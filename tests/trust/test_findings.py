@@ -290,3 +290,35 @@ def test_a_computed_zero_in_a_target_copies_a_size(target, result):
 def test_dequantized_weights_may_be_an_output_under_xnnpack():
     Lite("""g (float[2] x) => (float[2] y, float[2] z) <int8[2] w = {-3, 1}, float s = {0.5}> {
         y = DequantizeLinear(w, s)  z = Add(x, y) }""").checked()
+
+
+def test_the_least_of_a_quantizers_codes():
+    Lite("""g (float[4,3] x) => (int8[1,1] y) <float s = {0.05}, int8 z = {3}> {
+        q = QuantizeLinear(x, s, z)  y = ReduceMin(q) }""").checked()
+
+
+def test_a_clip_with_only_an_upper_bound_is_narrowed_whole():
+    Lite("""g (float[4,3] x) => (int64[1,3] y) <int64 one = {1}> {
+        i = ArgMax(x)  y = Clip(i, "", one) }""").checked()
+
+
+def test_attention_gives_zeros_for_a_row_that_both_masks_hide():
+    model = parse(
+        """g (float[1,2,3,4] x, bool[3,3] mask) => (float[1,2,3,4] y) {
+        y = Attention<is_causal = 1>(x, x, x, mask) }""",
+        24,
+    )
+    Lite(model).checked(feeds_for(model) | {"mask": np.array([[0, 1, 1], [1, 1, 0], [0, 1, 1]], bool)})
+
+
+def test_hardmax_of_dequantized_integers_keeps_its_one():
+    model = parse("""g (uint8[3,n,m] q) => (float[3,n,m] y) <float s = {0.11}, uint8 z = {3}> {
+        x = DequantizeLinear(q, s, z)  y = Hardmax<axis = 0>(x) }""")
+    Lite(model).checked({"q": np.random.default_rng(0).integers(0, 9, (3, 6, 7)).astype(np.uint8)})
+
+
+@pytest.mark.parametrize("kind", ["uint8", "int8", "int32"])
+def test_integers_are_not_interpolated_with_another_rounding(kind):
+    with pytest.raises(graphport.InputError, match="interpolates integers"):
+        Lite(f"""g ({kind}[1,3,6,5] x) => ({kind}[1,3,9,5] y) <float[4] s = {{1, 1, 1.5, 1}}> {{
+            y = Resize<mode = "linear", coordinate_transformation_mode = "asymmetric">(x, "", s) }}""")

@@ -31,7 +31,12 @@ def reshape(node: Node) -> Facts:
         else:
             target.append(size if sizes.is_extent(size) and stands(node, asked, axis) else None)
     known = sizes.product(size for size in target if size is not None)
-    if source is not None and target.count(None) == 1 and known != 0 and (-1 in asked or isinstance(known, int)):
+    if (
+        source is not None
+        and target.count(None) == 1
+        and known != 0
+        and (-1 in asked or isinstance(known, int))
+    ):
         target[target.index(None)] = sizes.product(source) // known
     shape = [sizes.unknown() if size is None else size for size in target]
     before, after = sizes.product(shape if source is None else source), sizes.product(shape)

@@ -131,7 +131,8 @@ BUILTINS: Mapping[str, Builtin] = {
     "WHERE": Builtin(None, BOOL),
     # Reductions
     **dict.fromkeys(("SUM", "MEAN"), Builtin("Reducer", NUMBERS, "any", _INT8)),
-    **dict.fromkeys(("REDUCE_MAX", "REDUCE_MIN"), Builtin("Reducer", BYTES, "same", _INT8)),
+    # On 8 bits they demand the operand's scale for the result, and plain numbers may have one for another reader.
+    **dict.fromkeys(("REDUCE_MAX", "REDUCE_MIN"), Builtin("Reducer", NUMBERS, "same", _INT8)),
     **dict.fromkeys(("REDUCE_ANY", "REDUCE_ALL"), Builtin("Reducer", BOOL)),
     "REDUCE_PROD": Builtin("Reducer", NUMBERS),
     "ARG_MAX": Builtin("ArgMax", ANY - {"int64"}, None, {"int8": 2, "bool": 3}),

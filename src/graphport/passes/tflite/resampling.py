@@ -84,8 +84,8 @@ def lower_resize(node: Node) -> Outcome:
         or node.attr("keep_aspect_ratio_policy") != "stretch"
     ):
         return Decline("it has antialias, exclude_outside or an aspect ratio policy")
-    if x.dtype == np.int32 and node.attr("mode") != "nearest":
-        return Decline("it interpolates integers")
+    if x.dtype.kind != "f" and node.attr("mode") != "nearest":
+        return Decline("it interpolates integers, which LiteRT rounds otherwise; cast them to float first")
     axes = _resized_axes(node)
     for spatial in ((2, 3), (1, 2)) if x.rank == 4 else [(2,)] if x.rank == 3 else []:
         if axes and {axis.number for axis in axes} <= set(spatial) and (variant := _variant(node, axes)):
@@ -104,8 +104,6 @@ def lower_resize(node: Node) -> Outcome:
             image = channels_last(x if x.rank == 4 else op("Unsqueeze", x, [2]))
             y = channels_first(builtin(name, image, size, **options))
             return y if x.rank == 4 else op("Squeeze", y, [2])
-    if x.dtype.kind != "f" and node.attr("mode") != "nearest":
-        return Decline("it interpolates integers")
     for axis in axes:
         x = _resampled(x, node, axis)
     return x
