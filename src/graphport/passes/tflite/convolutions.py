@@ -51,7 +51,7 @@ def lower_conv(node: Node) -> Outcome:
     if w.rank == 5 and groups > 1:
         return _group_by_group(node)
     padding = builtin_padding(x, slide)
-    if padding is None or (padding == "SAME" and _leaves_gaps(slide)):
+    if padding is None or _leaves_gaps(slide):
         x, padding = padded(x, margins_of(x, slide)), "VALID"
     options = per_axis("stride_{}", slide.strides) | per_axis("dilation_{}_factor", slide.dilations)
     if w.rank == 5:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphport.graph import DType, Facts, Node, Value
-from graphport.ops import cast, constant, rebuild, traits
+from graphport.ops import cast, constant, rebuild
 from graphport.ops.ranges import Range, Ranges
 from graphport.ops.ranges.interval import EXACT_INTEGERS
-from graphport.ops.tflite import BUILTINS, DOMAIN, READS, WRITES, builtin, respelled
+from graphport.ops.tflite import BUILTINS, DOMAIN, builtin, respelled
 from graphport.passes.tflite.limits import ranges_in_litert
 from graphport.passes.tflite.losses import refuse_losses
 from graphport.passes.tflite.phases import SINGLE
@@ -17,6 +17,7 @@ from graphport.rewrite import Editor, graph_pass
 _FLOAT32 = np.dtype(np.float32)
 _OTHER_FLOATS = ("float16", "bfloat16", "float64")
 _SHORT_INTEGERS = ("bool", "int8", "uint8", "int16", "uint16")
+_OUTGROWING = ("ABS", "DIV", "FULLY_CONNECTED", "POW", "PRELU")
 #: The types to try in place of one, best first.
 _STAND_INS = {
     **dict.fromkeys(_OTHER_FLOATS, ("float32",)),
@@ -67,7 +68,7 @@ def use_types_with_kernels(editor: Editor) -> None:
     """A builtin with no kernel for its type runs in another, between CASTs, if that is proven to hold its values"""
     ranges, plans, losses = ranges_in_litert(editor.model, editor.nodes()), {}, {}
     for node in editor.nodes():
-        if node.domain != DOMAIN or node.subgraphs or node.attr(READS) or node.attr(WRITES):
+        if node.domain != DOMAIN:
             continue
         known = BUILTINS[node.op_type]
         own = node.input(known.data).facts.dtype
@@ -86,9 +87,9 @@ def use_types_with_kernels(editor: Editor) -> None:
 
 
 def _holds(other: DType, node: Node, own: DType, ranges: Ranges) -> bool:
-    """Whether a type is proven to hold a builtin's integers. Only powers and sums outgrow their operands."""
+    """Whether a type is proven to hold a builtin's integers. Few results outgrow their operands."""
     room = Range.of_type(other) if other.kind == "i" else Range(-EXACT_INTEGERS, EXACT_INTEGERS, integer=True)
-    results = node.outputs if traits.meaning(node) in ("Pow", "Gemm", "Abs", "Div") else ()
+    results = node.outputs if node.op_type in _OUTGROWING else ()
     return all(room.holds(ranges.of(value)) for value in (*node.given, *results) if value.dtype == own)
 
 

@@ -52,13 +52,7 @@ def shape_vector(shape: Sequence[Size], *near: Value) -> Value:
     for value in near:
         if value.facts.shape == tuple(shape):
             return op("Shape", value)
-    pieces: list[Value] = []
-    for size in shape:
-        if isinstance(size, int) and pieces and pieces[-1].is_stored:
-            pieces[-1] = constant([*pieces[-1].ints, size], np.int64)
-        else:
-            pieces.append(_size(size, near))
-    return op("Concat", *pieces, axis=0)
+    return op("Concat", *(_size(size, near) for size in shape), axis=0)
 
 
 def _size(size: Size, near: Sequence[Value]) -> Value:
@@ -74,9 +68,9 @@ def _size(size: Size, near: Sequence[Value]) -> Value:
     raise NotKnown("shape", near[0])
 
 
-def broadcast_sizes(a: Value, b: Value, rank: int | None = None) -> Value:
+def broadcast_sizes(a: Value, b: Value, rank: int) -> Value:
     """The shape to which two shapes broadcast, all as vectors of int32."""
-    return builtin("BROADCAST_ARGS", a, b, facts=Facts(INT32, (sizes.unknown() if rank is None else rank,)))
+    return builtin("BROADCAST_ARGS", a, b, facts=Facts(INT32, (rank,)))
 
 
 def cropped(x: Value, margins: Sequence[Sequence[int]], steps: Sequence[int] = ()) -> Value:

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphport.graph import Array, Facts, Node, Value, sizes
 from graphport.ops import constant
-from graphport.ops.tflite import BUILTINS, READS, WRITES, builtin, kinds, respelled
+from graphport.ops.tflite import BUILTINS, WRITES, builtin, kinds, respelled
 from graphport.passes.tflite.elementwise import CLAMPS
 from graphport.passes.tflite.extents import constant_target
 from graphport.passes.tflite.phases import FORMS, FUSION, SELECTION
@@ -29,7 +29,7 @@ def fuse_activation(node: Node) -> Outcome:
         between.append(move)
         x = move.input(0)
     source = x.node
-    if source is None or not source.domain or not BUILTINS[source.op_type].activation:
+    if source is None or not BUILTINS[source.op_type].activation:
         return NO_MATCH
     if source.attr("activation") or source.attr(WRITES) != node.attr(WRITES):
         return NO_MATCH
@@ -44,7 +44,7 @@ def fuse_bias(node: Node) -> Outcome:
     """ADD(layer(x, w, a), b) = layer(x, w, a + b)"""
     for y, bias in (node.given, node.given[::-1]):
         layer = y.made_by(*kinds("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"))
-        if layer is None or layer.attr("activation") or layer.attr(WRITES):
+        if layer is None or layer.attr("activation"):
             continue
         vector, own = _per_channel(bias, y), layer.optional(2)
         if vector is not None:
@@ -93,13 +93,9 @@ def trade_depth_and_space(node: Node) -> Outcome:
     batch, height, width, channels = x.shape
     if x.dtype != np.float32:
         return NO_MATCH
-    if isinstance(third, int) and (rows, second) == (batch * height, width) and last % third == 0:
+    if (rows, second) == (batch * height, width) and last % third == 0:
         y = builtin("DEPTH_TO_SPACE", x, block_size=third)
-    elif (
-        isinstance(second, int)
-        and (last, third * second) == (second * channels, width)
-        and height % second == 0
-    ):
+    elif (last, third * second) == (second * channels, width) and height % second == 0:
         y = builtin("SPACE_TO_DEPTH", x, block_size=second)
     else:
         return NO_MATCH
@@ -110,8 +106,6 @@ def trade_depth_and_space(node: Node) -> Outcome:
 def skip_widening_cast(node: Node) -> Outcome:
     """CAST(CAST(x)) = CAST(x), or x, if the first loses nothing"""
     x = node.input(0)
-    if x.constant is not None and np.can_cast(x.dtype, node.output.dtype):
-        return constant(x.array, node.output.dtype)
     inner = x.made_by("tflite.CAST")
     if inner is None or x.dtype.kind not in "iu" or not np.can_cast(inner.input(0).dtype, x.dtype):
         return NO_MATCH
@@ -129,6 +123,7 @@ class Affine(NamedTuple):
 
 
 def _per_channel(factor: Value, x: Value) -> Array | None:
+    """A constant as a vector along the last axis. It must be float32, which rules out quantized operators."""
     array = factor.constant
     if array is None or array.dtype != np.float32 or array.ndim > x.rank or x.rank == 0:
         return None
@@ -137,17 +132,16 @@ def _per_channel(factor: Value, x: Value) -> Array | None:
 
 
 def _with_constant(node: Node) -> tuple[Value, Array] | None:
-    if not node.attr(READS):
-        for x, other in [node.given, node.given[::-1]][: 1 if node.op_type == "SUB" else 2]:
-            if (vector := _per_channel(other, x)) is not None:
-                return x, vector
+    for x, other in [node.given, node.given[::-1]][: 1 if node.op_type == "SUB" else 2]:
+        if (vector := _per_channel(other, x)) is not None:
+            return x, vector
     return None
 
 
 def affine_parts(node: Node) -> Affine | None:
     """What a MUL, ADD or SUB with constants computes, together with a MUL before it."""
     outer = _with_constant(node) if node.op_type in ("ADD", "SUB", "MUL") else None
-    if outer is None or not isinstance(outer[0].shape[-1], int):
+    if outer is None:
         return None
     (x, vector), one = outer, np.ones(1, np.float32)
     if node.op_type == "MUL":
@@ -161,8 +155,8 @@ def affine_parts(node: Node) -> Affine | None:
 def absorb_scale_before_layer(node: Node) -> Outcome:
     """layer(x * a + b, w) = layer(x, w * a), with b in its bias, unless it pads"""
     source, w, bias = node.input(0).node, node.input(1).array, node.optional(2)
-    parts = affine_parts(source) if source and source.domain and not source.attr("activation") else None
-    if parts is None or w.dtype != np.float32 or w.shape[-1] != parts.x.shape[-1]:
+    parts = affine_parts(source) if source and not source.attr("activation") else None
+    if parts is None or w.shape[-1] != parts.x.shape[-1]:
         return NO_MATCH
     if node.attr("padding") == "SAME" and w.shape[1:3] != (1, 1):
         return NO_MATCH

@@ -52,11 +52,7 @@ def halve_weights(editor: Editor) -> None:
         return builtin("DEQUANTIZE", half, facts=x.facts.without_contents()) if half else x
 
     for node in editor.nodes():
-        inputs = (
-            []
-            if node.subgraphs or traits.has_effects(node)
-            else [halved(value, node) for value in node.inputs]
-        )
+        inputs = [] if node.subgraphs else [halved(value, node) for value in node.inputs]
         if any(new is not old for new, old in zip(inputs, node.inputs, strict=False)):
             editor.replace(dict(zip(node.outputs, respelled(node, inputs), strict=True)))
 

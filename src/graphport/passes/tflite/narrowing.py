@@ -99,4 +99,4 @@ def _narrow_inputs(node: Node) -> list[Value | None] | None:
                 inputs[index] = constant(short) if np.array_equal(short, value.array) else None
             if inputs[index] is None:
                 return None
-    return inputs if inputs != list(node.inputs) else None
+    return inputs
