@@ -450,3 +450,12 @@ for name, settings in (("BlockLSTM", {"cell_clip": -1.0, "use_peephole": True}),
     example(run[1], run[6])
 each("BlockLSTM", np.int64(4), f(4, 2, 3), f(2, 2), f(2, 2), *cell, cell_clip=0.5)
 example(*tf.GRUBlockCell(f(2, 3), f(2, 2), weights(5, 4), weights(5, 2), weights(4), weights(2)).ports(4))
+
+# Corners
+for how in ({}, {"align_corners": True}, {"half_pixel_centers": True}):  # where rounding picks a row
+    example(tf.ResizeNearestNeighbor(f(1, 52, 1, 1), [224, 1], **how))
+    example(tf.ResizeNearestNeighbor(f(1, 1, 2, 1), fed([1, 82]), **how))
+example(tf.InTopKV2(fed([[1, 2, 3], [np.nan, 1, 2], [1, 2, 3], [1, 2, np.inf]]), fed([2, 2, 7, 2]), 2))
+example(tf.Bucketize(fed([np.nan, 1, -np.inf]), boundaries=[0.0, 1.0]))
+example(tf.Range(0.0, 0.3, 0.1))
+example(tf.Range(fed(-1.7), fed(2.3), 0.5))

@@ -1,5 +1,6 @@
 """Small questions that many rules ask of values."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
@@ -18,6 +19,11 @@ def scalar_of(value: Value | None) -> float | None:
     if value is None or value.constant is None or value.constant.size != 1 or value.dtype.kind in "cO":
         return None
     return float(value.constant.item())
+
+
+def counts_exactly(start: Value, step: Value) -> bool:
+    """Whether the length of a Range of floats takes no rounding, on which runtimes disagree."""
+    return scalar_of(start) in (0, 1) and abs(math.frexp(scalar_of(step) or 0)[0]) == 0.5
 
 
 def fits_within(small: Value, large: Value) -> bool:

@@ -11,12 +11,12 @@ from graphport.ops.control import copied, is_settled, retraced
 from graphport.ops.spelling import OLDEST_OPSET
 from graphport.ops.validity import blaming_invalid_nodes
 from graphport.options import Options
-from graphport.passes import layout
+from graphport.passes import layout, tails  # noqa: F401
 from graphport.passes.affine.centering import CENTERING
 from graphport.passes.affine.runs import FINISH
+from graphport.passes.last import run_last_passes
 from graphport.passes.opset import fit_opset
 from graphport.passes.opset.builtins import BUILTINS_AS_ONNX
-from graphport.passes.recurrent.empty import guard_empty_loops
 from graphport.passes.simplify import simplify
 from graphport.rewrite import Editor, Journal, Step, run, steps_of
 from graphport.rewrite.steps import STEPS
@@ -69,7 +69,7 @@ def transform(
             layout.change_state_layout(editor)
             simplify(editor)
         run(editor, steps_of(FINISH))
-        if guard_empty_loops(editor):
+        if run_last_passes(editor):
             fit_opset(editor)
     if target == "onnx":
         _name_blocked_folds(editor)

@@ -208,3 +208,17 @@ def test_random_operators_stay_random(tmp_path):
     proto = converted(file.save(tmp_path))
     assert op_counts(proto) == {"RandomUniform": 1, "RandomNormal": 1}
     np.testing.assert_allclose([each.std() for each in run(proto, {}).values()], [12**-0.5, 1], rtol=0.1)
+
+
+@pytest.mark.parametrize("size", [(224, 82), (104, 8)])
+def test_nearest_neighbours_of_uint8_are_found_in_fixed_point(size, tmp_path):
+    file = File()
+    graph = file.main
+    x = graph.input(np.arange(104, dtype=np.uint8).reshape(1, 52, 2, 1), (0.5, 3))
+    y = graph.tensor(np.uint8, quantized=(0.5, 3))
+    graph.output(
+        graph.add(
+            "RESIZE_NEAREST_NEIGHBOR", [x, graph.constant(size)], [y], s.ResizeNearestNeighborOptionsT()
+        )
+    )
+    assert_agrees(file, tmp_path)

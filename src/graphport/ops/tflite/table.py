@@ -92,7 +92,7 @@ BUILTINS: Mapping[str, Builtin] = {
     "RESIZE_BILINEAR": Builtin("ResizeBilinear", FLOAT, "same", {"int8": 2, "half_pixel_centers": 3}),
     "RESIZE_NEAREST_NEIGHBOR": Builtin(
         "ResizeNearestNeighbor",
-        ANY - {"int64"},
+        ANY - {"int64", "uint8"},  # for uint8 it picks other rows, in fixed-point arithmetic
         "same",
         {"int8": 2, "half_pixel_centers": 3, "align_corners": 3},
     ),

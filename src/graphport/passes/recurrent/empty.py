@@ -1,8 +1,7 @@
 """Loops that take no step.
 
 The forms that are fastest for a loop forget something then. A recurrent operator gives zeros for its initial
-state, or ends ONNX Runtime's process, and a scan output has 0 for each size that is not a number. These passes
-run after all optimization, which would take their nodes for needless.
+state, or ends ONNX Runtime's process, and a scan output has 0 for each size that is not a number.
 """
 
 import numpy as np
@@ -11,24 +10,15 @@ from graphport.graph import Node, Size, Value, sizes
 from graphport.graph.traversal import captures
 from graphport.ops import cast, constant, op, rebuild
 from graphport.ops.lengths import filled, joined, length, lengths, reshaped
+from graphport.passes.last import LAST
 from graphport.passes.recurrent.filling import collect_scan_outputs
 from graphport.passes.recurrent.fusion import fuse_recurrent_loop
 from graphport.passes.recurrent.loops import Loop, is_true
 from graphport.passes.recurrent.pairing import INITIAL_H, RECURRENT, X
-from graphport.rewrite import Editor, Phase, graph_pass, steps_of
+from graphport.rewrite import Editor, graph_pass
 
-NO_STEPS = Phase("no steps", priced=False, required=True)
 #: Marks a scan output that keeps its sizes when it is empty.
 KEEPS_SIZES = "keeps_sizes"
-
-
-def guard_empty_loops(editor: Editor) -> bool:
-    """Run each of these passes once. True if the graph changed."""
-    before = editor.edits
-    for step in steps_of(NO_STEPS):
-        editor.step = step
-        step.function(editor)
-    return editor.edits > before
 
 
 def _may_be_ours(editor: Editor, maker: str) -> bool:
@@ -36,7 +26,7 @@ def _may_be_ours(editor: Editor, maker: str) -> bool:
     return editor.model.header is None or any(rewrite.rule == maker for rewrite in editor.journal.rewrites)
 
 
-@graph_pass(exact=True, phase=NO_STEPS)
+@graph_pass(exact=True, phase=LAST)
 def keep_state_without_steps(editor: Editor) -> None:
     """A GRU, LSTM or RNN that stands for a loop gives its initial state for an empty sequence"""
     for node in editor.nodes() if _may_be_ours(editor, fuse_recurrent_loop.__name__) else ():
@@ -68,7 +58,7 @@ def _guarded(node: Node) -> dict[Value, Value]:
     return replacements
 
 
-@graph_pass(exact=True, phase=NO_STEPS)
+@graph_pass(exact=True, phase=LAST)
 def keep_sizes_without_steps(editor: Editor) -> None:
     """A scan output that stands for a list keeps the sizes of its items when it is empty"""
     for node in editor.nodes() if _may_be_ours(editor, collect_scan_outputs.__name__) else ():

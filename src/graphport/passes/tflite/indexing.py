@@ -5,12 +5,13 @@ import numpy as np
 from graphport.graph import Facts, Node, Permutation, Value
 from graphport.ops import cast, op, transpose
 from graphport.ops.lengths import BEYOND, positions, scalar
+from graphport.ops.matching import counts_exactly
 from graphport.ops.parameters import axis_of
 from graphport.ops.tflite import builtin, builtins
 from graphport.passes.tflite.extents import INT32, along, int32, positions_along, scalar_length
 from graphport.passes.tflite.phases import computed, primitive, selection
 from graphport.passes.tflite.signs import is_nonnegative
-from graphport.rewrite import Decline, Outcome
+from graphport.rewrite import NO_MATCH, Decline, Outcome
 
 
 def wrapped(indices: Value, lengths: Value) -> Value:
@@ -121,3 +122,18 @@ def select_reverse_sequence(node: Node) -> Outcome:
     x, lengths = node.given
     axes = {"seq_dim": node.attr("time_axis"), "batch_dim": node.attr("batch_axis")}
     return builtin("REVERSE_SEQUENCE", x, int32(lengths), **axes)
+
+
+@primitive("Range")
+def count_float_range(node: Node) -> Outcome:
+    """Of floats, from an exact count: RANGE rounds its quotient, and so may have one element less"""
+    start, limit, step = map(scalar, node.given)
+    if start.dtype.kind != "f" or counts_exactly(start, step):
+        return NO_MATCH
+    span = op("Sub", limit, start)
+    rest = op("Mod", span, step, fmod=1)
+    whole = op("Round", op("Div", op("Sub", span, rest), step))
+    taken = op("Sub", limit, span)  # Knuth's two-sum, for what the subtraction rounded away
+    lost = op("Add", op("Sub", limit, op("Add", span, taken)), op("Sub", taken, start))
+    count = op("Max", op("Add", whole, op("Ceil", op("Div", op("Add", rest, lost), step))), 0)
+    return op("Add", op("Mul", cast(positions(count), start.dtype), step), start)

@@ -39,6 +39,7 @@ from graphport.passes.tflite.specials import (
     avoids_pole,
     evaluated,
     handovers,
+    of_nothing,
 )
 from graphport.rewrite import Editor, graph_pass
 
@@ -73,7 +74,14 @@ def keep_infinities(editor: Editor) -> None:
         if node.output in needs and node.output.facts.dtype == np.float32
     ]
     for node, mending in chosen:
-        if mending is not None:
+        extreme = of_nothing(node)
+        is_seen = needs[node.output].reason >= Reason.FED or node.output in editor.model.graph.outputs
+        if extreme is not None and is_seen:  # of nothing, the builtins give the largest float
+            is_empty = op("Equal", op("Size", node.input(0)), 0)
+            editor.replace(
+                {node.output: op("Where", is_empty, _INFINITY[extreme], (mending or _again)(node))}
+            )
+        elif mending is not None:
             editor.replace({node.output: mending(node)})
 
 
@@ -160,6 +168,8 @@ def _mending(node: Node, need: _Need, specials: Specials) -> Mending | None:
     exponent = scalar_of(node.input(1)) if node.kind == "Pow" else None
     lost = [each for each in INFINITE if each in need.told and may_hold(node.output, each)]
     at_pole = max(need.reason, Reason.POLE)
+    if node.kind == "tflite.POW":  # it stands for a root
+        return _root_of_low if may_hold(x, LOW) else None
     if exponent == -0.5:
         return _reciprocal_root if may_hold(x, ZERO, reason=at_pole) else None
     if node.kind in ("Log", "Sqrt") or exponent == 0.5:
@@ -244,6 +254,10 @@ def _quotient(node: Node, lost: Sequence[int], hides_root: bool) -> Value:
 
 def _reciprocal_root(node: Node) -> Value:
     return op("Where", op("Equal", node.input(0), 0), math.inf, _again(node))
+
+
+def _root_of_low(node: Node) -> Value:
+    return op("Where", op("Equal", node.input(0), -math.inf), math.nan, _again(node))
 
 
 def _passing_high(node: Node) -> Value:

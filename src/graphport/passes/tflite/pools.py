@@ -60,7 +60,7 @@ def lower_max_pool(node: Node) -> Outcome:
         return _pooled(node.kind, padded(x, margins, 0 if is_nonnegative(x) else lowest), slide)
     if node.attr("storage_order"):
         return Decline("its indices count by columns")
-    return _with_indices(padded(x, margins, lowest), padded(_flat_indices(x), margins), slide)
+    return _with_indices(padded(x, margins, lowest), padded(_flat_indices(x), margins, -1), slide)
 
 
 @layer("AveragePool")
@@ -133,5 +133,6 @@ def _with_indices(x: Value, indices: Value, slide: Window) -> list[Value]:
         taps = zip(_taps(x, slide, axis), _taps(indices, slide, axis), strict=True)
         x, indices = next(taps)
         for other, other_indices in taps:
-            x, indices = op("Max", x, other), op("Where", op("Greater", other, x), other_indices, indices)
+            wins = op("Or", op("Greater", other, x), op("Less", indices, 0))  # the padding loses a tie
+            x, indices = op("Max", x, other), op("Where", wins, other_indices, indices)
     return [x, indices]

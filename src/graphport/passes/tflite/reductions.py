@@ -7,7 +7,7 @@ import numpy as np
 
 from graphport.graph import Facts, Node, Value
 from graphport.graph.traversal import upstream
-from graphport.ops import cast, constant, op, traits
+from graphport.ops import cast, op, traits
 from graphport.ops.matching import fits_within, scalar_of
 from graphport.ops.parameters import axis_of, reduced_axes
 from graphport.ops.tflite import builtin
@@ -35,24 +35,14 @@ def lower_compound_reduction(node: Node) -> Outcome:
     def reduced(terms: Value, how: str = "ReduceSum") -> Value:
         return op(how, terms, node.optional(1), **node.attributes)
 
-    if kind == "ReduceLogSumExp":
+    if kind == "ReduceLogSumExp" and 0 not in (x.facts.shape or ()):
         top = op("ReduceMax", x, node.optional(1), **{**node.attributes, "keepdims": 1})
         top = op("Clip", top, -LARGEST, LARGEST)  # an infinity less itself would be NaN
         return op("Add", op("Log", reduced(op("Exp", op("Sub", x, top)))), reduced(top, "ReduceMax"))
-    if kind == "ReduceLogSum":
+    if kind in ("ReduceLogSum", "ReduceLogSumExp"):
         return op("Log", reduced(x))
     total = reduced(op("Abs", x) if kind == "ReduceL1" else op("Mul", x, x))
     return op("Sqrt", total) if kind == "ReduceL2" else total
-
-
-@primitive("ReduceMax", "ReduceMin")
-def reduce_empty_tensor(node: Node) -> Outcome:
-    """Of floats that have no elements, an infinity, where the builtins give the largest float"""
-    x = node.input(0)
-    if x.dtype.kind != "f" or 0 not in x.shape:
-        return NO_MATCH
-    extreme = -math.inf if node.kind == "ReduceMax" else math.inf
-    return constant(np.full(node.output.static_shape, extreme, x.dtype))
 
 
 @primitive("Equal")

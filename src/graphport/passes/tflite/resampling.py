@@ -21,7 +21,7 @@ from graphport.passes.tflite.formulas import polynomial
 from graphport.passes.tflite.phases import computed, layer
 from graphport.passes.tflite.signs import nonnegative
 from graphport.passes.tflite.windows import channels_first, channels_last
-from graphport.rewrite import Decline, Outcome
+from graphport.rewrite import Decline, Outcome, Refused
 
 _PLAIN, _CENTERS, _CORNERS = "plain", "half_pixel_centers", "align_corners"
 _LINEAR_VARIANTS = {"asymmetric": _PLAIN, "half_pixel": _CENTERS, "align_corners": _CORNERS}
@@ -179,8 +179,12 @@ def _half_pixel(i: Value, _: Value, __: Value, scale: Value) -> Value:
 
 
 def _symmetric(i: Value, old: Value, new: Value, scale: Value) -> Value:
-    offset = computed("Mul", computed("Sub", old, computed("Div", new, scale)), 0.5)
-    return computed("Add", _half_pixel(i, old, new, scale), offset)
+    adjustment = _divided(new, computed("Mul", scale, old))
+    offset = computed("Mul", computed("Mul", old, 0.5), computed("Sub", 1, adjustment))
+    if i.constant is None or offset.constant is None:
+        return computed("Add", _half_pixel(i, old, new, scale), offset)
+    # ONNX Runtime computes this one in float64, which decides between two nearest neighbours.
+    return constant(offset.array + (i.array.astype(np.float64) + 0.5) / scale.array - 0.5, np.float32)
 
 
 #: Where each new position `i` lies on the old axis, by `coordinate_transformation_mode`.
@@ -196,12 +200,12 @@ _SOURCES: dict[str, Callable[[Value, Value, Value, Value], Value]] = {
         computed("Mul", i, computed("Sub", old, 1)), computed("Max", computed("Sub", new, 1), 1)
     ),
 }
-#: For each `nearest_mode`, the operator that rounds and what is added before it.
-_ROUNDINGS = {
-    "floor": ("Floor", 0.0),
-    "ceil": ("Ceil", 0.0),
-    "round_prefer_floor": ("Ceil", -0.5),
-    "round_prefer_ceil": ("Floor", 0.5),
+#: ONNX Runtime takes a place that is this near to a half for a tie.
+_TIE = 1e-6
+#: For the modes that round to the nearest, how the fraction of a place compares with what if it rounds up.
+_ROUNDS_UP = {
+    "round_prefer_floor": ("Greater", 0.5 + _TIE),
+    "round_prefer_ceil": ("GreaterOrEqual", 0.5 - _TIE),
 }
 
 
@@ -217,8 +221,15 @@ def _inside(places: Value, axis: _Axis) -> Value:
 
 
 def _picks(node: Node, axis: _Axis) -> Value:
-    (kind, offset), places = _ROUNDINGS[node.attr("nearest_mode")], _sources(node, axis)
-    return _inside(computed(kind, computed("Add", places, offset)), axis)
+    rounding, places = node.attr("nearest_mode"), _sources(node, axis)
+    if places.constant is None and node.attr("coordinate_transformation_mode") == "half_pixel_symmetric":
+        raise Refused("its nearest neighbours take float64 to find. Fix the sizes with --input")
+    whole = computed("Ceil" if rounding == "ceil" else "Floor", places)
+    if rounding in _ROUNDS_UP:
+        kind, limit = _ROUNDS_UP[rounding]
+        is_up = computed(kind, computed("Sub", places, whole), limit)
+        whole = computed("Add", whole, computed("Cast", is_up, to=TensorProto.FLOAT))
+    return _inside(whole, axis)
 
 
 def _resampled(x: Value, node: Node, axis: _Axis) -> Value:

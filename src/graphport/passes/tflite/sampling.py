@@ -86,13 +86,12 @@ def _taps(node: Node, coordinate: Value, size: Value, stride: Value) -> list[_Ta
     doubled = op("Mul", op("Add", coordinate, 1), span)
     source = op("Mul", doubled if node.attr("align_corners") else op("Sub", doubled, 1), 0.5)
     if mode == "nearest":
-        source = _reflected(source, span, last) if padding == "reflection" else source
         weighted = [(op("Round", source), constant(1, np.float32))]
     else:
         weighted = neighbours(source, mode, _CUBIC_COEFFICIENT)
     taps = []
     for place, weight in weighted:
-        folded = _reflected(place, span, last) if padding == "reflection" and mode != "nearest" else place
+        folded = _reflected(place, span, last) if padding == "reflection" else place
         inside = op("Min", op("Max", folded, 0), last)
         kept = op("Where", op("Equal", inside, place), weight, 0) if padding == "zeros" else weight
         taps.append(_Tap(op("Mul", cast(inside, np.int32), stride), kept))

@@ -6,15 +6,17 @@ an element may be of that class. It runs each elementwise operator on a few samp
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from functools import cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphport.graph import Array, Graph, Node, Value
+from graphport.graph import Array, Graph, Node, NotKnown, Value, sizes
 from graphport.ops import kernels, traits
 from graphport.ops.matching import scalar_of
+from graphport.ops.parameters import reduced_axes
 from graphport.passes.tflite.signs import NONZERO, is_nonnegative
 
 
@@ -63,6 +65,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Relu": lambda x: np.maximum(x, 0),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Sub": np.subtract,
+    "tflite.ATAN2": np.arctan2,
+    "tflite.DIV": np.divide,
+    "tflite.POW": np.power,
 }
 #: Each result is a sum of many products.
 LAYERS = frozenset({"MatMul"}) | {
@@ -103,8 +108,8 @@ _COMPUTED = either(_ORDINARY, holding(_UNUSUAL, Reason.OVERFLOW))
 
 
 def _classes(numbers: Array) -> set[int]:
-    sizes = np.abs(numbers)
-    steps = (sizes > 0).astype(int) + (sizes >= LARGEST / 4) + (sizes == np.inf)
+    size = np.abs(numbers)
+    steps = (size > 0).astype(int) + (size >= LARGEST / 4) + (size == np.inf)
     return set(np.where(np.isnan(numbers), NAN, ZERO + np.where(numbers < 0, -steps, steps)).ravel().tolist())
 
 
@@ -224,6 +229,8 @@ class Specials:
         """For an operator that is not elementwise, given what any of its float operands holds."""
         if node.kind == "tflite.MAX_POOL_2D" and (pad := _padding_of(node.input(0))):
             return self[pad.input(0)]  # no window lies wholly on the padding
+        if (extreme := of_nothing(node)) is not None:
+            return either(taken, holding([extreme], Reason.FED))
         if node.kind in CHOOSING:
             return either(taken, holding([ZERO] if node.kind == "Pad" and not node.optional(2) else ()))
         if node.kind in _SUMS:
@@ -283,6 +290,18 @@ class Specials:
         if avoids_pole(where, index):
             holds = _no_plainer(holds, Reason.OVERFLOW, INFINITE)
         return _no_plainer(holds, Reason.NEVER, ruled_out)
+
+
+def of_nothing(node: Node) -> int | None:
+    """The infinity that a ReduceMax or a ReduceMin gives if it may have no elements to choose from."""
+    if node.kind not in ("ReduceMax", "ReduceMin"):
+        return None
+    with suppress(NotKnown):
+        shape, axes = node.input(0).shape, node.optional(1)
+        searched = shape if axes and axes.constant is None else [shape[axis] for axis in reduced_axes(node)]
+        if all(sizes.is_nonnegative(size - 1) for size in searched):
+            return None
+    return LOW if node.kind == "ReduceMax" else HIGH
 
 
 def avoids_pole(where: Node, index: int) -> bool:

@@ -19,7 +19,7 @@ mul: Binary = functools.partial(op, "Mul")
 div: Binary = functools.partial(op, "Div")
 
 _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Div Elu Erf
-    Exp Floor Greater IsInf Less LogSoftmax Neg Pow Reciprocal Relu Selu Sigmoid Sign Sin Sinh Softmax
+    Exp Floor Greater IsInf Less Log LogSoftmax Neg Pow Reciprocal Relu Selu Sigmoid Sign Sin Sinh Softmax
     Softplus Softsign Sqrt Sub Tan Tanh"""
 _ONE_NODE = {name: name for name in _SAME_NAME.split()} | {
     "AddV2": "Add",
@@ -194,5 +194,5 @@ def right_shift(x: Value, y: Value) -> Value:
 @translates("Bucketize")
 def bucketize(x: Value, *, boundaries: list[Any]) -> Value:
     compared = cast(x, np.float32 if is_integer(x) else x.dtype)
-    passed = op("GreaterOrEqual", unsqueezed(compared, -1), np.array(boundaries, compared.dtype))
-    return op("ReduceSum", cast(passed, np.int32), [-1], keepdims=0)
+    ahead = op("Less", unsqueezed(compared, -1), np.array(boundaries, compared.dtype))  # of a NaN, none is
+    return sub(len(boundaries), op("ReduceSum", cast(ahead, np.int32), [-1], keepdims=0))

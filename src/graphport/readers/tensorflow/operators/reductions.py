@@ -18,7 +18,7 @@ from graphport.ops.lengths import (
     scalar,
     unsqueezed,
 )
-from graphport.readers.tensorflow.operators.arithmetic import add, mul, square, where
+from graphport.readers.tensorflow.operators.arithmetic import add, mul, square, sub, where
 from graphport.readers.tensorflow.operators.channels import per_channel
 from graphport.readers.tensorflow.registry import translates
 
@@ -96,9 +96,12 @@ def top_k_fixed(x: Value, *, k: int) -> tuple[Value, Value]:
 
 @translates("InTopKV2")
 def in_top_k(scores: Value, targets: Value, count: Value) -> Value:
-    own = op("GatherElements", scores, unsqueezed(targets, 1), axis=1)
+    """It is false for a target that is out of range, and for a row with a score that is not finite."""
+    known = op("Max", op("Min", targets, cast(sub(length(scores, 1), 1), targets.dtype)), 0)
+    own = op("GatherElements", scores, unsqueezed(known, 1), axis=1)
     better = op("ReduceSum", cast(op("Greater", scores, own), count.dtype), [1], keepdims=0)
-    return op("Less", better, count)
+    is_finite = all_of(op("Less", op("Abs", scores), np.inf), constant([1]))
+    return op("And", op("And", op("Less", better, count), op("Equal", known, targets)), is_finite)
 
 
 def _search(kind: str) -> Callable[..., Value]:

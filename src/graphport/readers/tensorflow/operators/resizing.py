@@ -26,7 +26,7 @@ def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
     return "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
 
 
-def _whole_factors(x: Value, size: Value) -> list[int]:
+def whole_factors(x: Value, size: Value) -> list[int]:
     """By how much each axis grows, if both grow by whole numbers. These need no run-time sizes."""
     try:
         factors = [sizes.exact_quotient(*pair) for pair in zip(size.elements, x.shape[1:3], strict=True)]
@@ -37,7 +37,7 @@ def _whole_factors(x: Value, size: Value) -> list[int]:
 
 
 def _resized(x: Value, size: Value, coordinates: str, **attributes: Any) -> Value:
-    factors, x = _whole_factors(x, size), transpose(x, _TO_FIRST)
+    factors, x = whole_factors(x, size), transpose(x, _TO_FIRST)
     target = (
         (np.array([1, 1, *factors], np.float32),)
         if factors
@@ -78,7 +78,7 @@ def resize_nearest(
     try:
         axes = _fixed_axes(x, size)
     except NotKnown:  # a whole factor rounds alike at every size, unless the corners are aligned
-        axes = [] if align_corners else [(_SAMPLE_AXIS, _SAMPLE_AXIS * n) for n in _whole_factors(x, size)]
+        axes = [] if align_corners else [(_SAMPLE_AXIS, _SAMPLE_AXIS * n) for n in whole_factors(x, size)]
     if axes and all(_nearest_cells(old, new, coordinates)[1] for old, new in axes):
         rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
         return _resized(x, size, coordinates, mode="nearest", nearest_mode=rounding)
@@ -90,6 +90,7 @@ def _nearest_cells(old: int, new: int, coordinates: str) -> tuple[Array, bool]:
     """The cells that TensorFlow picks, and whether Resize picks the same.
 
     One multiplies by old / new and the other divides by new / old, which rounds otherwise at a border.
+    ONNX Runtime also takes what is within 1e-6 of a half for one.
     """
     cells, scale = np.arange(new, dtype=np.float32), np.float32(new) / np.float32(old)
     if coordinates == "align_corners":
@@ -97,11 +98,11 @@ def _nearest_cells(old: int, new: int, coordinates: str) -> tuple[Array, bool]:
     else:
         theirs = (cells + 0.5) / scale - 0.5 if coordinates == "half_pixel" else cells / scale
     shift = 0 if coordinates == "asymmetric" else 0.5
-    found = [
-        np.floor(places.astype(np.float64) + shift).clip(0, old - 1).astype(np.int64)
-        for places in (_sources(old, new, coordinates), theirs)
-    ]
-    return found[0], np.array_equal(found[0], found[1])
+    ours, *others = (
+        np.floor(places.astype(np.float64) + shift * widening).clip(0, old - 1).astype(np.int64)
+        for places, widening in ((_sources(old, new, coordinates), 1), (theirs, 1), (theirs, 1 + 2e-6))
+    )
+    return ours, all(np.array_equal(ours, other) for other in others)
 
 
 def _by_matrices(x: Value, size: Value, weights: Callable[[int, int, int], Array]) -> Value:

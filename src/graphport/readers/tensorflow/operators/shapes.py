@@ -8,6 +8,7 @@ from graphport.errors import InputError
 from graphport.graph import DType, Value
 from graphport.graph.protos import code_of
 from graphport.ops import cast, constant, multi, op, transpose
+from graphport.ops.evaluation import evaluated
 from graphport.ops.lengths import (
     BEYOND,
     filled,
@@ -20,6 +21,7 @@ from graphport.ops.lengths import (
     unsqueezed,
     zeros,
 )
+from graphport.ops.matching import counts_exactly
 from graphport.readers.tensorflow.call import Call, Item
 from graphport.readers.tensorflow.operators.arithmetic import add, div, is_never_negative, mul, sub, where
 from graphport.readers.tensorflow.operators.reductions import INT32
@@ -80,7 +82,6 @@ def rank(x: Value) -> Value:
 translates("Fill")(lambda sizes, value: filled(sizes, value))
 translates("ZerosLike")(lambda x: zeros(lengths(x), x))
 translates("OnesLike")(lambda x: filled(lengths(x), constant(1, x.dtype)))
-translates("Range")(lambda start, limit, delta: op("Range", start, limit, delta))
 translates("Reshape")(lambda x, sizes: reshaped(x, flat(sizes)))
 translates("ExpandDims")(lambda x, axis: op("Unsqueeze", x, flat(axis)))
 translates("Tile")(lambda x, repeats: op("Tile", x, int64(repeats)))
@@ -93,6 +94,16 @@ translates("Transpose", "ConjugateTranspose")(
 @translates("Empty")
 def empty(sizes: Value, *, dtype: DType) -> Value:
     return filled(sizes, constant(0, dtype))
+
+
+@translates("Range")
+def steps(start: Value, limit: Value, delta: Value) -> Value:
+    """ONNX Runtime counts floats in float64, and so may find one element more."""
+    if start.dtype != np.float32 or counts_exactly(start, delta):
+        return op("Range", start, limit, delta)
+    count = op("Ceil", op("Abs", div(sub(limit, start), delta)))
+    known = evaluated(count) if all(x.constant is not None for x in (start, limit, delta)) else None
+    return add(start, mul(cast(positions(count if known is None else constant(known)), start.dtype), delta))
 
 
 @translates("LinSpace")

@@ -82,7 +82,8 @@ def _number(x: Value) -> float | None:
 
 @translates("Expm1")
 def expm1(x: Value) -> Value:
-    return mul(op("Tanh", mul(x, 0.5)), add(op("Exp", x), 1))
+    power = op("Exp", x)  # where it overflows, LiteRT's MUL would clamp it
+    return where(op("Greater", x, 40), power, mul(op("Tanh", mul(x, 0.5)), add(power, 1)))
 
 
 @translates("Log1p")
@@ -97,12 +98,3 @@ def log1p(x: Value) -> Value:
 @translates("Xlog1py")
 def times_log1p(x: Value, y: Value) -> Value:
     return unless_zero(x, mul(x, log1p(y)))
-
-
-@translates("Log")
-def log(x: Value) -> Value:
-    """ONNX Runtime's Sigmoid is only within 1e-7 of a small result, so its logarithm comes from Softplus."""
-    sigmoid = x.made_by("Sigmoid")
-    if sigmoid is None or x.dtype != np.float32:
-        return op("Log", x)
-    return op("Neg", op("Softplus", op("Neg", sigmoid.input(0))))

@@ -8,9 +8,10 @@ import numpy as np
 from graphport.errors import InputError
 from graphport.graph import Permutation, Value
 from graphport.ops import constant, op, rebuild, transpose
-from graphport.ops.lengths import element, reshaped, unsqueezed
+from graphport.ops.lengths import element, length, positions, reshaped, unsqueezed
 from graphport.readers.tensorflow.operators.convolutions import spread
 from graphport.readers.tensorflow.operators.pools import pool
+from graphport.readers.tensorflow.operators.resizing import whole_factors
 from graphport.readers.tensorflow.operators.windows import Sliding, in_fewest_axes
 from graphport.readers.tflite.operator import Operator, builtin
 from graphport.readers.tflite.operators.borrowed import borrow
@@ -18,6 +19,7 @@ from graphport.readers.tflite.tensors import Quantization
 
 #: The place of the weights among the inputs of every layer.
 _KERNEL = 1
+_FIXED_ONE = 1 << 16
 #: From the order in which a builtin stores its kernel to ONNX's.
 _KERNEL_ORDERS = {
     "CONV_2D": (0, 3, 1, 2),
@@ -29,7 +31,7 @@ _KERNEL_ORDERS = {
 
 borrow(
     {
-        **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), "align_corners half_pixel_centers"),
+        "RESIZE_BILINEAR": "align_corners half_pixel_centers",
         "BATCH_MATMUL=BatchMatMulV2": "adj_x adj_y",
         "LOCAL_RESPONSE_NORMALIZATION=LRN": "depth_radius=radius bias alpha beta",
     },
@@ -91,6 +93,29 @@ def pooling(operator: Operator) -> Value:
     return operator.activated(
         pool("MaxPool" if operator.kind == "MAX_POOL_2D" else "AveragePool", x, window, slide)
     )
+
+
+@builtin("RESIZE_NEAREST_NEIGHBOR", family="Layers")
+def resize_nearest(operator: Operator) -> Any:
+    """For uint8 without either option, LiteRT has a kernel of its own, with a ratio of 16 fractional bits."""
+    x, size = operator.items
+    corners, centres = operator.option("alignCorners"), operator.option("halfPixelCenters")
+    if operator.raw(0).dtype != np.uint8 or corners or centres or _is_doubled(x, size):
+        return operator.tensorflow(
+            "ResizeNearestNeighbor", [x, size], align_corners=corners, half_pixel_centers=centres
+        )
+    for axis in (1, 2):
+        old, new = length(x, axis), element(size, axis - 1)
+        ratio = op("Add", op("Div", op("Mul", old, _FIXED_ONE), new), 1)
+        places = op("Div", op("Mul", positions(new), ratio), _FIXED_ONE)
+        x = op("Gather", x, op("Min", places, op("Sub", old, 1)), axis=axis)
+    return x
+
+
+def _is_doubled(x: Value, size: Value) -> bool:
+    """Whether each axis doubles some number of times, for which every kernel picks the same."""
+    factors = whole_factors(x, size)
+    return bool(factors) and all(factor.bit_count() == 1 for factor in factors)
 
 
 @builtin("FULLY_CONNECTED", family="Layers")
