@@ -17,7 +17,7 @@ from graphport.rewrite import Editor, graph_pass
 _FLOAT32 = np.dtype(np.float32)
 _OTHER_FLOATS = ("float16", "bfloat16", "float64")
 _SHORT_INTEGERS = ("bool", "int8", "uint8", "int16", "uint16")
-_OUTGROWING = ("ABS", "DIV", "FULLY_CONNECTED", "POW", "PRELU")
+_OUTGROWING = ("Abs", "Div", "Gemm", "Pow", "tflite.PRELU")
 #: The types to try in place of one, best first.
 _STAND_INS = {
     **dict.fromkeys(_OTHER_FLOATS, ("float32",)),
@@ -89,7 +89,7 @@ def use_types_with_kernels(editor: Editor) -> None:
 def _holds(other: DType, node: Node, own: DType, ranges: Ranges) -> bool:
     """Whether a type is proven to hold a builtin's integers. Few results outgrow their operands."""
     room = Range.of_type(other) if other.kind == "i" else Range(-EXACT_INTEGERS, EXACT_INTEGERS, integer=True)
-    results = node.outputs if node.op_type in _OUTGROWING else ()
+    results = node.outputs if traits.meaning(node) in _OUTGROWING else ()
     return all(room.holds(ranges.of(value)) for value in (*node.given, *results) if value.dtype == own)
 
 
