@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphport.graph import DType, Facts, Node, Value
-from graphport.ops import cast, constant, rebuild
+from graphport.ops import cast, constant, rebuild, traits
 from graphport.ops.ranges import Range, Ranges
 from graphport.ops.ranges.interval import EXACT_INTEGERS
 from graphport.ops.tflite import BUILTINS, DOMAIN, builtin, respelled

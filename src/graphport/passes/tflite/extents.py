@@ -68,9 +68,9 @@ def _size(size: Size, near: Sequence[Value]) -> Value:
     raise NotKnown("shape", near[0])
 
 
-def broadcast_sizes(a: Value, b: Value, rank: int) -> Value:
+def broadcast_sizes(a: Value, b: Value, rank: int | None = None) -> Value:
     """The shape to which two shapes broadcast, all as vectors of int32."""
-    return builtin("BROADCAST_ARGS", a, b, facts=Facts(INT32, (rank,)))
+    return builtin("BROADCAST_ARGS", a, b, facts=Facts(INT32, (sizes.unknown() if rank is None else rank,)))
 
 
 def cropped(x: Value, margins: Sequence[Sequence[int]], steps: Sequence[int] = ()) -> Value:
