@@ -145,7 +145,7 @@ def _is_too_large(line: Line, half: bool) -> bool:
 
 def _lost_in_layer(line: Line, layer: Node, half: bool) -> Iterator[str]:
     """Weights multiply the offset before it cancels, and may hold a scale that was folded earlier."""
-    offset, weights = largest(line.shift), layer.input(1).constant
+    offset, weights = largest(line.shift), layer.given[:2][-1].constant
     if offset and weights is not None:
         is_exact = origin_of(line.x).noise < Noise.RECTIFIED
         limit = _offset_limit(line.x, half)

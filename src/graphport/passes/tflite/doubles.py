@@ -102,8 +102,8 @@ def _lost_digits(node: Node, is_held: Callable[[Value], bool], editor: Editor) -
 
 
 def _takes_differences(layer: Node) -> bool:
-    weights = layer.input(1).constant
-    return weights is not None and not makes_noise(layer) and bool(weights.min(initial=0) < 0)
+    weights = (value.constant for value in layer.given[:2] if value.constant is not None)
+    return not makes_noise(layer) and any(array.min(initial=0) < 0 for array in weights)
 
 
 def _reads_input_as_it_is(step: Node) -> bool:
