@@ -131,6 +131,14 @@ def test_a_symbolic_batch_costs_no_arithmetic_on_sizes(name):
     assert not op_counts(resized(model, shapes_of(model, "batch"))).keys() & {"Shape", "Loop", "Expand"}
 
 
+def test_a_loop_of_zero_steps_keeps_room_for_the_batch():
+    model = parse("""g (float[1,2] x, int64 n) => (float[m,1,2] y) {
+        last, y = Loop(n, "", x) <body = f (int64 i, bool c, float[1,2] h) => (bool d, float[1,2] k, float[1,2] u) {
+            d = Identity(c)  k = Sin(h)  u = Cos(h) }> }""")
+    feed = {"x": np.ones((3, 2), np.float32), "n": np.array(0)}
+    assert run(resized(model, {"x": ("batch", 2)}), feed)["y"].shape == (0, 3, 2)
+
+
 def test_other_sizes_may_be_symbolic():
     model = parse("""g (float[1,n,6] x) => (float[1,m] y) <int64[4] s = {1,0,2,3}, int64[2] t = {1,-1}> {
         a = Reshape(x, s)  c = Transpose<perm = [2,0,1,3]>(a)  y = Reshape(c, t) }""")

@@ -8,8 +8,17 @@ from typing import TYPE_CHECKING
 from graphport.graph import Node, Value, sizes
 from graphport.ops import branch, constant, loop, op
 from graphport.ops.control import copy_node
-from graphport.ops.lengths import scalar
-from graphport.readers.resizing.places import STACKED, Batched, Blocked, Item, Place, Stopped, shared
+from graphport.ops.lengths import joined, reshaped, scalar
+from graphport.readers.resizing.places import (
+    STACKED,
+    Batched,
+    Blocked,
+    Item,
+    Place,
+    Stopped,
+    measured,
+    shared,
+)
 
 if TYPE_CHECKING:
     from graphport.readers.resizing.carrying import Carrier
@@ -79,12 +88,25 @@ def _loop(carrier: Carrier, node: Node, states: list[Item], places: Places) -> l
     trips, condition = (value and shared(carrier[value]) for value in node.inputs[:2])
     results = list(loop(trips, condition, _placed(carrier, states, places), body))
     for at, place in enumerate(stacked):  # the steps come ahead of everything
+        if place:
+            results[count + at] = _with_its_sizes(
+                carrier, results[count + at], node.outputs[count + at], place
+            )
         if place == STACKED:
             rows = results[count + at]
             results[count + at] = op("Transpose", rows, perm=[1, 0, *range(2, rows.rank)])
         elif place:
             stacked[at] = place._replace(axis=place.axis + 1)
     return _items(carrier, node.outputs, results, places + stacked)
+
+
+def _with_its_sizes(carrier: Carrier, rows: Value, source: Value, place: Place) -> Value:
+    """What a loop stacks in zero steps has a 0 for each symbolic size, and so also for the batch."""
+    steps, *step = source.shape
+    fixed = [joined(size) for size in step if isinstance(size, int)]
+    if isinstance(carrier.batch.new, int) or sizes.is_nonnegative(steps - 1) or len(fixed) < len(step):
+        return rows
+    return reshaped(rows, measured(rows, 0), *carrier.batch.lengths_at(fixed, place))
 
 
 def one_by_one(carrier: Carrier, node: Node, read: Sequence[Value]) -> list[Item]:

@@ -162,7 +162,7 @@ class Batch:
             if place.offset(shape) != 1:
                 before, after = self._around(shape, lengths, place)
                 value = _axis_moved(regrouped(value, [self.length, *before, *after]), 0, len(before))
-        return self.batched(x.source, regrouped(value, self._lengths_at(lengths, place)), place).value
+        return self.batched(x.source, regrouped(value, self.lengths_at(lengths, place)), place).value
 
     def spread(self, x: Value, place: Place) -> Value:
         """A tensor that is the same for all samples, once for each of them."""
@@ -179,7 +179,7 @@ class Batch:
         before, after = single._around(x.shape, lengths, place)
         apart = regrouped(x, [*before, joined(1), *after])
         copies = op("Expand", apart, joined(*[1] * len(before), self.length, *[1] * len(after)))
-        return regrouped(copies, single._lengths_at(lengths, place))
+        return regrouped(copies, single.lengths_at(lengths, place))
 
     def _one_sample(self, x: Value, place: Place) -> Value:
         """What a tensor that was made for the old batch holds for each sample."""
@@ -198,7 +198,7 @@ class Batch:
         shape = [size // self.old if axis == place.axis else size for axis, size in enumerate(contents.shape)]
         return constant(rows[:, 0].reshape(shape))
 
-    def _lengths_at(self, lengths: list[Value], place: Place) -> list[Value]:
+    def lengths_at(self, lengths: list[Value], place: Place) -> list[Value]:
         if place.axis == ADDED:
             return [self.length, *lengths]
         return [self.grown(length) if axis == place.axis else length for axis, length in enumerate(lengths)]
