@@ -23,8 +23,8 @@ RANDOM = re.compile(r"^test_(bernoulli|random|training_dropout(?!_zero_ratio)|mu
 KNOWN = (
     (
         "tflite",
-        r"special_values|tied_maxima_expanded|(max|min|exp)_empty_set(?!_bool)|matmul_bias_.d_mask_causal",
-        "LiteRT gives the largest float for an infinity",
+        r"log1p_special_values",
+        "an infinite input is not kept where the model does not test for it",
     ),
     ("tflite", r"log1p_near_negative_one_float64", "float64 runs in float32"),
     (

@@ -20,27 +20,22 @@ from graphport.ops import constant, op, rebuild, traits
 from graphport.ops.matching import scalar_of
 from graphport.ops.tflite import respelled
 from graphport.passes.tflite.elementwise import CLAMPS, is_huge
-from graphport.passes.tflite.phases import SINGLE, computed
-from graphport.passes.tflite.specials import (
-    CHOOSING,
+from graphport.passes.tflite.floats import (
     COMPARISONS,
     FUNCTIONS,
     HIGH,
     HUGE,
     INFINITE,
     LARGEST,
-    LAYERS,
     LOW,
     NAN,
     SAMPLES,
     ZERO,
     Reason,
-    Specials,
-    avoids_pole,
     evaluated,
-    handovers,
-    of_nothing,
 )
+from graphport.passes.tflite.phases import SINGLE, computed
+from graphport.passes.tflite.specials import CHOOSING, LAYERS, Specials, avoids_pole, handovers, of_nothing
 from graphport.rewrite import Editor, graph_pass
 
 _ARITHMETIC = ("Add", "Div", "Mul", "Sub")

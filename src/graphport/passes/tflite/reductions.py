@@ -13,6 +13,7 @@ from graphport.ops.parameters import axis_of, reduced_axes
 from graphport.ops.tflite import builtin
 from graphport.passes.opset.attributes import search_backward
 from graphport.passes.tflite.extents import INT32, int32
+from graphport.passes.tflite.floats import LARGEST
 from graphport.passes.tflite.phases import primitive, selection
 from graphport.rewrite import NO_MATCH, Decline, Outcome
 
@@ -23,7 +24,6 @@ _BUILTINS = {
     "ReduceProd": "REDUCE_PROD",
     "ReduceSum": "SUM",
 }
-LARGEST = float(np.finfo(np.float32).max)
 _OF_BOOLEANS = {"ReduceMax": "REDUCE_ANY", "ReduceMin": "REDUCE_ALL"}
 
 

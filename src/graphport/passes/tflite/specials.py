@@ -1,74 +1,47 @@
-"""Which tensors may hold an infinity or a NaN, and for what reason.
+"""Which tensors of a model may hold an infinity or a NaN, and for what reason."""
 
-The floats fall into eight classes. For each tensor and class, the analysis finds the plainest reason for which
-an element may be of that class. It runs each elementwise operator on a few samples of its operands' classes.
-"""
-
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from enum import IntEnum
-from functools import cache, reduce
-from typing import Any, TypeAlias
+from functools import reduce
 
 import numpy as np
 
-from graphport.graph import Array, Graph, Node, NotKnown, Value, sizes
+from graphport.graph import Graph, Node, NotKnown, Value, sizes
 from graphport.ops import kernels, traits
 from graphport.ops.matching import scalar_of
 from graphport.ops.parameters import reduced_axes
+from graphport.passes.tflite.floats import (
+    COMPARISONS,
+    FUNCTIONS,
+    HIGH,
+    HUGE,
+    HUGE_NEGATIVE,
+    HUGE_POSITIVE,
+    INFINITE,
+    LARGEST,
+    LOW,
+    MODERATE,
+    NAN,
+    NEGATIVE,
+    NOTHING,
+    ORDINARY,
+    POSITIVE,
+    SAMPLES,
+    TRUTH,
+    ZERO,
+    Holds,
+    Reason,
+    applied,
+    either,
+    evaluated,
+    holding,
+    no_plainer,
+    of_constant,
+)
 from graphport.passes.tflite.signs import NONZERO, is_nonnegative
 
-
-class Reason(IntEnum):
-    """Why a number may occur, from the plainest reason to the most far-fetched."""
-
-    STATED = 0  #: It follows from constants and from inputs of moderate size.
-    POLE = 1  #: Something is divided by zero, or the logarithm of zero is taken.
-    SPREAD = 2  #: An infinity went through a layer, or an operator made a NaN.
-    FED = 3  #: An input is infinite, NaN or nearly the largest float.
-    OVERFLOW = 4  #: Arithmetic overflows or underflows.
-    NEVER = 5
-
-
-#: The classes. "Huge" is within a factor of 4 of the largest float, as masks often are.
-LOW, HUGE_NEGATIVE, NEGATIVE, ZERO, POSITIVE, HUGE_POSITIVE, HIGH, NAN = range(8)
-MODERATE, HUGE, INFINITE = (NEGATIVE, ZERO, POSITIVE), (HUGE_NEGATIVE, HUGE_POSITIVE), (LOW, HIGH)
-LARGEST = float(np.finfo(np.float32).max)
-SAMPLES = [[-np.inf], [-LARGEST], [-2, -1, -0.25], [0], [0.25, 1, 2], [LARGEST], [np.inf], [np.nan]]
 #: A constant up to this size is added to keep a number away from zero.
 _EPSILON = 0.01
-#: Weights of more elements are not searched for zeros.
-_SEARCHED = 1 << 16
-
-#: A reason for each class. For booleans, `ZERO` is false and `POSITIVE` is true.
-Holds: TypeAlias = tuple[Reason, ...]
-
-COMPARISONS: dict[str, Callable[..., Any]] = {
-    "Equal": np.equal,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-}
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{kind: getattr(np, kind.lower()) for kind in "Abs Add Ceil Exp Floor Log Sign Sqrt Tanh".split()},
-    "And": np.logical_and,
-    "Div": np.divide,
-    "Max": np.maximum,
-    "Min": np.minimum,
-    "Mul": np.multiply,
-    "Neg": np.negative,
-    "Not": np.logical_not,
-    "Or": np.logical_or,
-    "Pow": np.power,
-    "Relu": lambda x: np.maximum(x, 0),
-    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Sub": np.subtract,
-    "tflite.ATAN2": np.arctan2,
-    "tflite.DIV": np.divide,
-    "tflite.POW": np.power,
-}
 #: Each result is a sum of many products.
 LAYERS = frozenset({"MatMul"}) | {
     f"tflite.{name}"
@@ -81,74 +54,14 @@ CHOOSING = {*kernels.MOVING, "Cast", "Pad", "ReduceMax", "ReduceMin", "ReverseSe
     RESIZE_NEAREST_NEIGHBOR SPACE_TO_DEPTH TOPK_V2""".split()
 }
 _SUMS = traits.kinds("CumSum ReduceMean ReduceSum tflite.AVERAGE_POOL_2D tflite.RESIZE_BILINEAR")
-_GROWING = traits.kinds("Add Div Exp Mul Pow Sub")
 _NORM_STEPS = traits.RESHAPES | traits.kinds(
     "Abs Expand Pow ReduceMax ReduceMean ReduceSum Sqrt Transpose tflite.AVERAGE_POOL_2D"
 )
 
 
-def holding(classes: Iterable[int], reason: Reason = Reason.STATED) -> Holds:
-    chosen = set(classes)
-    return tuple(reason if each in chosen else Reason.NEVER for each in range(len(SAMPLES)))
-
-
-def either(*parts: Holds) -> Holds:
-    return tuple(map(min, zip(NOTHING, *parts, strict=True)))
-
-
-def _no_plainer(holds: Holds, reason: Reason, classes: Iterable[int] = range(len(SAMPLES))) -> Holds:
-    chosen = set(classes)
-    return tuple(max(own, reason) if each in chosen else own for each, own in enumerate(holds))
-
-
-NOTHING, _ORDINARY, _TRUTH = holding(()), holding(MODERATE), holding((ZERO, POSITIVE))
 _UNUSUAL = (*HUGE, *INFINITE, NAN)
-_FED = either(_ORDINARY, holding(_UNUSUAL, Reason.FED))
-_COMPUTED = either(_ORDINARY, holding(_UNUSUAL, Reason.OVERFLOW))
-
-
-def _classes(numbers: Array) -> set[int]:
-    size = np.abs(numbers)
-    steps = (size > 0).astype(int) + (size >= LARGEST / 4) + (size == np.inf)
-    return set(np.where(np.isnan(numbers), NAN, ZERO + np.where(numbers < 0, -steps, steps)).ravel().tolist())
-
-
-def _of_constant(array: Array) -> Holds:
-    if array.size > _SEARCHED and -LARGEST / 4 < float(array.min()) <= float(array.max()) < LARGEST / 4:
-        return _ORDINARY
-    return holding(_classes(np.unique(array).astype(np.float64)))
-
-
-def evaluated(function: Callable[..., Any], *operands: Sequence[float]) -> Array:
-    """For every combination of these numbers, in float32."""
-    with np.errstate(all="ignore"):
-        return np.asarray(function(*np.meshgrid(*(np.array(each, np.float32) for each in operands))), float)
-
-
-@cache
-def _results(kind: str, classes: tuple[int, ...], exponent: float | None) -> dict[int, Reason]:
-    """The classes that operands of these classes give, and what must happen for that."""
-    operands = [SAMPLES[each] for each in classes] + ([] if exponent is None else [[exponent]])
-    found = dict.fromkeys(_classes(evaluated((FUNCTIONS | COMPARISONS)[kind], *operands)), Reason.STATED)
-    if NAN in found and NAN not in classes:
-        found[NAN] = Reason.SPREAD
-    for infinite in found.keys() & INFINITE if set(classes).isdisjoint(INFINITE) else ():
-        if kind not in ("Add", "Sub"):  # as of two masks
-            found[infinite] = Reason.POLE if ZERO in classes else Reason.OVERFLOW
-    return found
-
-
-@cache
-def _applied(kind: str, *operands: Holds, exponent: float | None = None) -> Holds:
-    reasons = list(NOTHING)
-    for combination in itertools.product(*map(enumerate, operands)):
-        classes, needed = zip(*combination, strict=True)
-        for result, reason in _results(kind, classes, exponent).items():
-            reasons[result] = min(reasons[result], max(reason, *needed))
-    for sign, beyond in ((NEGATIVE, (LOW, HUGE_NEGATIVE)), (POSITIVE, (HUGE_POSITIVE, HIGH))):
-        for each in (*beyond, ZERO) if kind in _GROWING and reasons[sign] < Reason.NEVER else ():
-            reasons[each] = min(reasons[each], Reason.OVERFLOW)
-    return tuple(reasons)
+_FED = either(ORDINARY, holding(_UNUSUAL, Reason.FED))
+_COMPUTED = either(ORDINARY, holding(_UNUSUAL, Reason.OVERFLOW))
 
 
 def handovers(node: Node) -> Iterator[tuple[Value, Value]]:
@@ -167,7 +80,7 @@ class Specials:
 
     def __init__(self, main: Graph, nodes: Sequence[Node]) -> None:
         self._known: dict[Value, Holds] = {
-            x: _FED if traits.is_float(x.dtype) else _TRUTH if is_nonnegative(x) else _ORDINARY
+            x: _FED if traits.is_float(x.dtype) else TRUTH if is_nonnegative(x) else ORDINARY
             for x in main.inputs
         }
         while self._sweep(nodes) and any(node.subgraphs for node in nodes):
@@ -175,9 +88,7 @@ class Specials:
 
     def __getitem__(self, x: Value) -> Holds:
         if x not in self._known and x.constant is not None:
-            self._known[x] = (
-                _of_constant(x.array) if traits.is_float(x.dtype) or x.dtype == bool else _ORDINARY
-            )
+            self._known[x] = of_constant(x.array) if traits.is_float(x.dtype) or x.dtype == bool else ORDINARY
         return self._known.get(x, NOTHING)
 
     def _sweep(self, nodes: Sequence[Node]) -> bool:
@@ -188,7 +99,7 @@ class Specials:
             else:
                 found = [(y, self._of(node, y)) for y in node.outputs if y.constant is None]
             for y, holds in found:
-                holds = _no_plainer(holds, Reason.NEVER, [ZERO]) if y.notes.get(NONZERO) else holds
+                holds = no_plainer(holds, Reason.NEVER, [ZERO]) if y.notes.get(NONZERO) else holds
                 before, self._known[y] = self[y], either(self[y], holds)
                 changed |= before != self[y]
         return changed
@@ -197,7 +108,7 @@ class Specials:
         if y.facts.dtype == bool:
             return self._truth(node)
         if not _is_float(y):
-            return _ORDINARY
+            return ORDINARY
         operands = [x for x in node.given if _is_float(x)]
         if node.kind in LAYERS:
             biases = [self[x] for x in operands[2:]]
@@ -211,18 +122,14 @@ class Specials:
             return either(self.branch(node, 1), self.branch(node, 2))
         if node.kind == "Clip":
             bounds = [(kind, self[x]) for kind, x in zip(("Max", "Min"), node.inputs[1:], strict=False) if x]
-            return reduce(lambda x, bound: _applied(bound[0], x, bound[1]), bounds, self[node.input(0)])
+            return reduce(lambda x, bound: applied(bound[0], x, bound[1]), bounds, self[node.input(0)])
         if node.kind == "Cast" and not operands:
             x = node.input(0)  # a size of 0 leaves no elements to divide
             return (
-                holding([POSITIVE])
-                if x.facts.sizes is not None
-                else _TRUTH
-                if is_nonnegative(x)
-                else _ORDINARY
+                holding([POSITIVE]) if x.facts.sizes is not None else TRUTH if is_nonnegative(x) else ORDINARY
             )
         if node.kind == "ConstantOfShape":
-            return _of_constant(node.attr("value", np.zeros(1)))
+            return of_constant(node.attr("value", np.zeros(1)))
         return self._of_many(node, either(*map(self.__getitem__, operands)))
 
     def _of_many(self, node: Node, taken: Holds) -> Holds:
@@ -234,39 +141,39 @@ class Specials:
         if node.kind in CHOOSING:
             return either(taken, holding([ZERO] if node.kind == "Pad" and not node.optional(2) else ()))
         if node.kind in _SUMS:
-            return either(taken, _applied("Add", taken, taken))
+            return either(taken, applied("Add", taken, taken))
         if node.kind in ("Softmax", "LogSoftmax"):
             invalid = holding([NAN], max(min(taken[LOW], taken[HIGH], taken[NAN]), Reason.SPREAD))
-            logarithms = either(holding([NEGATIVE, ZERO]), _no_plainer(taken, Reason.NEVER, range(ZERO, NAN)))
-            return either(_TRUTH if node.kind == "Softmax" else logarithms, invalid)
-        return either(_COMPUTED if node.kind == "ReduceProd" else _ORDINARY, taken)
+            logarithms = either(holding([NEGATIVE, ZERO]), no_plainer(taken, Reason.NEVER, range(ZERO, NAN)))
+            return either(TRUTH if node.kind == "Softmax" else logarithms, invalid)
+        return either(_COMPUTED if node.kind == "ReduceProd" else ORDINARY, taken)
 
     def _elementwise(self, node: Node) -> Holds:
         x, other = node.input(0), node.optional(1)
         if node.kind == "Mul" and x is other:
-            return _applied("Pow", self[x], exponent=2)
+            return applied("Pow", self[x], exponent=2)
         if node.kind == "Pow" and (exponent := scalar_of(other)) is not None:
-            return _applied("Pow", self[x], exponent=exponent)
-        holds = _applied(node.kind, *(self[each] for each in node.given))
+            return applied("Pow", self[x], exponent=exponent)
+        holds = applied(node.kind, *(self[each] for each in node.given))
         factors = [abs(number) for number in map(scalar_of, node.given) if number]
         if node.kind == "Add" and any(size <= _EPSILON for size in factors):
-            return _no_plainer(holds, Reason.OVERFLOW, [ZERO])
+            return no_plainer(holds, Reason.OVERFLOW, [ZERO])
         if node.kind in ("Mul", "Div") and _enlarges(node):
             return either(holds, holding([LOW], holds[HUGE_NEGATIVE]), holding([HIGH], holds[HUGE_POSITIVE]))
         if node.kind == "Div" and _is_norm_of(node.input(1), x):  # 0 / 0 is NaN in every kernel
-            return _no_plainer(holds, Reason.OVERFLOW, _UNUSUAL)
+            return no_plainer(holds, Reason.OVERFLOW, _UNUSUAL)
         return holds
 
     def _truth(self, node: Node) -> Holds:
         if node.kind in ("And", "Not", "Or"):
-            return _applied(node.kind, *(self[x] for x in node.given))
+            return applied(node.kind, *(self[x] for x in node.given))
         if not self.is_test(node):
-            return _TRUTH
+            return TRUTH
         a, b = node.given
         if a is b:
             same = holding([POSITIVE if evaluated(COMPARISONS[node.kind], [0], [0]) else ZERO])
             return either(same, holding([ZERO], self[a][NAN]))
-        return _applied(node.kind, self[a], self[b])
+        return applied(node.kind, self[a], self[b])
 
     def is_test(self, node: Node) -> bool:
         """Whether it looks for infinities or NaN: it compares with one, or a tensor with itself."""
@@ -281,15 +188,15 @@ class Specials:
     def branch(self, where: Node, index: int) -> Holds:
         """What a Where may take from one of its two sides."""
         x, condition, wanted = where.input(index), where.input(0), index == 1
-        holds = _no_plainer(self[x], self[condition][POSITIVE if wanted else ZERO])
+        holds = no_plainer(self[x], self[condition][POSITIVE if wanted else ZERO])
         ruled_out = [
             each
             for each in (LOW, ZERO, HIGH, NAN)
             if _outcome(condition, x, SAMPLES[each][0]) is (not wanted)
         ]
         if avoids_pole(where, index):
-            holds = _no_plainer(holds, Reason.OVERFLOW, INFINITE)
-        return _no_plainer(holds, Reason.NEVER, ruled_out)
+            holds = no_plainer(holds, Reason.OVERFLOW, INFINITE)
+        return no_plainer(holds, Reason.NEVER, ruled_out)
 
 
 def of_nothing(node: Node) -> int | None:

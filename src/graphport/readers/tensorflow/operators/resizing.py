@@ -82,7 +82,7 @@ def resize_nearest(
     if axes and all(_nearest_cells(old, new, coordinates)[1] for old, new in axes):
         rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
         return _resized(x, size, coordinates, mode="nearest", nearest_mode=rounding)
-    options = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
+    options: dict[str, Any] = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
     return builtin("RESIZE_NEAREST_NEIGHBOR", of_rank(x, 4), cast(size, np.int32), **options)
 
 
