@@ -132,10 +132,10 @@ def test_a_symbolic_batch_costs_no_arithmetic_on_sizes(name):
 
 
 def test_a_loop_of_zero_steps_keeps_room_for_the_batch():
-    model = parse("""g (float[1,2] x, int64 n) => (float[m,1,2] y) {
+    model = parse("""g (float[1,2] x) => (float[0,1,2] y) <int64 n = {0}> {
         last, y = Loop(n, "", x) <body = f (int64 i, bool c, float[1,2] h) => (bool d, float[1,2] k, float[1,2] u) {
             d = Identity(c)  k = Sin(h)  u = Cos(h) }> }""")
-    feed = {"x": np.ones((3, 2), np.float32), "n": np.array(0)}
+    feed = {"x": np.ones((3, 2), np.float32)}
     assert run(resized(model, {"x": ("batch", 2)}), feed)["y"].shape == (0, 3, 2)
 
 

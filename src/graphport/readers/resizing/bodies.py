@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from graphport.graph import Node, Value, sizes
 from graphport.ops import branch, constant, loop, op
 from graphport.ops.control import copy_node
-from graphport.ops.lengths import joined, reshaped, scalar
+from graphport.ops.lengths import joined, scalar, zeros
 from graphport.readers.resizing.places import (
     STACKED,
     Batched,
@@ -16,7 +16,6 @@ from graphport.readers.resizing.places import (
     Item,
     Place,
     Stopped,
-    measured,
     shared,
 )
 
@@ -101,12 +100,12 @@ def _loop(carrier: Carrier, node: Node, states: list[Item], places: Places) -> l
 
 
 def _with_its_sizes(carrier: Carrier, rows: Value, source: Value, place: Place) -> Value:
-    """What a loop stacks in zero steps has a 0 for each symbolic size, and so also for the batch."""
+    """ONNX Runtime gives what a loop stacks in zero steps a 0 for each symbolic size, and so for the batch too."""
     steps, *step = source.shape
     fixed = [joined(size) for size in step if isinstance(size, int)]
-    if isinstance(carrier.batch.new, int) or sizes.is_nonnegative(steps - 1) or len(fixed) < len(step):
+    if steps != 0 or len(fixed) < len(step):
         return rows
-    return reshaped(rows, measured(rows, 0), *carrier.batch.lengths_at(fixed, place))
+    return zeros(joined(0, *carrier.batch.lengths_at(fixed, place)), rows)
 
 
 def one_by_one(carrier: Carrier, node: Node, read: Sequence[Value]) -> list[Item]:
