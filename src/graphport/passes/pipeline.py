@@ -11,7 +11,7 @@ from graphport.ops.control import copied, is_settled, retraced
 from graphport.ops.spelling import OLDEST_OPSET
 from graphport.ops.validity import blaming_invalid_nodes
 from graphport.options import Options
-from graphport.passes import layout, tails  # noqa: F401
+from graphport.passes import layout, onnx, tails  # noqa: F401
 from graphport.passes.affine.centering import CENTERING
 from graphport.passes.affine.runs import FINISH
 from graphport.passes.last import run_last_passes
@@ -45,6 +45,7 @@ def transform(
     # Going down, the graph is first simplified where it stands: older opsets need more to be constant.
     editor.model.opsets[""] = max(wanted, stated or DEFAULT_OPSET)
 
+    onnx.before_rewriting(editor, source)
     if stated is None:
         run(editor, steps_of(CENTERING))
     if target == "onnx" and stated is None:
@@ -56,6 +57,8 @@ def transform(
         if options.expand_qonnx or target == "tflite":
             qonnx.expand_qonnx(editor)
     else:
+        simplify(editor)
+    if editor.target == "onnx" and onnx.fit_types(editor, source):  # it can spare the model a later opset
         simplify(editor)
     if wanted != stated or source.samples:  # a new batch size comes with new nodes
         _change_opset(editor, wanted, may_raise=stated is None and options.opset is None)
@@ -69,8 +72,9 @@ def transform(
             layout.change_state_layout(editor)
             simplify(editor)
         run(editor, steps_of(FINISH))
-        if run_last_passes(editor):
+        if run_last_passes(editor) | onnx.fit_types(editor, source):
             fit_opset(editor)
+        onnx.avoid_saturation(editor, source)
     if target == "onnx":
         _name_blocked_folds(editor)
         layout.note_reasons(editor)  # it also names the nodes
