@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from graphport.api.conversion import convert_with
+from graphport.api.source_files import data_of
 from graphport.errors import OUT_OF_MEMORY, InputError, VerificationError
 from graphport.options import Options
 from graphport.report.summary import Report
@@ -52,16 +53,27 @@ def _ambiguous(names: Sequence[str]) -> list[int]:
 
 
 def convert_all(
-    sources: Sequence[Path], outputs: Sequence[Path], options: Options, jobs: int, prepare: Callable[[], None]
+    sources: Sequence[Path],
+    outputs: Sequence[Path],
+    options: Options,
+    jobs: int,
+    prepare: Callable[[], None],
+    needed: Sequence[Path] | None = None,
 ) -> Iterator[Attempt]:
-    """The attempts in the order of `sources`. `prepare` runs in each worker, to load plug-ins there."""
+    """The attempts in the order of `sources`. `prepare` runs in each worker, to load plug-ins there.
+
+    No output harms the files in `needed`, which are by default the external data of all the sources.
+    """
     work = list(zip(sources, outputs, strict=True))
+    if needed is None:
+        overwrites = any(map(os.path.lexists, outputs))
+        needed = [file for source in sources for file in data_of(source)] if overwrites else []
     if jobs == 1:
-        yield from (_attempt(source, output, options) for source, output in work)
+        yield from (_attempt(source, output, options, needed) for source, output in work)
         return
     pool = ProcessPoolExecutor(min(jobs, len(work), MAX_WORKERS), initializer=prepare)
     try:
-        futures = [pool.submit(_attempt, source, output, options) for source, output in work]
+        futures = [pool.submit(_attempt, source, output, options, needed) for source, output in work]
         for (source, output), future in zip(work, futures, strict=True):
             try:
                 yield future.result()
@@ -69,14 +81,14 @@ def convert_all(
                 if len(work) == 1:
                     yield Attempt(source, "crashed", error="the process died, perhaps for lack of memory")
                 else:
-                    yield from convert_all([source], [output], options, jobs, prepare)
+                    yield from convert_all([source], [output], options, jobs, prepare, needed)
     finally:
         pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every model in the queue
 
 
-def _attempt(source: Path, output: Path, options: Options) -> Attempt:
+def _attempt(source: Path, output: Path, options: Options, needed: Sequence[Path]) -> Attempt:
     try:
-        return Attempt(source, "done", convert_with(source, output, options).report)
+        return Attempt(source, "done", convert_with(source, output, options, needed=needed).report)
     except (InputError, VerificationError) as error:
         return Attempt(source, "refused" if isinstance(error, InputError) else "mismatch", error=str(error))
     except MemoryError:

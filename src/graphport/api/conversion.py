@@ -1,7 +1,8 @@
 """The public functions: read, rewrite, write and verify."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -12,9 +13,12 @@ import onnx
 from graphport import graph
 from graphport.api import formats
 from graphport.api.keywords import ConvertKeywords, ReadKeywords, RewriteKeywords, options_from
+from graphport.api.loading import why_withheld
 from graphport.api.model import Model, Origin, Source
+from graphport.api.source_files import data_of, is_among, path_of, require_apart
 from graphport.api.staging import check_writable, scratch_folder, staged
 from graphport.errors import InputError, VerificationError
+from graphport.ops.refusal import require_runnable
 from graphport.ops.validity import blaming_invalid_nodes
 from graphport.options import Options
 from graphport.passes import pipeline
@@ -58,8 +62,16 @@ def save(model: Source, path: str | PathLike[str]) -> None:
     if formats.target_of(Path(path)) == "tflite":
         convert(model, path)
         return
-    with staged(Path(path)) as draft:
-        formats.write(pipeline.literal(_load(model, Options())._core), draft)
+    with _staged_apart(model, Path(path), Options()) as draft:
+        _save_draft(model, draft, Path(path))
+
+
+def _save_draft(source: Source, draft: Path, output: Path) -> None:
+    model = _load(source, Options())
+    require_runnable(model._core)
+    formats.write(pipeline.literal(model._core), draft)
+    if is_among(output, [path_of(source)]) and (reason := why_withheld(model, draft, replaces_source=True)):
+        raise VerificationError(f"{output} was left as it is, because {reason}.")
 
 
 def convert(source: Source, output: str | PathLike[str], **keywords: "Unpack[ConvertKeywords]") -> Result:
@@ -74,7 +86,14 @@ def compare(first: Source, second: Source, *, data: str | PathLike[str] | None =
     return compare_models(first, second, data)
 
 
-def convert_with(source: Source, output: Path, options: Options, progress: Progress | None = None) -> Result:
+def convert_with(
+    source: Source,
+    output: Path,
+    options: Options,
+    progress: Progress | None = None,
+    needed: Collection[Path] = (),
+) -> Result:
+    """`needed` are files that other conversions of the same run read."""
     target = formats.target_of(output)
     pipeline.check_options(options, target)
     formats.check_installed(target)
@@ -82,8 +101,23 @@ def convert_with(source: Source, output: Path, options: Options, progress: Progr
         if options.report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--report {options.report}: the name must end in .html.")
         check_writable(options.report)
-    with staged(output) as draft:
+    with _staged_apart(source, output, options, needed) as draft:
         return Result(output, _write_draft(source, draft, output, options, progress))
+
+
+@contextmanager
+def _staged_apart(
+    source: Source, output: Path, options: Options, needed: Collection[Path] = ()
+) -> Iterator[Path]:
+    """The output may replace the source as a whole, but nothing else that the conversion reads."""
+    path = path_of(source)
+    overwrites = any(os.path.lexists(file) for file in (output, options.report) if file)
+    data = [*needed, *(data_of(path) if overwrites else ())]
+    require_apart("The output", output, [*data, options.weights, options.data])
+    if options.report:
+        require_apart("--report", options.report, [*data, options.weights, options.data, path, output])
+    with staged(output, spared=needed if is_among(output, [path]) else data) as draft:
+        yield draft
 
 
 def _write_draft(
@@ -94,12 +128,26 @@ def _write_draft(
     journal.progress("Reading", 0, 0)
     model = _load(source, options)
     result, report = _convert(model, draft, options, journal)
-    report = replace(report, output=str(output))
+    report = _with_loading(
+        replace(report, output=str(output)), model, draft, is_among(output, [path_of(source)])
+    )
     if options.report:  # also for a mismatch, which is when it helps most
         journal.progress("Drawing the report", 0, 0)
         _write_page(options.report, report, model._core, result, journal)
     _require_sound(report, options)
     return report
+
+
+def _with_loading(report: Report, model: Model, draft: Path, replaces_source: bool) -> Report:
+    """A result that was not run is loaded. Without verification, that is so only if it replaces its source."""
+    verdict = report.verification
+    if verdict.status != "unverified" if verdict else not replaces_source:
+        return report
+    if (reason := why_withheld(model, draft, replaces_source=replaces_source)) is None:
+        return report
+    from graphport.verify import Verification
+
+    return replace(report, verification=Verification("mismatch", reason, reference="the source"))
 
 
 def _load(source: Source, options: Options) -> Model:
@@ -126,6 +174,8 @@ def _convert(
 
     with ExitStack() as stack:
         stack.enter_context(blaming_invalid_nodes(source))
+        resized = any(options.inputs.values())
+        require_runnable(source, resized=resized)
         check = None
         if options.verify:
             from graphport.api.checking import Check
@@ -133,6 +183,8 @@ def _convert(
             scratch = stack.enter_context(scratch_folder())
             check = stack.enter_context(Check(source, origin, options, scratch, target))
         result = transform(journal)
+        if target == "onnx":  # folding may have shown more sizes
+            require_runnable(result, resized=resized)
         if draft:
             journal.progress("Writing", 0, 0)
             formats.write(result, draft)

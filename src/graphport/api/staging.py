@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,14 +32,17 @@ def check_writable(output: Path) -> None:
 
 
 @contextmanager
-def staged(output: Path) -> Iterator[Path]:
-    """A path of the same name in a hidden folder. If the block succeeds, what it wrote there moves into place."""
+def staged(output: Path, spared: Collection[Path] = ()) -> Iterator[Path]:
+    """A path of the same name in a hidden folder. If the block succeeds, what it wrote there moves into place.
+
+    The data files of the model that it replaces are removed, but for those in `spared`.
+    """
     check_writable(output)
     with _writing(output):
         destination = Path(os.path.realpath(output)) if output.is_symlink() else output
         with scratch_folder(destination.parent) as folder:
             yield folder / output.name
-            _publish(folder / output.name, destination)
+            _publish(folder / output.name, destination, spared)
 
 
 @contextmanager
@@ -50,7 +53,7 @@ def _writing(output: Path) -> Iterator[None]:
         raise InputError(f"Cannot write {output}: {error.strerror or error}.") from error
 
 
-def _publish(draft: Path, destination: Path) -> None:
+def _publish(draft: Path, destination: Path, spared: Collection[Path]) -> None:
     """External data has its checksum in its name, so it can move first without harming the old model."""
     companions = [file for file in draft.parent.iterdir() if file != draft]
     replaced = _data_of(destination, draft.name) - {file.name for file in companions}
@@ -62,7 +65,8 @@ def _publish(draft: Path, destination: Path) -> None:
         _move(file, destination if file == draft else destination.with_name(file.name))
     for name in replaced:
         with suppress(OSError):  # the new model is in place, and does not need it gone
-            destination.with_name(name).unlink()
+            if not any(map(destination.with_name(name).samefile, spared)):
+                destination.with_name(name).unlink()
 
 
 def _move(file: Path, destination: Path) -> None:

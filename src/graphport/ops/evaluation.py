@@ -59,27 +59,41 @@ def evaluated(value: Value) -> Array | None:
 
 
 def _run(node: Node) -> list[Array] | None:
-    opset = next((opset for opset in _OPSETS if obstacle(node, opset) is None), None)
-    if opset is None or not all(
-        v.facts.dtype is not None and kernels.is_ordinary(v.dtype) for v in node.outputs
-    ):
+    if not all(v.facts.dtype is not None and kernels.is_ordinary(v.dtype) for v in node.outputs):
         return None
-    spelled = spell(node, opset)
     if node.kind in ("Div", "Mod") and node.input(1).dtype.kind != "f":
         return None  # the kernel refused a division by zero, which would kill the process
-    names = ["" if value is None else f"in{index}" for index, value in enumerate(spelled.inputs)]
-    outputs = [f"out{index}" for index in range(len(node.outputs))]
-    graph = onnx.helper.make_graph(
-        [protos.node_proto(spelled.op_type, names, outputs, spelled.attributes, opset)],
-        "constant",
-        [],
-        [onnx.ValueInfoProto(name=name) for name in outputs],
-        [numpy_helper.from_array(v.array, name) for name, v in zip(names, spelled.inputs, strict=True) if v],
-    )
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=10)
+    if (alone := lone_node(node, [value and value.array for value in node.inputs])) is None:
+        return None
+    model, feed = alone
+    del model.graph.input[:]
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in feed.items())
     arrays = _run_model(model)
     fits = arrays and all(a.dtype == v.dtype for a, v in zip(arrays, node.outputs, strict=True))
     return list(arrays) if fits else None
+
+
+def lone_node(node: Node, arrays: Sequence[Array | None]) -> tuple[onnx.ModelProto, dict[str, Array]] | None:
+    """A model of this node alone, whose inputs state no shape, and the feed that gives it `arrays`."""
+    opset = next((opset for opset in _OPSETS if obstacle(node, opset) is None), None)
+    if opset is None:
+        return None
+    spelled, given = spell(node, opset), dict(zip(node.inputs, arrays, strict=True))
+    names = ["" if value is None else f"in{index}" for index, value in enumerate(spelled.inputs)]
+    feed = {
+        name: value.array if (array := given.get(value)) is None else array
+        for name, value in zip(names, spelled.inputs, strict=True)
+        if value
+    }
+    outputs = [f"out{index}" for index in range(len(node.outputs))]
+    graph = onnx.helper.make_graph(
+        [protos.node_proto(spelled.op_type, names, outputs, spelled.attributes, opset)],
+        "alone",
+        [onnx.helper.make_tensor_value_info(name, protos.code_of(a.dtype), None) for name, a in feed.items()],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
+    )
+    opsets = [onnx.helper.make_opsetid("", opset)]
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
 
 
 def _run_model(model: onnx.ModelProto) -> Sequence[Array]:

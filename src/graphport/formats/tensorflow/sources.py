@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +39,7 @@ class Source:
     signatures: Mapping[str, Signature] = field(default_factory=dict)
     restore_op: str = ""
     checkpoint: Path | None = None
+    is_saved_model: bool = False
 
 
 def open_source(path: Path) -> Source:
@@ -100,7 +101,10 @@ def _saved_model(file: Path) -> Source:
         tags = meta_graph.meta_info_def.tags
         return "serve" not in tags, len(tags)
 
-    return _source(min(message.meta_graphs, key=distance), contents, file.parent / "variables" / "variables")
+    source = _source(
+        min(message.meta_graphs, key=distance), contents, file.parent / "variables" / "variables"
+    )
+    return replace(source, is_saved_model=True)
 
 
 def _source(meta_graph: Any, contents: list[memoryview], checkpoint: Path) -> Source:

@@ -41,7 +41,7 @@ def reshape(node: Node) -> Facts:
     shape = [sizes.unknown() if size is None else size for size in target]
     before, after = sizes.product(shape if source is None else source), sizes.product(shape)
     if isinstance(before, int) and isinstance(after, int) and before != after:
-        raise ValueError("the number of elements changes")
+        raise ValueError(f"{before} elements do not fill the shape {list(asked)}")
     return like(x, shape)
 
 

@@ -2,15 +2,19 @@
 
 import math
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from graphport.errors import InputError
 from graphport.formats import wire
 from graphport.graph import Array, protos
+from graphport.ops.importing import subgraphs_of
 from graphport.readers.onnx.text import parse_with_valid_text
 
 #: Smaller tensors are left to protobuf's parser.
@@ -105,3 +109,27 @@ class Weights:
         if found is None:
             raise InputError(f"{where}, which is missing. Put it beside the model")
         return found
+
+
+def external_files(path: Path) -> list[Path]:
+    """The data files that a model names, as far as it can be read."""
+    weights, files = Weights(path), []
+    with suppress(InputError, wire.WireError, DecodeError):
+        model = weights.parse(wire.map_file(path))
+        nodes = [node for function in model.functions for node in function.node]
+        entries = (entry for tensor in _tensors([model.graph], nodes) for entry in tensor.external_data)
+        for location in {entry.value for entry in entries if entry.key == "location"}:
+            with suppress(
+                InputError, ValueError
+            ):  # the mark of a tensor that was left in the file is no path
+                files.append(weights._resolve(location, ""))
+    return files
+
+
+def _tensors(graphs: list[onnx.GraphProto], nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for graph in graphs:
+        yield from graph.initializer
+        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+    for node in (*nodes, *(node for graph in graphs for node in graph.node)):
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        yield from _tensors(list(subgraphs_of(node)), ())

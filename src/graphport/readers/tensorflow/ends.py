@@ -63,6 +63,12 @@ def choose_ends(source: Source, library: Library, options: Options) -> Ends:
 
     warnings: list[str] = []
     names = list(options.outputs or signature.outputs)
+    if not names and source.is_saved_model and "saver_filename" in source.graph.nodes:
+        # TensorFlow 2 puts only signatures in the graph, so all that is there saves and restores variables.
+        raise InputError(
+            "The SavedModel has no signature, so nothing says what it computes. Save it with one:\n"
+            "  tf.saved_model.save(model, path, signatures=model.__call__.get_concrete_function(tf.TensorSpec(...)))"
+        )
     names = names or _unread(source.graph.nodes, library, named.values(), warnings)
     chosen = {name: find("--output", name, signature.outputs) for name in names}
     effects = {name: ref.node for name, ref in chosen.items() if _has_no_value(nodes.nodes[ref.node])}

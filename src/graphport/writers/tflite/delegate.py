@@ -4,7 +4,6 @@ LiteRT is asked in a process of its own, which runs this file: it prints to stde
 delegate, and ends the process on some models.
 """
 
-import contextlib
 import subprocess
 import sys
 from collections import Counter
@@ -42,8 +41,13 @@ def ask(path: str) -> str:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(path, num_threads=1)
-    with contextlib.suppress(RuntimeError):  # symbolic sizes start at 1, which may be too small to run
+    try:
         interpreter.allocate_tensors()
+    except RuntimeError as error:
+        # Symbolic sizes start at 1, which may be too small to run. XNNPACK sets itself up before it sees them.
+        is_open = any(-1 in details["shape_signature"] for details in interpreter.get_input_details())
+        if not is_open or "create XNNPACK runtime" in str(error):
+            return f"LiteRT cannot load this file with XNNPACK: {' '.join(str(error).split()).rstrip('.')}."
     nodes = interpreter._get_ops_details()
     parts = [node for node in nodes if node["op_name"] == "DELEGATE"]
     left = {node["index"]: node for node in nodes if node["op_name"] != "DELEGATE"}
