@@ -115,6 +115,7 @@ def _recurrent(node: Node) -> None:
         {"RNN": 1, "GRU": 3, "LSTM": 4}[node.kind],
         1 + (node.attr("direction") == "bidirectional"),
     )
+    _agree(node.attr("hidden_size", r[2]), r[2], "units")
     for weights in (w, r):
         _agree(directions, weights[0], "directions")
         _agree(gates * node.attr("hidden_size", r[2]), weights[1], "gate rows")

@@ -189,3 +189,12 @@ def test_ten_steps_in_the_native_layout_match_ten_without(tmp_path):
     transposed = {each.input[0] for each in all_nodes(native.graph) if each.op_type == "Transpose"}
     assert not transposed & graph.variables.keys()
     assert op_counts(native)["Transpose"] < op_counts(kept)["Transpose"]
+
+
+def test_a_saved_model_of_tensorflow_2_needs_a_signature(tmp_path):
+    saver = placeholder("saver_filename", 1)
+    with pytest.raises(InputError, match=r"has no signature"):
+        graphport.load(write_saved_model(tmp_path / "new", [meta_graph(saver + CROSSED)], TRAINED))
+    assert graphport.load(
+        write_saved_model(tmp_path / "old", [meta_graph(CROSSED)], TRAINED)
+    ).output_names == ["y"]

@@ -58,13 +58,19 @@ def widen_bfloat16(editor: Editor) -> None:
             continue
         if node.kind == "Cast" and node.input(0) not in twins:
             continue
-        inputs = [
-            twins.get(x) or _as(x, np.dtype(np.float32)) if x and is_short(x) else x for x in node.inputs
-        ]
+        inputs = [twins.get(x) or _widened(x) if x and is_short(x) else x for x in node.inputs]
         results = dict(zip(node.outputs, rebuild(node, *inputs), strict=True))
         narrowed = {old: cast(new, old.dtype) for old, new in results.items()}
         twins |= {narrowed[old]: new for old, new in results.items() if new.dtype == np.float32}
         editor.replace(narrowed)
+
+
+def _widened(x: Value) -> Value:
+    """Mixed precision keeps its weights in float32, and casts them in every run."""
+    narrowing = x.made_by("Cast")
+    if narrowing and (weights := narrowing.input(0).constant) is not None:
+        return constant(weights.astype(x.dtype), np.float32, narrowing.input(0).name)
+    return _as(x, np.dtype(np.float32))
 
 
 @graph_pass(exact=False, phase=KERNELS)

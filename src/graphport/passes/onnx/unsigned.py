@@ -43,7 +43,7 @@ def _saturates(layer: Node) -> bool:
 
 def _dequantizer(x: Value) -> Node | None:
     """That of 8-bit codes from which `x` comes, through what ONNX Runtime moves it across."""
-    while move := x.made_by("Reshape", "Squeeze", "Transpose", "Unsqueeze"):
+    while move := x.made_by("Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"):
         x = move.input(0)
     node = x.made_by("DequantizeLinear")
     return node if node and node.input(0).facts.dtype in (np.int8, np.uint8) and _is_plain(node) else None
