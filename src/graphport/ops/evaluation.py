@@ -63,7 +63,7 @@ def _run(node: Node) -> list[Array] | None:
         return None
     if node.kind in ("Div", "Mod") and node.input(1).dtype.kind != "f":
         return None  # the kernel refused a division by zero, which would kill the process
-    if (alone := lone_node(node, [value and value.array for value in node.inputs])) is None:
+    if (alone := lone_node(node, [x.array if x else None for x in node.inputs])) is None:
         return None
     model, feed = alone
     del model.graph.input[:]

@@ -104,7 +104,7 @@ def _runs(node: Node) -> bool:
     from graphport.runtimes.process import Program, RunFailure, Session
 
     try:
-        inputs = [value and _example(value) for value in node.inputs]
+        inputs = [_example(x) if x else None for x in node.inputs]
     except NotKnown:
         return False
     if node.domain not in ("", LEGACY) or (alone := lone_node(node, inputs)) is None:
