@@ -120,6 +120,31 @@ class RandomGraph:
         width = self.pick([inner, 2, 4])
         return self.add("MatMul", [x, self.weights((inner, width))], (*rows, width))
 
+    def product(self, x):
+        """A Gemm, or a MatMul whose right operand is computed."""
+        *rows, inner = shape = self.shapes[x]
+        if not rows or inner % BATCH == 0:
+            return x
+        if len(rows) == 1 and self.random.random() < 0.5:  # small weights, as a Sin magnifies rounding
+            matrix = self.constant(self.random.standard_normal((inner, inner)) / inner, np.float32)
+            return self.add("Gemm", [x, matrix, self.weights((inner,))], shape, transB=1)
+        right = (*self.pick([[], rows[:-1]]), inner, inner)
+        if any(size % BATCH == 0 for size in right):
+            return x
+        peak = self.add("ReduceMax", [self.reshaped("x", (math.prod(self.shapes["x"]),))], (1,))
+        return self.add("MatMul", [x, self.add("Min", [peak, self.weights(right)], right)], shape)
+
+    def with_parameters(self, x):
+        shape, axis = self.shapes[x], self.fixed_axis(x)
+        if axis is None:
+            return x
+        if self.random.random() < 0.5 or math.prod(shape[axis:]) % BATCH == 0:
+            return self.add(
+                "Gather", [x, self.constant(self.random.permutation(shape[axis]))], shape, axis=axis
+            )
+        x = self.add("Tanh", [x], shape)  # large means would cancel in the variance
+        return self.add("LayerNormalization", [x, self.weights(shape[axis:])], shape, axis=axis, epsilon=0.1)
+
     def along_axis(self, x):
         shape, axis = self.shapes[x], self.fixed_axis(x)
         if axis is None:
@@ -177,6 +202,7 @@ def test_random_graph_keeps_its_results_and_never_grows(seed):
     graph = RandomGraph(seed, symbolic=seed % 2)
     moves = [graph.reshape, graph.transpose, graph.undo] * 3 + [graph.unsqueeze, graph.flatten]
     moves += [graph.unary, graph.binary, graph.broadcast, graph.matmul, graph.along_axis, graph.along_axis]
+    moves += [graph.product, graph.with_parameters]
     value = "x"
     for _ in range(16):
         value = graph.pick(moves)(value if graph.random.random() < 0.9 else graph.pick(list(graph.shapes)))

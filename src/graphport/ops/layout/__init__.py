@@ -4,12 +4,13 @@ from graphport.ops.layout import broadcasting, images, indexing, products, reduc
 from graphport.ops.layout.broadcasting import elementwise
 from graphport.ops.layout.followers import OUTPUT, Follower, Pinned, Plan, Spelling
 from graphport.ops.layout.labels import Axes, Order
-from graphport.ops.layout.registry import FOLLOWERS, follower_of, follows
+from graphport.ops.layout.registry import FOLLOWERS, REGROUPING, follower_of, follows, regrouping_of
 from graphport.ops.layout.targets import Target, target_of
 
 __all__ = [
     "FOLLOWERS",
     "OUTPUT",
+    "REGROUPING",
     "Axes",
     "Follower",
     "Order",
@@ -20,5 +21,6 @@ __all__ = [
     "elementwise",
     "follower_of",
     "follows",
+    "regrouping_of",
     "target_of",
 ]

@@ -16,14 +16,15 @@ def aligned(operands: Sequence[Value | None], rank: int) -> list[range | None]:
     return [None if value is None else range(rank - value.rank, rank) for value in operands]
 
 
-@follows(*traits.ELEMENTWISE - {"Clip"})
+@follows(*traits.ELEMENTWISE - {"Clip"}, regroups=True)
 def elementwise(node: Node, target: Target) -> Axes:
     rank = node.output.rank
     axes = range(rank)
     return Axes(aligned(node.inputs, rank), [axes], carried=axes, any_rank=True, pointwise=True)
 
 
-@follows("CastLike", "Clip", "DynamicQuantizeLinear")
+@follows("CastLike", "DynamicQuantizeLinear")
+@follows("Clip", regroups=True)
 def first_operand(node: Node, target: Target) -> Axes:
     """The other operands and results are scalars, or stand for their type."""
     axes = range(node.output.rank)
@@ -39,7 +40,7 @@ def dropout(node: Node, target: Target) -> Axes | None:
     return Axes([axes], [axes, axes], carried=axes, any_rank=True)
 
 
-@follows("QuantizeLinear", "DequantizeLinear")
+@follows("QuantizeLinear", "DequantizeLinear", regroups=True)
 def quantizer(node: Node, target: Target) -> Axes | Follower:
     axes, scale = range(node.output.rank), node.input(1)
     if scale.shape in ((), (1,)):

@@ -7,10 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from graphport.graph import Array, Value
+import numpy as np
+
+from graphport.graph import Array, Node, Value
+from graphport.ops.build import constant, op, rebuild
 from graphport.ops.layout.layouts import Layout
+
+if TYPE_CHECKING:
+    from graphport.ops.layout.labels import Axes
 
 OUTPUT = ~0
 
@@ -23,6 +29,17 @@ class Pick(NamedTuple):
 
     places: Sequence[int]
     fill: int = 0
+
+    def of(self, parameter: Value | None) -> Value:
+        assert parameter is not None
+        fill = np.array([self.fill], parameter.dtype)
+        places = np.maximum(np.array(self.places, np.int64), -1)
+        if parameter.constant is not None:
+            return constant(np.append(parameter.array, fill)[places])
+        if (places < 0).any():
+            places[places < 0] = parameter.size(0)
+            parameter = op("Concat", parameter, fill, axis=0)
+        return op("Gather", parameter, places)
 
 
 @dataclass(frozen=True)
@@ -38,6 +55,18 @@ class Spelling:
     reluctant: bool = False
     #: Whether sums are taken in another order, so that the last bits may differ.
     rounds: bool = False
+
+    def parameter_nodes(self, inputs: Sequence[Value | None]) -> int:
+        """How many nodes it takes to reorder those of a node's parameters that are computed."""
+        picks = ((inputs[port], new) for port, new in self.inputs.items() if isinstance(new, Pick))
+        return sum(1 + (min(new.places, default=0) < 0) for old, new in picks if old and old.constant is None)
+
+    def apply(self, node: Node, operands: Sequence[Value | None]) -> Sequence[Value]:
+        """The results of the changed node, for operands that are in their new layouts."""
+        inputs = [*operands, *[None] * (max(self.inputs, default=-1) + 1 - len(operands))]
+        for port, new in self.inputs.items():
+            inputs[port] = new.of(inputs[port]) if isinstance(new, Pick) else constant(new)
+        return [self.build(*inputs)] if self.build else rebuild(node, *inputs, **self.attributes)
 
 
 class Shuffle(NamedTuple):
@@ -62,6 +91,8 @@ class Follower:
     ties: Sequence[Tie] = ()
     #: Whether all layouts are the same to it, so that the one it is written in means nothing.
     indifferent = False
+    #: See `Axes.regrouped`.
+    regrouped: Axes | None = None
 
     def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterable[Plan]:
         """Ways to run with `layout` at `port`. `known` holds the plans that it gave before."""
@@ -75,8 +106,8 @@ class Follower:
 class Pinned(Follower):
     """An operator that runs only as it is written."""
 
-    def __init__(self, ties: Sequence[Tie] = ()) -> None:
-        self.ties = ties
+    def __init__(self, ties: Sequence[Tie] = (), regrouped: Axes | None = None) -> None:
+        self.ties, self.regrouped = ties, regrouped
 
     def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterable[Plan]:
         return ()

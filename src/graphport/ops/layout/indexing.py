@@ -24,7 +24,8 @@ def _listed_axes(node: Node, index: int, rank: int) -> list[int] | None:
     return None if given is None else [axis % rank for axis in given.ints]
 
 
-@follows(*_SHAPED_INPUTS)
+@follows("Compress", "GatherElements", "ScatterElements")
+@follows("Concat", "Split", regroups=True)
 def along_an_axis(node: Node, target: Target) -> Axes | None:
     axes = range(node.input(0).rank)
     if node.attr("axis") is None or not axes:
@@ -40,7 +41,7 @@ def along_an_axis(node: Node, target: Target) -> Axes | None:
     )
 
 
-@follows("Slice")
+@follows("Slice", regroups=True)
 def slice_(node: Node, target: Target) -> Axes:
     axes = range(node.input(0).rank)
     sliced = _listed_axes(node, 3, len(axes)) or range(node.input(1).size(0))
@@ -54,7 +55,7 @@ def slice_(node: Node, target: Target) -> Axes:
     )
 
 
-@follows("Pad")
+@follows("Pad", regroups=True)
 def pad(node: Node, target: Target) -> Axes:
     rank, amounts = node.input(0).rank, node.input(1).constant
     axes = range(rank)
@@ -95,7 +96,7 @@ def constant_of_shape(node: Node, target: Target) -> Axes:
     return Axes([None], [range(node.output.rank)], lambda order: Spelling(inputs={0: Pick(order)}))
 
 
-@follows("Gather")
+@follows("Gather", regroups=True)
 def gather(node: Node, target: Target) -> Axes:
     """The axes of the indices stay side by side in the result, where the gathered axis was."""
     data, indices = node.input(0), node.input(1)
@@ -105,20 +106,19 @@ def gather(node: Node, target: Target) -> Axes:
     data_labels = [*range(axis + 1), *after]
     result_labels = [*range(axis), *block[: indices.rank], *after]
 
-    if data.is_stored and indices.rank:  # a table's rows stay whole, which is what makes a look-up quick
-
-        def keep_table(order: Order) -> Spelling | None:
-            return Spelling() if all(order[label] == label for label in [*range(axis), *after]) else None
-
-        return Axes([None, block[: indices.rank]], [result_labels], keep_table)
-
     def respell(order: Order) -> Spelling | None:
         start = order.place(axis)
         if order[start : start + len(block)] != tuple(block):
             return None
         return Spelling({"axis": order.among(data_labels).place(axis)})
 
-    return Axes([data_labels], [result_labels], respell, carried=[*range(axis), *after])
+    def keep_table(order: Order) -> Spelling | None:
+        return Spelling() if all(order[label] == label for label in [*range(axis), *after]) else None
+
+    general = Axes([data_labels], [result_labels], respell, carried=[*range(axis), *after])
+    if data.is_stored and indices.rank:  # a table's rows stay whole, which is what makes a look-up quick
+        return Axes([None, block[: indices.rank]], [result_labels], keep_table, regrouped=general)
+    return general
 
 
 @follows("OneHot")

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -48,8 +47,7 @@ class Order(tuple[int, ...]):
 _UNCHANGED = Spelling()
 
 
-@dataclass(frozen=True)
-class Axes:
+class Axes(NamedTuple):
     #: Labels per input. `None`, or no entry, is a parameter that is passed as it is.
     inputs: Sequence[Sequence[int] | None]
     outputs: Sequence[Sequence[int] | None]
@@ -63,6 +61,16 @@ class Axes:
     broadcasts: bool = False
     #: Whether it broadcasts and computes each element by itself.
     pointwise: bool = False
+    #: Labels that are summed over, and so may be split and merged among themselves.
+    reduced: Sequence[int] = ()
+    #: The description for movement that splits and merges axes, where that is not this one.
+    regrouped: Axes | None = None
+
+    def spelling(self, order: Order) -> Spelling | None:
+        try:
+            return self.respell(order)
+        except _Dropped:
+            return None
 
 
 class _Port(NamedTuple):
@@ -116,11 +124,7 @@ class Labelled(Follower):
 
     def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterator[Plan]:
         for order, layouts in _arrangements(self._signature, port, layout):
-            try:
-                spelling = self._axes.respell(order)
-            except _Dropped:
-                continue
-            if spelling is not None:
+            if (spelling := self._axes.spelling(order)) is not None:
                 yield Plan(layouts, spelling)
                 return
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from graphport.graph import Node, Value, sizes
-from graphport.ops.build import op
+from graphport.ops.build import constant, op
 from graphport.ops.layout.broadcasting import aligned
 from graphport.ops.layout.followers import OUTPUT, Follower, Listed, Pinned, Plan, Spelling
 from graphport.ops.layout.labels import Axes, Order
@@ -22,7 +22,7 @@ _ENOUGH_COLUMNS = 16
 _SMALL_WEIGHTS = 2**14
 
 
-@follows("MatMul")
+@follows("MatMul", regroups=True)
 def matmul(node: Node, target: Target) -> Axes | Follower | None:
     left, right = node.input(0), node.input(1)
     if min(left.rank, right.rank) < 2:
@@ -42,7 +42,9 @@ def matmul(node: Node, target: Target) -> Axes | Follower | None:
         return Spelling(build=lambda a, b: op("MatMul", b, a), rounds=True)
 
     ties = [[(0, -2), (OUTPUT, -2)], [(0, -1), (1, -2)], [(1, -1), (OUTPUT, -1)]]
-    return Axes(aligned(node.inputs, len(axes)), [axes], respell, axes[:-2], ties, broadcasts=True)
+    by_rows = _pointwise(node, target) if right.rank == 2 else None
+    operands = aligned(node.inputs, len(axes))
+    return Axes(operands, [axes], respell, axes[:-2], ties, broadcasts=True, regrouped=by_rows)
 
 
 def _is_weights(value: Value) -> bool:
@@ -93,7 +95,7 @@ def _is_mostly_weights(node: Node, order: Order) -> bool:
     return few and repeats * node.input(1).array.size > _SMALL_WEIGHTS
 
 
-@follows("Gemm")
+@follows("Gemm", regroups=True)
 def gemm(node: Node, target: Target) -> Follower:
     """Its flags read either operand either way, and swapping the operands transposes the result."""
     flags = [bool(node.attr("transA")), bool(node.attr("transB"))]
@@ -104,7 +106,7 @@ def gemm(node: Node, target: Target) -> Follower:
         [(1, 1 - flags[1]), (OUTPUT, 1), *([(2, -1)] if bias and bias.rank else [])],
     ]
     if not target.second_spellings:
-        return Pinned(ties)
+        return Pinned(ties, _as_matmul(node))
 
     def build(turns: Sequence[bool], a: Value, b: Value, *rest: Value) -> Value:
         turn_a, turn_b, turn_result = turns
@@ -124,6 +126,25 @@ def gemm(node: Node, target: Target) -> Follower:
             Plan(layouts, Spelling(build=partial(build, turns), reluctant=turns[2] and fixed[1], rounds=True))
         )
     return Listed(plans, ties)
+
+
+def _as_matmul(gemm: Node) -> Axes | None:
+    """With its rows along several axes, a Gemm is a MatMul and an Add."""
+    weights, bias = gemm.input(1), gemm.optional(2)
+    is_plain = not gemm.attr("transA") and gemm.attr("alpha") == 1 and weights.is_stored
+    adds_one_row = bias is None or (gemm.attr("beta") == 1 and bias.shape[:-1] in ((), (1,)))
+    if not (is_plain and adds_one_row):
+        return None
+
+    def build(x: Value, *_: Value) -> Value:
+        matrix = constant(weights.array.T, name=weights.name) if gemm.attr("transB") else weights
+        product = op("MatMul", x, matrix)
+        return product if bias is None else op("Add", product, bias)
+
+    spelling, axes = Spelling(build=build, added_nodes=bias is not None), range(2)
+    return Axes(
+        [axes], [axes], lambda order: spelling if 0 < order.place(1) == len(order) - 1 else None, carried=[0]
+    )
 
 
 def _matrix(value: Value, turned: bool) -> Layout:

@@ -20,7 +20,7 @@ _EXTREMES = ("ReduceMax", "ReduceMin")
 _SOFTMAX_ON_ANY_AXIS = 13
 
 
-@follows(*REDUCTIONS)
+@follows(*REDUCTIONS, regroups=True)
 def reduction(node: Node, target: Target) -> Follower | None:
     reduced = reduced_axes(node)
     return _Reduction(node, reduced) if reduced else None
@@ -33,6 +33,11 @@ class _Reduction(Follower):
         self._node, self._reduced = node, reduced
         self._written = self._labelled(node.attr("keepdims"), node.output)
         self.ties = self._written.ties
+        axes = range(node.input(0).rank)
+        self.regrouped = Axes([axes], [axes], self._keep_dims, carried=axes, reduced=reduced)
+
+    def _keep_dims(self, order: Order) -> Spelling:
+        return Spelling({"keepdims": 1}, {1: np.flatnonzero(np.isin(order, self._reduced)).astype(np.int64)})
 
     def _labelled(self, keepdims: int, result: Value) -> Labelled:
         node, axes = self._node, range(self._node.input(0).rank)
@@ -70,7 +75,8 @@ def extreme_index(node: Node, target: Target) -> Axes:
     return Axes([axes], [result], lambda order: Spelling({"axis": order.place(axis)}), kept, any_rank=True)
 
 
-@follows(*SOFTMAXES, "LpNormalization", "TopK")
+@follows("LpNormalization", "TopK")
+@follows(*SOFTMAXES, regroups=True)
 def along_one_axis(node: Node, target: Target) -> Axes:
     axes = range(node.input(0).rank)
     axis = axis_of(node)
@@ -108,7 +114,7 @@ def mean_variance(node: Node, target: Target) -> Axes:
     )
 
 
-@follows("LayerNormalization", "RMSNormalization")
+@follows("LayerNormalization", "RMSNormalization", regroups=True)
 def trailing_normalization(node: Node, target: Target) -> Axes | None:
     """The normalized axes have to stay at the end."""
     if not all(fits_within(value, node.input(0)) for value in node.given[1:]):

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from graphport import solve
 from graphport.graph import Shape
 from graphport.ops.layout import Plan
-from graphport.ops.layout.followers import Pick
 from graphport.ops.layout.layouts import Layout, significant
 from graphport.passes.layout.candidates import spread_layouts
 from graphport.passes.layout.conversions import Price, bytes_of, price_of, route
@@ -164,8 +163,5 @@ def _chosen_price(network: Network, tensor: Tensor) -> Price:
 
 
 def _plan_price(site: Site, plan: Plan) -> Price:
-    nodes = plan.spelling.added_nodes
-    for port, parameter in plan.spelling.inputs.items():
-        if isinstance(parameter, Pick) and (value := site.value(port)) and value.constant is None:
-            nodes += 1 + (min(parameter.places, default=0) < 0)
+    nodes = plan.spelling.added_nodes + plan.spelling.parameter_nodes(site.inputs)
     return Price(nodes=nodes, reluctant=plan.spelling.reluctant, changes=1)

@@ -7,9 +7,8 @@ import numpy as np
 
 from graphport.graph import Array, Facts, Graph, Node, Value
 from graphport.graph.traversal import upstream
-from graphport.ops import constant, op, rebuild
+from graphport.ops import constant, rebuild
 from graphport.ops.layout.borders import Slot
-from graphport.ops.layout.followers import Pick
 from graphport.ops.layout.layouts import Layout, plain, shape_in, significant
 from graphport.passes.layout.conversions import route
 from graphport.passes.layout.network import End, Network, Site, Tensor
@@ -99,14 +98,8 @@ class _Builder:
 
     def _operator(self, site: Site) -> Sequence[Value]:
         assert site.node is not None
-        spelling = site.plan.spelling
-        count = max([len(site.inputs), *(port + 1 for port in spelling.inputs)])
-        operands = [self._operand(site, port) for port in range(count)]
-        for port, new in spelling.inputs.items():
-            operands[port] = _picked(operands[port], new) if isinstance(new, Pick) else constant(new)
-        if spelling.build is not None:
-            return [spelling.build(*operands)]
-        return rebuild(site.node, *operands, **spelling.attributes)
+        operands = [self._operand(site, port) for port in range(len(site.inputs))]
+        return site.plan.spelling.apply(site.node, operands)
 
     def _border(self, node: Node) -> Sequence[Value]:
         read: dict[Slot, Value | None] = {
@@ -189,15 +182,3 @@ def _laid_out(old: Value, array: Array, layout: Layout) -> Value:
     new = constant(moved.reshape([1 if axis < 0 else array.shape[axis] for axis in layout]), name=old.name)
     _inherit(new, old, layout)
     return new
-
-
-def _picked(parameter: Value | None, pick: Pick) -> Value:
-    assert parameter is not None
-    fill = np.array([pick.fill], parameter.dtype)
-    places = np.maximum(np.array(pick.places, np.int64), -1)
-    if parameter.constant is not None:
-        return constant(np.append(parameter.array, fill)[places])
-    if (places < 0).any():
-        places[places < 0] = parameter.size(0)
-        parameter = op("Concat", parameter, fill, axis=0)
-    return op("Gather", parameter, places)

@@ -1,24 +1,22 @@
 """How an operator does its work on rearranged data.
 
-An elementwise operator follows any movement that its broadcast operands can follow. One that works along
-some axes follows a movement that keeps those axes whole, whatever happens to the others. This is wider than
-following a permutation: a MatMul does not care how its rows are shuffled or grouped.
+The answer comes from the operator's description in `ops/layout`. A movement may split and merge the axes that
+the operator treats alike, so a MatMul does not care how its rows are grouped. To the description it then looks
+like a layout in which those axes are gone, and new ones stand in their place.
 """
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphport.graph import Node, NotKnown, Shape, Value
-from graphport.ops import constant, op, rebuild, traits
+from graphport.ops import traits
+from graphport.ops.layout import Axes, Order, regrouping_of
+from graphport.ops.layout.layouts import UNIT
 from graphport.ops.matching import in_rank
-from graphport.ops.parameters import axes_in, axis_of, padding, reduced_axes
+from graphport.ops.parameters import axis_of
 from graphport.passes.movement.algebra import Movement
 from graphport.passes.movement.routes import COMMON_RANK
 from graphport.passes.movement.trees import Frame, Want
-
-QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
-
-Builder = Callable[..., Sequence[Value]]
 
 
 class Move(NamedTuple):
@@ -27,7 +25,7 @@ class Move(NamedTuple):
     nodes: tuple[Node, ...]
     reads: tuple[Want, ...]
     makes: tuple[Want, ...]
-    build: Builder
+    build: Callable[..., Sequence[Value]]
     #: How many more nodes that takes.
     added: int = 0
 
@@ -41,163 +39,69 @@ def follow(node: Node, frame: Movement) -> Move | None:
 
     It is not given a rank that accelerators cannot take, unless it has one already.
     """
-    if not 0 < len(frame.target) <= max(len(frame.source), COMMON_RANK) or not frame.source:
+    rank = len(frame.source)
+    if not 0 < len(frame.target) <= max(rank, COMMON_RANK) or not rank:
         return None
+    if (axes := regrouping_of(node, rank)) is None:
+        return None
+    ports = [port for port, labels in enumerate(axes.inputs) if labels is not None and node.optional(port)]
     try:
-        if (node.input(0) if node.kind in traits.REDUCTIONS else node.output).rank != len(frame.source):
+        order = _order(node, axes, frame)
+        if (spelling := axes.spelling(order)) is None or spelling.parameter_nodes(node.inputs):
             return None
-        return FOLLOWERS[node.kind](node, frame)
+        reads = tuple([(node.input(port), _frame_of(node.input(port).shape, frame)) for port in ports])
+        if axes.reduced:
+            makes: tuple[Want, ...] = (
+                (node.output, _reduced(axes, frame)._replace(source=node.output.shape)),
+            )
+        else:
+            makes = tuple([(value, _frame_of(value.shape, frame)) for value in node.outputs])
     except (_Lost, NotKnown):
         return None
 
+    def build(*moved: Value) -> Sequence[Value]:
+        operands = dict(enumerate(node.inputs)) | dict(zip(ports, moved, strict=True))
+        return spelling.apply(node, list(operands.values()))
 
-def _move(node: Node, frame: Movement, operands: Sequence[Value], build: Builder, added: int = 0) -> Move:
-    reads = tuple([(value, _frame_of(value, frame)) for value in operands])
-    makes = tuple([(value, _frame_of(value, frame)) for value in node.outputs])
-    return Move((node,), reads, makes, build, added)
+    return Move((node,), reads, makes, build, spelling.added_nodes)
 
 
-def _frame_of(value: Value, frame: Movement) -> Frame:
-    shape, rank = value.shape, len(frame.source)
+def _order(node: Node, axes: Axes, frame: Movement) -> Order:
+    """The label of each new axis. Kernels sum fastest along the last axes, so a sum that is there stays there."""
+    labels, last = [UNIT] * len(frame.target), len(frame.source) - 1
+    for axis in range(last + 1) if not axes.pointwise else ():
+        if (place := frame.axis(axis)) is not None:
+            labels[place] = axis
+        elif axis not in axes.carried:
+            raise _Lost
+    if node.kind in traits.SOFTMAXES and axis_of(node) == last != labels[-1]:
+        raise _Lost
+    if axes.reduced:
+        kept = _reduced(axes, frame).target
+        places = [place for place, size in enumerate(frame.target) if size != kept[place]]
+        if not places or _is_innermost(axes.reduced, frame.source) > _is_innermost(places, frame.target):
+            raise _Lost
+        labels = [axes.reduced[0] if place in places else UNIT for place in range(len(labels))]
+    return Order(labels)
+
+
+def _frame_of(shape: Shape, frame: Movement) -> Frame:
     if shape == frame.source:
         return frame
-    resized = frame.resized(in_rank(shape, rank))
-    if resized is None:
+    rank = len(frame.source)
+    if (resized := frame.resized(in_rank(shape, rank))) is None:
         raise _Lost
     still_broadcasts = len(shape) < rank and in_rank(shape, len(frame.target)) == resized.target
     return None if still_broadcasts and not resized.blocks else resized._replace(source=shape)
 
 
-def _place(frame: Movement, axis: int) -> int:
-    if (place := frame.axis(axis)) is None:
+def _reduced(axes: Axes, frame: Movement) -> Movement:
+    """The frame of a reduction's result. The reduced axes are kept as ones, wherever they end up."""
+    kept = frame.resized(tuple(1 if axis in axes.reduced else size for axis, size in enumerate(frame.source)))
+    if kept is None:
         raise _Lost
-    return place
-
-
-def _keep_last(frame: Movement, count: int) -> None:
-    rank, new_rank = len(frame.source), len(frame.target)
-    if count > rank or any(_place(frame, rank - back) != new_rank - back for back in range(1, count + 1)):
-        raise _Lost
-
-
-def _first_operand(
-    node: Node, frame: Movement, changes: dict[int, Sequence[int] | None], **attributes: int
-) -> Move:
-    """For operators whose other inputs are parameters. `changes` gives new ones by their index."""
-    count = max(len(node.inputs), *(index + 1 for index in (0, *changes)))
-    rest = [changes.get(index, node.optional(index)) for index in range(1, count)]
-    return _move(node, frame, [node.input(0)], lambda x: rebuild(node, x, *rest, **attributes))
-
-
-def _elementwise(node: Node, frame: Movement) -> Move:
-    return _move(node, frame, node.given, lambda *operands: rebuild(node, *operands))
-
-
-def _with_scalars(node: Node, frame: Movement) -> Move:
-    """Parameters of a higher rank belong to blocks, and must keep the rank of the data."""
-    if any(value.shape not in ((), (1,)) for value in node.given[1:]):
-        raise _Lost
-    return _first_operand(node, frame, {})
-
-
-def _softmax(node: Node, frame: Movement) -> Move:
-    """Kernels that sum along an axis are fastest on the last, so that one stays last."""
-    if axis_of(node) == len(frame.source) - 1:
-        _keep_last(frame, 1)
-    return _first_operand(node, frame, {}, axis=_place(frame, axis_of(node)))
-
-
-def _normalization(node: Node, frame: Movement) -> Move:
-    count = len(frame.source) - axis_of(node)
-    if len(node.outputs) > 1 or any(value.rank > count for value in node.given[1:]):
-        raise _Lost
-    _keep_last(frame, count)
-    return _first_operand(node, frame, {}, axis=-count)
-
-
-def _reduction(node: Node, frame: Movement) -> Move:
-    """The folded axes may be mixed among themselves. They are kept as ones, wherever they end up."""
-    x, folded = node.input(0), reduced_axes(node)
-    kept = frame.resized(tuple(1 if axis in folded else size for axis, size in enumerate(frame.source)))
-    if kept is None or frame.source != x.shape or not folded:
-        raise _Lost
-    axes = [axis for axis, size in enumerate(frame.target) if size != kept.target[axis]]
-    if not axes or (_is_innermost(folded, x.shape) and not _is_innermost(axes, frame.target)):
-        raise _Lost
-    makes = ((node.output, kept._replace(source=node.output.shape)),)
-    return Move((node,), ((x, frame),), makes, lambda moved: rebuild(node, moved, axes, keepdims=1))
+    return kept
 
 
 def _is_innermost(axes: Sequence[int], shape: Shape) -> bool:
     return all(size == 1 for axis, size in enumerate(shape) if axis > min(axes) and axis not in axes)
-
-
-def _along_axis(node: Node, frame: Movement) -> Move:
-    if node.kind == "Gather" and node.input(1).rank != 1:
-        raise _Lost
-    return _first_operand(node, frame, {}, axis=_place(frame, axis_of(node)))
-
-
-def _concat(node: Node, frame: Movement) -> Move:
-    axis = _place(frame, axis_of(node))
-    return _move(node, frame, node.given, lambda *parts: rebuild(node, *parts, axis=axis))
-
-
-def _slice(node: Node, frame: Movement) -> Move:
-    given = node.optional(3)
-    axes = axes_in(given.ints if given else range(node.input(1).size(0)), len(frame.source))
-    return _first_operand(node, frame, {3: [_place(frame, axis) for axis in axes]})
-
-
-def _pad(node: Node, frame: Movement) -> Move:
-    rank = len(frame.target)
-    pads = [0] * (2 * rank)
-    for axis, (before, after) in enumerate(padding(node)):
-        if not (isinstance(before, int) and isinstance(after, int)):
-            raise _Lost
-        if before or after:
-            pads[_place(frame, axis) :: rank] = before, after
-    return _first_operand(node, frame, {1: pads, 3: None})
-
-
-def _matmul(node: Node, frame: Movement) -> Move:
-    a, b = node.given
-    if a.rank < 2 or b.rank < 2 or len(frame.target) < 2:
-        raise _Lost
-    if b.rank == 2:
-        _keep_last(frame, 1)
-        return _first_operand(node, frame, {})
-    _keep_last(frame, 2)
-    return _elementwise(node, frame)
-
-
-def _gemm(node: Node, frame: Movement) -> Move:
-    """In another rank it is a MatMul and an Add."""
-    weights, bias = node.input(1), node.optional(2)
-    is_plain = not node.attr("transA") and node.attr("alpha") == 1 and weights.is_stored
-    adds_one_row = bias is None or (node.attr("beta") == 1 and bias.shape[:-1] in ((), (1,)))
-    if not (is_plain and adds_one_row) or len(frame.target) < 2:
-        raise _Lost
-    _keep_last(frame, 1)
-
-    def build(x: Value) -> list[Value]:
-        matrix = constant(weights.array.T, name=weights.name) if node.attr("transB") else weights
-        product = op("MatMul", x, matrix)
-        return [product if bias is None else op("Add", product, bias)]
-
-    return _move(node, frame, [node.input(0)], build, added=bias is not None)
-
-
-FOLLOWERS: dict[str, Callable[[Node, Movement], Move]] = {
-    **dict.fromkeys(traits.ELEMENTWISE, _elementwise),
-    **dict.fromkeys(QUANTIZERS | {"Clip"}, _with_scalars),
-    **dict.fromkeys(traits.SOFTMAXES, _softmax),
-    **dict.fromkeys(traits.REDUCTIONS, _reduction),
-    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _normalization),
-    **dict.fromkeys(("Gather", "Split"), _along_axis),
-    "Concat": _concat,
-    "Gemm": _gemm,
-    "MatMul": _matmul,
-    "Pad": _pad,
-    "Slice": _slice,
-}

@@ -12,8 +12,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from graphport.graph import Node, Value
+from graphport.ops import traits
+from graphport.ops.layout import REGROUPING
 from graphport.passes.movement.algebra import Movement
-from graphport.passes.movement.following import FOLLOWERS, QUANTIZERS, Move, follow
+from graphport.passes.movement.following import Move, follow
 from graphport.passes.movement.spelling import KINDS, runs_to
 from graphport.passes.movement.trees import Forest
 from graphport.passes.movement.trial import Trial
@@ -28,7 +30,7 @@ def carry_movement(editor: Editor) -> None:
     """f(move(x)) = move(f(x)), for a region of operators f, where that lets movement cancel or merge"""
     search = _Search(editor)
     for node in editor.nodes():
-        if (node.kind in FOLLOWERS or node.kind in KINDS) and editor.is_live(node):
+        if (node.kind in REGROUPING or node.kind in KINDS) and editor.is_live(node):
             for start, frame in _proposals(node):
                 if not frame.is_transpose and search.attempt(start, frame):
                     break
@@ -36,7 +38,7 @@ def carry_movement(editor: Editor) -> None:
 
 def _proposals(node: Node) -> Iterator[tuple[Node, Movement]]:
     """An operator may undo the movement before it, or do at once the movement after it."""
-    if node.kind in FOLLOWERS:
+    if node.kind in REGROUPING:
         for value in node.given:
             if value.node and value.node.kind in KINDS:
                 for _, movement in reversed(list(runs_to(value))):
@@ -44,7 +46,7 @@ def _proposals(node: Node) -> Iterator[tuple[Node, Movement]]:
         return
 
     def is_of_follower(value: Value) -> bool:
-        return value.node is not None and value.node.kind in FOLLOWERS and value.node.graph is node.graph
+        return value.node is not None and value.node.kind in REGROUPING and value.node.graph is node.graph
 
     for source, movement in runs_to(node.output, is_of_follower):
         assert source.node is not None
@@ -73,7 +75,7 @@ class _Search:
         if not trial.pays:
             return False
         # Movement between a quantizer and its operator would hide the pattern that runtimes look for.
-        if any(move.nodes[0].kind in QUANTIZERS for move in trial.moves.values()) and trial.remaining:
+        if any(move.nodes[0].kind in traits.QUANTIZERS for move in trial.moves.values()) and trial.remaining:
             return False
         return trial.commit()
 
@@ -94,7 +96,12 @@ class _Search:
                     continue
                 seen.add(value)
                 for node in (value.node, *self.editor.readers(value)):
-                    if node is None or node.kind not in FOLLOWERS or node in taken or node.graph is not graph:
+                    if (
+                        node is None
+                        or node.kind not in REGROUPING
+                        or node in taken
+                        or node.graph is not graph
+                    ):
                         continue
                     found = follow(node, frame) if self.visits[node] < MAX_VISITS else None
                     if found and (value, frame) in found.reads + found.makes:
