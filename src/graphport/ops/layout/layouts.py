@@ -14,6 +14,8 @@ from typing import TypeAlias
 from graphport.graph import Shape
 
 UNIT = -1
+#: QONNX's letters for the axes of a tensor, which a new layout makes false.
+LAYOUT_NOTE = "tensor_layout"
 Layout: TypeAlias = tuple[int, ...]
 #: A graph has few distinct layouts, and asks about each of them once per node.
 _remembered = lru_cache(maxsize=4096)

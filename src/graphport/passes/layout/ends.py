@@ -9,13 +9,12 @@ from graphport.ops import inline, transpose
 from graphport.ops.layout import OUTPUT, Target, target_of
 from graphport.ops.layout.borders import Crossing
 from graphport.ops.layout.images import CHANNELS, CHANNELS_FIRST
-from graphport.ops.layout.layouts import Layout, plain, significant, within
+from graphport.ops.layout.layouts import LAYOUT_NOTE, Layout, plain, significant, within
 from graphport.ops.layout.reshapes import Regroup
 from graphport.options import IoLayout
 from graphport.passes.layout.candidates import plans_with
 from graphport.passes.layout.choice import choose
 from graphport.passes.layout.network import Network, Tensor
-from graphport.passes.layout.rebuilding import LAYOUT_NOTE
 from graphport.rewrite import Editor
 
 _IMAGE_RANKS = range(3, 6)

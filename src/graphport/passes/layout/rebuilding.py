@@ -3,19 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from graphport.graph import Array, Facts, Graph, Node, Value
 from graphport.graph.traversal import upstream
 from graphport.ops import constant, rebuild
 from graphport.ops.layout.borders import Slot
-from graphport.ops.layout.layouts import Layout, plain, shape_in, significant
+from graphport.ops.layout.layouts import LAYOUT_NOTE, Layout, plain, shape_in, significant
 from graphport.passes.layout.conversions import route
 from graphport.passes.layout.network import End, Network, Site, Tensor
 from graphport.passes.layout.shuffles import Entries, reach_of
-
-#: QONNX's letters for the axes of a tensor, which a new layout makes false.
-LAYOUT_NOTE = "tensor_layout"
 
 
 def rebuilt(network: Network, tensors: Iterable[Tensor]) -> dict[Value, Value]:
@@ -130,9 +125,7 @@ class _Builder:
         if shuffles := self._shuffles.get((site, port)):
             array = value.array
             for entries, indices in shuffles:
-                order = np.arange(array.shape[entries.axis])
-                order[entries.start : entries.start + len(indices)] = entries.start + indices
-                array = array.take(order, entries.axis)
+                array = entries.shuffled(array, indices)
             return _laid_out(value, array, layout)
         if layout == plain(value.shape):
             return value

@@ -63,10 +63,10 @@ def reshape_indices(node: Node) -> Outcome:
 
 
 def _of_reshape(value: Value) -> Selection | None:
-    return _shuffle(value) or _single_index(value)
+    return shuffle_of(value, MAX_INDICES) or _single_index(value)
 
 
-def _shuffle(value: Value) -> Selection | None:
+def shuffle_of(value: Value, longest: float = math.inf) -> Selection | None:
     """A movement that keeps the shape and reorders one axis within itself."""
     for source, movement in runs_to(value, lambda source: source.facts.shape == value.shape):
         cut = movement.cut(source.shape) if movement.blocks else None
@@ -74,7 +74,7 @@ def _shuffle(value: Value) -> Selection | None:
             continue
         pieces, order = cut
         axes = {pieces[piece].left for place, piece in enumerate(order) if place != piece}
-        if len(axes) == 1 and source.size(axis := axes.pop()) <= MAX_INDICES:
+        if len(axes) == 1 and source.size(axis := axes.pop()) <= longest:
             own = [place for place, piece in enumerate(pieces) if piece.left == axis]
             cells = np.arange(source.size(axis)).reshape(numbers([pieces[place].size for place in own]))
             return Selection(source, axis, cells.transpose([order[place] - own[0] for place in own]).ravel())

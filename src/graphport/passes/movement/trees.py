@@ -16,7 +16,7 @@ import numpy as np
 
 from graphport.graph import Graph, Node, Shape, Value
 from graphport.ops import op, placeholder
-from graphport.passes.layout.rebuilding import LAYOUT_NOTE
+from graphport.ops.layout.layouts import LAYOUT_NOTE
 from graphport.passes.movement.algebra import REMEMBERED, Movement
 from graphport.passes.movement.routes import NO_COST, Cost, Route
 from graphport.passes.movement.spelling import BLOCK_OPERATORS, Latitude, Step, nonzero_sizes, spell, step_of
