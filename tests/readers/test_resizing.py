@@ -248,6 +248,20 @@ def test_a_tflite_file_takes_a_batch(tmp_path):
     np.testing.assert_allclose(*run(result.path, {"t0": x}).values(), expected, atol=1e-6)
 
 
+def test_rounding_that_differs_between_runtimes_is_not_taken_for_mixed_samples(tmp_path):
+    def layer(at):
+        return f"""q{at} = QuantizeLinear(a{at}, s, z)  d{at} = DequantizeLinear(q{at}, s, z)
+            i{at} = QuantizeLinear(W{at}, w, z)  k{at} = DequantizeLinear(i{at}, w, z)
+            m{at} = MatMul(d{at}, k{at})  r{at} = QuantizeLinear(m{at}, t, z)  a{at + 1} = DequantizeLinear(r{at}, t, z)"""
+
+    weights, layers = ", ".join(f"float[64,64] W{at}" for at in range(5)), " ".join(map(layer, range(5)))
+    text = f"""g (float[1,8,64] a0, {weights}) => (float[1,8,64] a5)
+        <float s = {{0.5}}, float t = {{0.75}}, float w = {{0.25}}, int8 z = {{0}}> {{ {layers} }}"""
+    (path := tmp_path / "one.tflite").write_bytes(Lite(text).content)
+    result = graphport.convert(path, tmp_path / "out.tflite", inputs={"a0": (2, 8, 64)})
+    assert "gets its answer from the source in LiteRT" in result.report.verification.summary()
+
+
 def test_a_caffe_net_takes_a_batch(tmp_path):
     text = input_layer("x", (1, 2, 3))
     text += text_layer("Reshape", "x", "y", "reshape_param { shape { dim: [1, -1] } }")

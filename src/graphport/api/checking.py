@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Collection, Iterable
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -97,13 +98,19 @@ class Check:
 
         origin = self._origin and replace(self._origin, options=samples.options)
         references = References(samples.source, origin, self._scratch, "the source")
-        judge = Judge((replace(subject, overridable=()) for subject in references), None)
+
+        def against(subjects: Iterable[Subject], result: Subject) -> Verification:
+            with closing(Judge((replace(subject, overridable=()) for subject in subjects), None)) as judge:
+                return judge.judge(result)
+
         try:
-            singly = judge.judge(self._scratch.imported(among_others(self._source, samples), "the batch"))
+            batch = self._scratch.imported(among_others(self._source, samples), "the batch")
+            singly = against(references, batch)
+            # Two runtimes round a quantized model apart, which only tensors of one shape can show to be harmless.
+            if singly.status == "mismatch" and against([references.literal], batch).status == "verified":
+                singly = against(references, references.literal)
         except InputError as error:
             singly = Verification("unverified", str(error))
-        finally:
-            judge.close()
         if singly.status == "mismatch":
             return replace(singly, reason=f"a sample gets another answer in a batch: {singly.reason}")
         note = f"each sample of a batch gets its answer from {singly.reference}"
