@@ -15,7 +15,7 @@ from graphport.ops import constant, op
 from support import assert_same, feeds_for, op_counts, optimized, parse, run
 from support.lite import Lite
 from support.quantized import annotated, floats, network, quant
-from trust.judging import run_tflite
+from trust.judging import run_onnx, run_tflite
 
 needs_opset_29 = pytest.mark.skipif(NEWEST_OPSET < 29, reason="this onnx has no opset 29")
 
@@ -322,3 +322,27 @@ def test_integers_are_not_interpolated_with_another_rounding(kind):
     with pytest.raises(graphport.InputError, match="interpolates integers"):
         Lite(f"""g ({kind}[1,3,6,5] x) => ({kind}[1,3,9,5] y) <float[4] s = {{1, 1, 1.5, 1}}> {{
             y = Resize<mode = "linear", coordinate_transformation_mode = "asymmetric">(x, "", s) }}""")
+
+
+@pytest.mark.parametrize(
+    ("opset", "tail", "moves_codes"),
+    [
+        (21, "t = Slice(d, axes, one)  y = Unsqueeze(t, axes)", True),
+        (21, "y = MaxPool<kernel_shape = [2]>(d)", True),
+        (19, "y = Unsqueeze(d, axes)", False),
+        (
+            21,
+            "t = MaxPool<kernel_shape = [2]>(d)  r = QuantizeLinear(t, s, z)  y = DequantizeLinear(r, s, z)",
+            False,
+        ),
+    ],
+)
+def test_moved_int8_codes_load_with_the_runtimes_optimizer(opset, tail, moves_codes):
+    rank = "?,?,?,?" if "Unsqueeze" in tail else "?,?,?"
+    text = f"""g (float[2,3,4] x) => (float[{rank}] y) <float s = {{0.1}}, int8 z = {{3}}, int64[1] axes = {{0}}, int64[1] one = {{1}}> {{
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  {tail} }}"""
+    source = parse(text, 19)
+    result, feed = optimized(source, to_opset=opset), feeds_for(source)
+    assert (result.graph.node[1].op_type != "DequantizeLinear") == moves_codes
+    ((got,),) = run_onnx(result, [feed], as_users_run=True)
+    np.testing.assert_allclose(got, run(source, feed)["y"], atol=1e-6)

@@ -75,6 +75,7 @@ def transform(
         if run_last_passes(editor) | onnx.fit_types(editor, source):
             fit_opset(editor)
         onnx.avoid_saturation(editor, source)
+        onnx.keep_loadable(editor)
     if target == "onnx":
         _name_blocked_folds(editor)
         layout.note_reasons(editor)  # it also names the nodes

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from graphport.graph import Model
 from graphport.passes.onnx.element_types import lacks_kernel, use_types_of_onnx_runtime, widen_bfloat16
+from graphport.passes.onnx.moving import move_signed_codes
 from graphport.passes.onnx.unsigned import prefer_unsigned_integers, saturating_layers
 from graphport.rewrite import Editor
 from graphport.rewrite.steps import STEPS
@@ -36,6 +37,11 @@ def avoid_saturation(editor: Editor, source: Model) -> None:
         not _is_onnx(source) or count > len(saturating_layers(source.nodes()))
     ):
         _run(editor, prefer_unsigned_integers)
+
+
+def keep_loadable(editor: Editor) -> None:
+    """With ONNX Runtime's optimizer on."""
+    _run(editor, move_signed_codes)
 
 
 def _is_onnx(source: Model) -> bool:
