@@ -35,7 +35,7 @@ SAMPLES: list[list[float]] = [
     [-np.inf],
     [-LARGEST],
     [-2, -1, -0.25],
-    [0],
+    [0, -0.0],
     [0.25, 1, 2],
     [LARGEST],
     [np.inf],

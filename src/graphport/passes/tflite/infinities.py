@@ -150,7 +150,7 @@ def _differs(kind: str, index: int, infinite: int, others: tuple[int, ...] | Non
         return evaluated((FUNCTIONS | COMPARISONS)[kind], *operands)
 
     infinity = _INFINITY[infinite]
-    return not np.allclose(results(infinity), results(math.copysign(LARGEST, infinity)), equal_nan=True)
+    return not np.array_equal(results(infinity), results(math.copysign(LARGEST, infinity)), equal_nan=True)
 
 
 def _mending(node: Node, need: _Need, specials: Specials) -> Mending | None:
