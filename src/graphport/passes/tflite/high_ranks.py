@@ -11,16 +11,16 @@ from graphport.ops.tflite import READS, builtin, respelled
 from graphport.ops.tflite.table import BROADCAST_RANKS, MAX_RANKS
 from graphport.passes.tflite.extents import broadcast_sizes, reshaped, shape_vector
 from graphport.passes.tflite.phases import SINGLE, computed
-from graphport.passes.tflite.ranks import ALONG_ONE_AXIS, block_by_block
+from graphport.passes.tflite.ranks import block_by_block
 from graphport.rewrite import NO_MATCH, Editor, Outcome, graph_pass, rule
 
 #: The builtin, or one of those, that an operator becomes.
 _BECOMES = {
     **dict.fromkeys(sorted(traits.REDUCTIONS), "SUM"),
-    **dict.fromkeys(sorted(ALONG_ONE_AXIS), "CONCATENATION"),
     "MatMul": "BATCH_MATMUL",
     "Pad": "PAD",
     "Slice": "SLICE",
+    "Split": "SLICE",
     "Transpose": "TRANSPOSE",
 }
 
@@ -35,9 +35,9 @@ def work_axis_by_axis(node: Node) -> Outcome:
         return reshaped(block_by_block(node), node.output.shape, x)
     if node.kind == "MatMul":
         return _batch_of_products(node)
-    if node.kind in ALONG_ONE_AXIS:
-        axis, data = axis_of(node), node.given if node.kind == "Concat" else [x]
-        results = rebuild(node, *(_around(v, axis) for v in data), *node.inputs[len(data) :], axis=1)
+    if node.kind == "Split":
+        axis = axis_of(node)
+        results = rebuild(node, _around(x, axis), *node.inputs[1:], axis=1)
         return [_like(result, x, axis) for result in results]
     if node.kind in traits.REDUCTIONS:
         if node.kind == "ReduceMean" and x.dtype.kind != "f":  # each step would round

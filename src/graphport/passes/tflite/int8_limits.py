@@ -7,6 +7,7 @@ steps of its result the largest codes would make. Those of the layers are in `in
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -23,8 +24,10 @@ _LARGEST_SHORT = 2**15 - 256
 _LARGEST_HARD_SWISH_GAIN = 127.9
 #: A sum over a symbolic size is taken to have at most this many terms.
 _ASSUMED_TERMS = 2**15
-#: QUANTIZE converts to int32 before it saturates. The margin is for the terms of a sum, which are not counted.
-_FAR_OUTSIDE = 2**23
+#: With AVX2, XNNPACK's sum of adjacent codes overflows past 8,192 of them. This allows for narrower vectors.
+_LONGEST_RUN = 4096
+#: QUANTIZE converts to int32 before it saturates. The margin is for sums of terms that are each smaller.
+_FAR_OUTSIDE = 2**29
 _UPPER_BOUNDS = {"RELU6": 6, "RELU_N1_TO_1": 1}
 _PRODUCTS = (*LAYERS, "BATCH_MATMUL", "MUL")
 
@@ -47,7 +50,11 @@ def fits_kernel(node: Node, operands: Sequence[Integers], step: float) -> bool:
         gain *= operands[1].step
         return gain < LARGEST_GAIN and _fits_sum(terms * total * operands[1].span, gain)
     if name in ("SUM", "MEAN"):
-        terms = _terms(x.value.shape[axis] for axis in node.input(1).ints)
+        shape, axes = x.value.shape, node.input(1).ints
+        terms = _terms(shape[axis] for axis in axes)
+        adjacent = takewhile(lambda axis: axis in axes or shape[axis] == 1, reversed(range(len(shape))))
+        if _terms(shape[axis] for axis in adjacent) > _LONGEST_RUN:
+            return False
         return gain < LARGEST_GAIN and _fits_sum(terms * total, gain / terms if name == "MEAN" else gain)
     slope = extents[1] if name == "PRELU" else abs(node.attr("alpha", 1))
     return _fits_sum(total, gain * max(1, slope))
@@ -115,8 +122,18 @@ def _reach(node: Node, reached: dict[Value, float]) -> float:
         if x.dtype == FLOAT32
     ]
     if name in _PRODUCTS:
-        return max(operands[0] * operands[1], *operands[2:], 0)
+        return max(operands[0] * operands[1] * _count_of_products(node), *operands[2:], 0)
     if isinstance(BUILTINS[name].int8, Scales):
         return 1
     passes_on = BUILTINS[name].int8 in ("any", "same") or name == "SELECT_V2"
     return max(operands) if passes_on else 0
+
+
+def _count_of_products(node: Node) -> float:
+    """Of a layer on quantized numbers. Through several float layers, such counts would multiply past all reason."""
+    data, place, _, axis = LAYERS.get(node.op_type, (0, 1, None, -2 if node.attr("adj_y") else -1))
+    if node.op_type == "MUL" or not node.input(data).made_by("tflite.DEQUANTIZE"):
+        return 1
+    shape = list(node.input(place).shape)
+    del shape[axis]
+    return _terms(shape[-1:] if node.op_type == "BATCH_MATMUL" else shape)

@@ -18,7 +18,7 @@ from graphport.rewrite import Editor, graph_pass
 
 PLAIN_RANK = 4
 Groups = list[list[int]]
-ALONG_ONE_AXIS = traits.kinds("Concat LogSoftmax Softmax Split")
+_ALONG_ONE_AXIS = traits.kinds("Concat LogSoftmax Softmax Split")
 #: Their builtins broadcast only up to rank 4.
 _PLAIN_BROADCASTS = traits.PREDICATES | traits.kinds("And Mod Or Pow PRelu Xor")
 
@@ -51,7 +51,7 @@ def _merged(node: Node, *, split: bool) -> Sequence[Value]:
     if node.kind == "Clip":
         x = node.input(0)
         return rebuild(node, _grouped(x, _groups(x.shape, [0] * x.rank)), *node.inputs[1:])
-    if node.kind in ALONG_ONE_AXIS:
+    if node.kind in _ALONG_ONE_AXIS:
         return _merged_along(node, [axis_of(node)])
     if node.kind in traits.REDUCTIONS:
         return _merged_along(node, reduced_axes(node))
@@ -118,7 +118,7 @@ def _merged_along(node: Node, axes: Sequence[int]) -> Sequence[Value]:
     groups = _groups(x.shape, [(together or axis + 1) if axis in axes else 0 for axis in range(x.rank)])
     places = list(dict.fromkeys(next(i for i, g in enumerate(groups) if axis in g) for axis in axes))
     data = [_grouped(value, groups) for value in (node.given if node.kind == "Concat" else [x])]
-    if node.kind in ALONG_ONE_AXIS:
+    if node.kind in _ALONG_ONE_AXIS:
         return rebuild(node, *data, *node.inputs[len(data) :], axis=places[0])
     rest: list[Any] = [places]
     if node.kind == "Slice":
