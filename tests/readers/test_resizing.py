@@ -52,6 +52,8 @@ ANY_BATCH = {
         s = Shape(x)  n = Gather(s, i)  t = Concat<axis = 0>(n, r)  y = Reshape(x, t) }}""",
     "list of chunks": """g (float[{b},4] x) => (float[{b},2] y) <int64 n = {{2}}, int64 i = {{1}}> {{
         parts = SplitToSequence<axis = 1>(x, n)  p = SequenceAt(parts, i)  y = Sin(p) }}""",
+    "type of the data": """g (float[{b},3] x) => (float[{b},3] y) <int64 two = {{2}}> {{
+        k = CastLike(two, x)  s = CastLike(x, x)  y = Mul(s, k) }}""",
     "loop": """g (float[{b},3] x) => (float[{b},3] y) <int64 n = {{3}}, int64[2] s = {{{b},3}}, bool go = {{1}}> {{
         z = ConstantOfShape(s)
         y = Loop(n, go, z) <body = f (int64 i, bool c, float[{b},3] h) => (bool d, float[{b},3] k) {{
@@ -125,7 +127,9 @@ def test_what_one_sample_did_alone_stays_within_each(name):
     assert_batches(parse(ONE_SAMPLE[name]), 1)
 
 
-@pytest.mark.parametrize("name", ["flatten", "channel shuffle", "time-major heads", "windows with a mask"])
+@pytest.mark.parametrize(
+    "name", ["flatten", "channel shuffle", "time-major heads", "windows with a mask", "type of the data"]
+)
 def test_a_symbolic_batch_costs_no_arithmetic_on_sizes(name):
     model = parse(ANY_BATCH[name].format(b=1))
     assert not op_counts(resized(model, shapes_of(model, "batch"))).keys() & {"Shape", "Loop", "Expand"}
@@ -252,7 +256,8 @@ def test_rounding_that_differs_between_runtimes_is_not_taken_for_mixed_samples(t
     def layer(at):
         return f"""q{at} = QuantizeLinear(a{at}, s, z)  d{at} = DequantizeLinear(q{at}, s, z)
             i{at} = QuantizeLinear(W{at}, w, z)  k{at} = DequantizeLinear(i{at}, w, z)
-            m{at} = MatMul(d{at}, k{at})  r{at} = QuantizeLinear(m{at}, t, z)  a{at + 1} = DequantizeLinear(r{at}, t, z)"""
+            m{at} = MatMul(d{at}, k{at})  r{at} = QuantizeLinear(m{at}, t, z)
+            a{at + 1} = DequantizeLinear(r{at}, t, z)"""
 
     weights, layers = ", ".join(f"float[64,64] W{at}" for at in range(5)), " ".join(map(layer, range(5)))
     text = f"""g (float[1,8,64] a0, {weights}) => (float[1,8,64] a5)

@@ -339,10 +339,17 @@ def test_integers_are_not_interpolated_with_another_rounding(kind):
 )
 def test_moved_int8_codes_load_with_the_runtimes_optimizer(opset, tail, moves_codes):
     rank = "?,?,?,?" if "Unsqueeze" in tail else "?,?,?"
-    text = f"""g (float[2,3,4] x) => (float[{rank}] y) <float s = {{0.1}}, int8 z = {{3}}, int64[1] axes = {{0}}, int64[1] one = {{1}}> {{
+    text = f"""g (float[2,3,4] x) => (float[{rank}] y)
+        <float s = {{0.1}}, int8 z = {{3}}, int64[1] axes = {{0}}, int64[1] one = {{1}}> {{
         q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  {tail} }}"""
     source = parse(text, 19)
     result, feed = optimized(source, to_opset=opset), feeds_for(source)
     assert (result.graph.node[1].op_type != "DequantizeLinear") == moves_codes
     ((got,),) = run_onnx(result, [feed], as_users_run=True)
     np.testing.assert_allclose(got, run(source, feed)["y"], atol=1e-6)
+
+
+def test_a_quantizer_of_no_channels():
+    model = parse("""g (float[0,2] x, float[0] P, uint8[0] Z) => (uint8[0,2] y) {
+        y = QuantizeLinear<axis = 0>(x, P, Z) }""")
+    assert "QUANTIZE" not in Lite(model).counts

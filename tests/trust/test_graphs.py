@@ -1,13 +1,18 @@
 """A short run of the random graphs, and proof that their judge can find something."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from graphport.ops import op
+from graphport.ops.ranges import regrouping
 from graphport.passes.pipeline import all_steps
+from graphport.readers import resizing
 from graphport.rewrite.steps import STEPS
 from support import feeds_for, parse
-from trust.graphs import cases, search, shaking
+from trust import judging
+from trust.graphs import cases, edges, search, shaking
 from trust.graphs.draft import Draft
 from trust.graphs.moves import attempt
 from trust.graphs.running import outputs_of
@@ -64,6 +69,44 @@ def test_rounding_explains_small_errors_only(opset):
     expected = outputs_of(model, feeds)
     assert shaking.explains(model, feeds, expected, np.full((2, 1), 1e-6))
     assert not shaking.explains(model, feeds, expected, np.full((2, 1), 1e-5))
+
+
+def test_at_an_edge_rounding_explains_no_error_of_an_exactly_rounded_operator():
+    model = parse("g (float[20] x) => (float[20] y) <float big = {1e9}> { a = Add(x, big)  y = Sub(a, big) }")
+    feeds = [feeds_for(model, seed) for seed in (0, 1)]
+    arguments = model, feeds, outputs_of(model, feeds), np.full((2, 1), 0.5)
+    assert shaking.explains(*arguments)
+    assert not shaking.explains(*arguments, strict=True)
+
+
+@pytest.mark.parametrize("edge", dict.fromkeys(edges.EDGES), ids=lambda edge: edge.__name__)
+def test_the_graphs_of_each_edge_keep_their_results(edge, monkeypatch):
+    monkeypatch.setattr(cases, "EDGES", [edge])
+    tally = tally_of(partial(search.trial, mode="edges"), range(12))
+    assert not tally.faults
+    assert tally.statuses["right"] >= 6
+
+
+def test_constants_that_are_merged_regardless_are_found(monkeypatch):
+    monkeypatch.setattr(regrouping, "objection", lambda *_, **__: None)
+    for edge in (edges.mask, edges.epsilon, edges.ahead_of_a_step):
+        monkeypatch.setattr(cases, "EDGES", [edge])
+        assert any(search.judge(search.generate(seed, "edges")).status == "wrong" for seed in range(60))
+
+
+def test_mixed_samples_are_found(monkeypatch):
+    monkeypatch.setattr(resizing, "_batch_change", lambda *_: None)
+    assert any(search.judge(search.generate(seed, "batch")).status == "wrong" for seed in range(100))
+
+
+def test_a_fault_that_shows_only_at_default_settings_is_found(monkeypatch):
+    right = judging.run_tflite
+
+    def run(*arguments, as_users_run):
+        return [[array + as_users_run for array in outputs] for outputs in right(*arguments)]
+
+    monkeypatch.setattr(judging, "run_tflite", run)
+    assert any("default settings" in search.judge(search.generate(s, "tflite")).cause for s in range(10))
 
 
 def test_a_false_datatype_does_not_pass():

@@ -25,7 +25,7 @@ _SMALLEST_STEP = float(np.finfo(np.float32).smallest_normal)
 
 def is_step(steps: Array | float) -> bool:
     """Whether kernels can work with these scales, and with their reciprocals."""
-    return bool(np.all((steps >= _SMALLEST_STEP) & (steps <= 1 / _SMALLEST_STEP)))
+    return bool(np.size(steps) and np.all((steps >= _SMALLEST_STEP) & (steps <= 1 / _SMALLEST_STEP)))
 
 
 def scales_of(node: Node | None) -> Scales | None:

@@ -80,6 +80,10 @@ class Carrier:
             return copy_node(node, {value: shared(self[value]) for value in read}, same_shapes=True).outputs
         if node.kind in ("Shape", "Size"):
             return [self._measured(node, batched[0])]
+        if node.kind == "CastLike" and isinstance(self[node.input(1)], Batched):
+            (cast,) = rebuild(node, node.input(0), constant(0, node.input(1).dtype))  # only its type is read
+            assert cast.node is not None
+            return self._node(cast.node)
         if node.kind in ("Flatten", "Reshape") and [item.source for item in batched] == node.given[:1]:
             target = node.optional(1)
             return [reshaped(self.batch, node, batched[0], target and shared(self[target]))]
