@@ -89,7 +89,7 @@ def test_the_graphs_of_each_edge_keep_their_results(edge, monkeypatch):
 
 def test_constants_that_are_merged_regardless_are_found(monkeypatch):
     monkeypatch.setattr(regrouping, "objection", lambda *_, **__: None)
-    for edge in (edges.mask, edges.epsilon, edges.ahead_of_a_step):
+    for edge in (edges.floats.mask, edges.floats.epsilon, edges.whole_numbers.ahead_of_a_step):
         monkeypatch.setattr(cases, "EDGES", [edge])
         assert any(search.judge(search.generate(seed, "edges")).status == "wrong" for seed in range(60))
 

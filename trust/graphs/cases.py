@@ -89,6 +89,7 @@ def _at_an_edge(g):
     g.opset, g.is_dyadic, g.is_extreme = g.one_of(13, 14, 17, 17, 18, 20, 21, 23), False, True
     build, x = g.choice(EDGES), None
     while x is None:
+        g.pool.clear()
         with suppress(Rejected):
             x = build(g)
     if g.chance(0.25):
