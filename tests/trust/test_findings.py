@@ -353,3 +353,8 @@ def test_a_quantizer_of_no_channels():
     model = parse("""g (float[0,2] x, float[0] P, uint8[0] Z) => (uint8[0,2] y) {
         y = QuantizeLinear<axis = 0>(x, P, Z) }""")
     assert "QUANTIZE" not in Lite(model).counts
+
+
+def test_an_empty_tensor_may_take_any_empty_shape():
+    text = "g (float[0,3] x) => (float[0,5] y) <int64[2] s = {0, 5}> { y = Reshape<allowzero = 1>(x, s) }"
+    assert run(converted(parse(text)), {"x": np.zeros((0, 3), np.float32)})["y"].shape == (0, 5)

@@ -172,7 +172,10 @@ def _reshape(node: Node) -> None:
     """Symbolic sizes that stand on both sides cancel."""
     shapes = node.input(0).shape, node.output.shape
     before, after = map(Counter, shapes)
-    if _differ(sizes.product((before - after).elements()), sizes.product((after - before).elements())):
+    are_empty = 0 in before and 0 in after
+    if not are_empty and _differ(
+        *(sizes.product(rest.elements()) for rest in (before - after, after - before))
+    ):
         raise ValueError(f"the shapes {_listed(shapes)} differ in their number of elements")
 
 
