@@ -108,7 +108,7 @@ def test_a_fault_of_the_reader_is_told_from_one_of_a_rule(write, tmp_path, monke
     [
         ({"consts": {"flag": False}}, None),
         ({"inputs": ["x=1,3,3,3"]}, None),
-        ({"inputs": ["x=2,3,5,5"]}, "input 'x' was given another shape"),
+        ({"inputs": ["x=1,3,5,5"]}, "input 'x' was given another shape"),
         ({"inputs": ["c"]}, "'c' is not an input of its file"),
         ({"outputs": ["t"]}, "'t' is not an output of its file"),
     ],

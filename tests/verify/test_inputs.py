@@ -52,9 +52,15 @@ def test_unnamed_sizes_that_must_agree_are_found(check):
     assert check(signature, body, body).status == "verified"
 
 
-def test_runs_that_end_in_nan_are_dropped_and_counted(check):
+def test_a_run_without_a_finite_output_is_dropped_and_counted(check):
     outcome = check("(float[8] x) => (float[8] y)", "y = Log(x)", "y = Log(x)")
-    assert (outcome.status, outcome.runs, outcome.dropped) == ("verified", 1, 6)
+    assert (outcome.status, outcome.dropped) == ("verified", 1)
+
+
+def test_the_finite_outputs_of_a_run_count_and_the_others_do_not(check):
+    signature, source = "(float[8] x) => (float[8] y, float[8] z)", "y = Sqrt(x) z = Relu(x)"
+    assert check(signature, source, "y = Sqrt(x) z = Abs(x)").status == "mismatch"
+    assert check(signature, source, "z = Relu(x) y = Sqrt(z)").status == "verified"
 
 
 def test_an_output_that_always_holds_infinity_is_still_checked(check):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphport.verify import reference
+from graphport.verify import reference, schedule
 from graphport.verify.reference import Reference
 
 WEIGHTS = {
@@ -22,7 +22,7 @@ SPEECH = """g (float[1,n] tokens, float[1,8] style, float speed, float gain) => 
 @pytest.fixture
 def feeds(write, monkeypatch):
     """Of the speech model, taken to be too large for every kind of input."""
-    monkeypatch.setattr(reference, "CHEAP_BYTES", 0)
+    monkeypatch.setattr(schedule, "CHEAP_BYTES", 0)
     return [run.feed for run in Reference(write(SPEECH, WEIGHTS), None, 0).runs()]
 
 

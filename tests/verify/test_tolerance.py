@@ -14,7 +14,7 @@ def scalars(**values):
 
 def test_equal_models_are_verified_on_several_inputs(check):
     outcome = check(VECTOR, "y = Relu(x)", "y = Relu(x)")
-    assert (outcome.status, outcome.runs, outcome.dropped) == ("verified", 7, 0)
+    assert (outcome.status, outcome.runs, outcome.dropped) == ("verified", 10, 0)
     assert "identical outputs" in outcome.summary()
 
 

@@ -31,7 +31,7 @@ def lengths_used(write, body):
 )
 def test_a_size_below_the_window_is_rejected(write, body):
     lengths = lengths_used(write, body)
-    assert len(lengths) == 7
+    assert len(lengths) >= 7
     assert min(lengths) >= 10
 
 

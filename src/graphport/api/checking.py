@@ -13,8 +13,8 @@ from graphport.errors import InputError
 from graphport.graph.model import Samples
 from graphport.graph.permutation import Permutation
 from graphport.options import Options
-from graphport.rewrite import Journal
-from graphport.verify import Culprit, Subject, Verification, Verifier
+from graphport.rewrite import Journal, steps
+from graphport.verify import DROWNED, Culprit, Subject, Verification, Verifier
 
 
 class Judge:
@@ -85,10 +85,13 @@ class Check:
             return Verification("unverified", f"the result has no form that a runtime takes ({error})")
         outcome = self._judge.judge(subject, lossy=self._options.lossy)
         if outcome.status == "mismatch":
-            return replace(outcome, culprit=self._culprit(path.suffix, journal, redo))
+            return replace(outcome, culprit=outcome.culprit or self._culprit(path.suffix, journal, redo))
+        if outcome.reason.startswith(DROWNED) and _has_inexact_rewrites(journal):
+            return replace(outcome, reason=f"{outcome.reason}, or pass --exact")
         if self._source.samples:
             return self._with_single_samples(outcome, self._source.samples)
-        if outcome.status == "verified" and self._origin and (why := self._why_not_native()):
+        unread = outcome.status == "verified" and not outcome.reader_checked
+        if unread and self._origin and (why := self._why_not_native()):
             return replace(outcome, notes=(*outcome.notes, f"this does not check the reader, since {why}"))
         return outcome
 
@@ -164,3 +167,8 @@ class Check:
 
     def _why_not_native(self) -> str:
         return self._references.why_not_native() or self._judge.passed_over
+
+
+def _has_inexact_rewrites(journal: Journal) -> bool:
+    """Whether `--exact` would leave out a rewrite."""
+    return any(not steps.STEPS[name].exact for name, _ in journal.rewrites if name in steps.STEPS)

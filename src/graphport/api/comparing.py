@@ -31,7 +31,7 @@ def compare_models(first: Source, second: Source, data: str | PathLike[str] | No
         pairings = []
 
         def adapted(reference: Subject) -> Subject:
-            pairings.append(paired(reference, result))
+            pairings.append(paired(replace(reference, thorough=True), replace(result, thorough=True)))
             return pairings[-1].reference
 
         candidates = map(adapted, filter(fits, references))

@@ -89,7 +89,9 @@ class References:
     def literal(self) -> Subject:
         """Our import of the model."""
         label = self._name if self._origin is None else f"the literal import of {self._name}"
-        return replace(self._scratch.imported(self._model, label), values=_promises(self._model))
+        return replace(
+            self._scratch.imported(self._model, label), values=_promises(self._model), is_import=True
+        )
 
     def _native(self) -> Subject:
         assert self._origin is not None and self._origin.format != "caffe"

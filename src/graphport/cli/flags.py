@@ -91,7 +91,12 @@ plugin = click.option(
     help="Run this file first, to register your own layers, operators or rules.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
-data = click.option("--data", type=FILE, metavar="FILE.npz", help="Verify on these inputs, stored by name.")
+data = click.option(
+    "--data",
+    type=FILE,
+    metavar="FILE.npz",
+    help="Verify on these inputs and expected outputs. May be a folder.",
+)
 reading = _together(
     click.option("--weights", type=FILE, metavar="FILE", help="Caffe weights, or a TensorFlow checkpoint."),
     click.option(

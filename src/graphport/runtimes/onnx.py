@@ -1,4 +1,4 @@
-"""ONNX Runtime, with its optimizer off."""
+"""ONNX Runtime: with its optimizer off, or with its default settings."""
 
 import os
 from pathlib import Path
@@ -12,14 +12,20 @@ from graphport.runtimes import Run, threads
 FATAL_ONLY = 4
 
 
-def load(path: str, content: bytes | None, outputs: list[str]) -> Run:
+def load(path: str, content: bytes | None, outputs: list[str], defaults: bool = False) -> Run:
     """Load the file, or `content` with its weights beside the file."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not defaults:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.disable_prepacking", "1")  # a second copy of the weights
+        options.add_session_config_entry(
+            "session.x64quantprecision", "1"
+        )  # `verify.onnx_exact` does the rest
+        if content is not None:  # in the order of the file, so that a probe does not keep its tensor alive
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.log_severity_level = FATAL_ONLY
     options.intra_op_num_threads = threads()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.disable_prepacking", "1")  # a second copy of the weights
     folder = Path(path).parent
     if content is not None:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))

@@ -1,4 +1,4 @@
-"""LiteRT, with its builtin kernels and no delegate."""
+"""LiteRT: with its builtin kernels alone, or with XNNPACK as by default."""
 
 import os
 from pathlib import Path
@@ -10,17 +10,20 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from graphport.runtimes import Run, threads
 
 
-def load(path: str, content: bytes | None, inputs: dict[str, int], outputs: dict[str, int]) -> Run:
+def load(
+    path: str, content: bytes | None, inputs: dict[str, int], outputs: dict[str, int], defaults: bool = False
+) -> Run:
     """Load the file, or `content`. The ends are tensor indices."""
     if content is None and not path.isascii():  # LiteRT cannot open every name that Python can
         content = Path(path).read_bytes()
+    kernels = OpResolverType.AUTO if defaults else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 
     def interpreter() -> Any:
         return Interpreter(
             model_path=None if content else path,
             model_content=content,
             num_threads=threads() or os.cpu_count(),
-            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+            experimental_op_resolver_type=kernels,
         )
 
     def read(lite: Any, index: int) -> Any:

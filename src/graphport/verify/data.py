@@ -1,8 +1,9 @@
-"""The user's own inputs, from a NumPy `.npz` file."""
+"""The user's own inputs, and the answers that they expect, from NumPy files."""
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,41 +13,134 @@ from graphport.verify.outline import Port, same_name, sizes_agree
 from graphport.verify.subject import Array, Tensors
 
 
-def read_data(path: Path, ports: Mapping[str, Port], pinned: Mapping[str, Array]) -> list[Tensors]:
-    """The inputs of each run. Arrays that all have one more axis than their inputs hold a run in each row."""
-    arrays = _arrays(path)
-    if len(arrays) == len(ports) and list(arrays) == [f"arr_{place}" for place in range(len(ports))]:
-        arrays = dict(zip(ports, arrays.values(), strict=True))  # saved without names
-    feed = {}
+@dataclass(frozen=True)
+class Sample:
+    """The inputs of one run, and any of its outputs."""
+
+    label: str
+    feed: Tensors
+    answers: Tensors
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether its inputs hold nothing but zeros and NaNs."""
+        return bool(self.feed) and not any(
+            array.dtype.kind == "O" or np.any((array != 0) & (array == array)) for array in self.feed.values()
+        )
+
+
+@dataclass(frozen=True)
+class Ends:
+    """What the arrays of a file may stand for."""
+
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    pinned: Collection[str]
+
+    @property
+    def required(self) -> list[str]:
+        """The inputs without a default."""
+        return [name for name, port in self.inputs.items() if not port.optional]
+
+
+def read_data(path: Path, ends: Ends) -> list[Sample]:
+    """The runs in a file, or in all NumPy files of a folder."""
+    if not path.is_dir():
+        return _samples(path, _arrays(path), ends, "the given data")
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() in (".npy", ".npz"))
+    if not files:
+        raise InputError(f"The --data folder {path} holds no .npz or .npy file.")
+    single = {file.stem: file for file in files if file.suffix.lower() == ".npy"}
+    samples = []
+    if single and all(_end_of(stem, ends) for stem in single):  # one file for each input or output
+        arrays = {stem: _arrays(file)["arr_0"] for stem, file in single.items()}
+        samples = _samples(path, arrays, ends, "the given data")
+        files = [file for file in files if file not in single.values()]
+    return samples + [sample for file in files for sample in _samples(file, _arrays(file), ends, file.name)]
+
+
+def _end_of(key: str, ends: Ends) -> tuple[bool, str] | None:
+    """Whether a key names an input, and the name. The prefixes `in:` and `out:` are optional."""
+    if name := same_name(key, ends.inputs) or same_name(key.removeprefix("in:"), ends.inputs):
+        return True, name
+    if name := same_name(key, ends.outputs) or same_name(key.removeprefix("out:"), ends.outputs):
+        return False, name
+    return None
+
+
+def _samples(path: Path, arrays: Tensors, ends: Ends, label: str) -> list[Sample]:
+    for names in (list(ends.inputs), ends.required):
+        if list(arrays) == [f"arr_{place}" for place in range(len(names))]:
+            arrays = dict(zip(names, arrays.values(), strict=True))  # saved without names
+    feed, answers, unused = {}, {}, []
     for key, array in arrays.items():
-        name = same_name(key, ports) or same_name(key.removeprefix("in:"), ports)
-        if name is not None:
-            feed[name] = _as_type(path, ports[name], array)
-        elif not key.startswith("out:") and not same_name(key.removeprefix("in:"), pinned):
-            raise InputError(f"{path} holds {key!r}, which is no input of the model.{suggest(key, ports)}")
-    if missing := [name for name, port in ports.items() if name not in feed and not port.optional]:
+        if end := _end_of(key, ends):
+            is_input, name = end
+            if is_input:
+                feed[name] = _as_type(path, ends.inputs[name], array)
+            else:
+                answers[name] = _as_type(path, ends.outputs[name], array)
+        elif key.startswith("out:"):  # the model may have been cut ahead of it
+            unused.append(key.removeprefix("out:"))
+        elif not same_name(key.removeprefix("in:"), ends.pinned):
+            hint = suggest(key, ends.inputs)
+            raise InputError(f"{path} holds {key!r}, which is no input of the model.{hint}")
+    if missing := [name for name in ends.required if name not in feed]:
         raise InputError(
             f"{path} has no array for the input {missing[0]!r}. Save each under its input's name."
         )
+    if unused and not answers:
+        hint = suggest(unused[0], ends.outputs) or " Leave it out, or choose it with --output."
+        raise InputError(f"{path} holds an answer for {unused[0]!r}, which is no output of the model.{hint}")
 
-    feeds = _rows(feed, ports) or [feed]
-    for name, array in feeds[0].items():
-        shape = ports[name].shape
+    rows = _rows(feed, answers, ends) or _batches(feed, answers, ends) or [(feed, answers)]
+    for name, array in rows[0][0].items():
+        shape = ends.inputs[name].shape
         if shape is not None and not sizes_agree(array.shape, shape):
             wanted = ", ".join(str("?" if size is None else size) for size in shape)
             raise InputError(
                 f"{path}: {name!r} has the shape {list(array.shape)}, but the model takes [{wanted}]."
             )
-    return feeds
+    return [Sample(f"row {n} of {label}" if rows[1:] else label, *row) for n, row in enumerate(rows)]
 
 
-def _rows(feed: Tensors, ports: Mapping[str, Port]) -> list[Tensors]:
+def _rows(feed: Tensors, answers: Tensors, ends: Ends) -> list[tuple[Tensors, Tensors]]:
     """The runs in arrays that all have one more axis, of one length, than their inputs. Else there are none."""
-    if not all((shape := ports[n].shape) is not None and a.ndim == len(shape) + 1 for n, a in feed.items()):
+    if not all(
+        (shape := ends.inputs[n].shape) is not None and a.ndim == len(shape) + 1 for n, a in feed.items()
+    ):
         return []
-    counts = {len(array) for array in feed.values()}
-    rows = range(counts.pop() if len(counts) == 1 else 0)
-    return [{name: array[row, ...] for name, array in feed.items()} for row in rows]
+    counts = {array.shape[:1] for array in (*feed.values(), *answers.values())}
+    rows = range(counts.pop()[0] if feed and len(counts) == 1 else 0)
+    return [
+        ({n: a[row, ...] for n, a in feed.items()}, {n: a[row, ...] for n, a in answers.items()})
+        for row in rows
+    ]
+
+
+def _batches(feed: Tensors, answers: Tensors, ends: Ends) -> list[tuple[Tensors, Tensors]]:
+    """The runs in arrays that hold several batches of the fixed size. An input that fits as it is serves in all."""
+    counts = {}
+    for name, array in feed.items():
+        shape = ends.inputs[name].shape or (None,)
+        if (
+            array.ndim
+            and isinstance(batch := shape[0], int)
+            and 0 < batch < len(array)
+            and not len(array) % batch
+        ):
+            counts[name] = len(array) // batch
+    if len(set(counts.values())) != 1:
+        return []
+    count = max(counts.values())
+    if not all(array.ndim and len(array) % count == 0 for array in answers.values()):
+        return []
+    inputs = {name: np.split(a, count) if name in counts else [a] * count for name, a in feed.items()}
+    outputs = {name: np.split(array, count) for name, array in answers.items()}
+    return [
+        ({n: parts[row] for n, parts in inputs.items()}, {n: parts[row] for n, parts in outputs.items()})
+        for row in range(count)
+    ]
 
 
 def _arrays(path: Path) -> Tensors:
@@ -69,7 +163,7 @@ def _arrays(path: Path) -> Tensors:
 
 def _as_type(path: Path, port: Port, array: Array) -> Array:
     """NumPy's default types are wider than most models', so narrow floats, and integers that fit."""
-    dtype = np.dtype(port.dtype)
+    dtype = array.dtype if port.dtype is None else port.dtype
     if dtype.kind == "O" and array.dtype.kind in "SU":
         return array.astype(str).astype(object)
     if dtype.kind != "O" and array.dtype.kind in ("biufc" if dtype.kind == "c" else "biuf"):
@@ -77,6 +171,4 @@ def _as_type(path: Path, port: Port, array: Array) -> Array:
             converted = array.astype(dtype, order="C")
         if dtype.kind not in "biu" or np.array_equal(converted, array):
             return converted
-    raise InputError(
-        f"{path}: the {array.dtype} values of {port.name!r} do not fit the input's type, {dtype}."
-    )
+    raise InputError(f"{path}: the {array.dtype} values of {port.name!r} do not fit its type, {dtype}.")

@@ -1,19 +1,32 @@
 """Call a result as if it were the reference, although its ends may have other names, layouts or types."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphport.runtimes.process import LONGEST_WAIT, Session
+from graphport.runtimes.process import LONGEST_WAIT, RunFailure, Session
 from graphport.verify.codes import UNSIGNED_OFFSET
 from graphport.verify.files import open_file
-from graphport.verify.onnx_edits import opset_of
+from graphport.verify.onnx_edits import Edit, opset_of
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import NOTHING, Port, fed_as, same_name, streams_for
 from graphport.verify.reference import Reference
-from graphport.verify.subject import Array, Subject, Tensors
+from graphport.verify.search import Run
+from graphport.verify.subject import Array, Subject, Tensors, Unverifiable
+
+# What a runtime says when the fault is its own, not the model's.
+RUNTIME_LIMITS = (
+    "Unsupported model IR version",
+    "official released",
+    "bad_alloc",
+    "allocate memory",
+    "Killed",
+)
+MISSING_KERNEL = "NOT_IMPLEMENTED"
+MOST_SHAPES = 3  # of the inputs, in a message
 
 
 class Mismatch(Exception):
@@ -24,6 +37,9 @@ class Candidate:
     """A result, seen through the reference's inputs and outputs."""
 
     def __init__(self, subject: Subject, reference: Reference) -> None:
+        #: Whether it runs at the runtime's default settings, and not with exact kernels.
+        self.defaults = False
+        self._edits: list[Edit] = []
         self.subject, self.file, self._reference = subject, open_file(subject), reference
         self._inputs = self._counterparts(reference.file.inputs, self.file.inputs)
         self.outputs = self._counterparts(reference.file.outputs, self.file.outputs)
@@ -47,15 +63,49 @@ class Candidate:
         open_ended = self.file.loops or self._reference.open_ended
         seconds = self._reference.patience() if open_ended else LONGEST_WAIT
         streams = streams_for(self.file.draws, self._reference.file.draws)
-        with Session(self.file.program(streams, shown, fed), seconds) as session:
+        program = self.file.program(streams, shown, fed, defaults=self.defaults)
+        if self._edits and isinstance(self.file, OnnxFile):
+            program = self.file.program(streams, shown, fed, defaults=self.defaults, edits=self._edits)
+        with Session(program, seconds) as session:
             yield lambda feed: self._from_result(session.run(self._to_result(feed)))
+
+    def as_users_run(self, *edits: Edit) -> "Candidate":
+        """The same result at the runtime's default settings. The `edits` apply if it is ONNX."""
+        twin = copy.copy(self)
+        twin.defaults, twin._edits = True, list(edits)
+        return twin
+
+    def answers(self, runs: Sequence[Run]) -> dict[Run, Tensors]:
+        """Its outputs in each run. Raises `Mismatch` if it fails, unless the runtime is at fault."""
+        stage, answers = "does not load", {}
+        try:
+            with self.loaded() as result:
+                for run in runs:
+                    sizes = ", ".join(str(list(shape)) for shape in list(run.shapes.values())[:MOST_SHAPES])
+                    stage = f"fails on {run.label}" + (f" ({sizes})" if run.extra else "")
+                    answers[run] = result(run.feed)
+        except RunFailure as failure:
+            # At the reference's own opset, a missing kernel means that we made a model which no longer runs.
+            limits = RUNTIME_LIMITS + (() if self._has_the_same_runtime() else (MISSING_KERNEL,))
+            kind = Unverifiable if any(phrase in str(failure) for phrase in limits) else Mismatch
+            raise kind(f"{self.subject.label} {stage}: {failure}") from failure
+        return answers
 
     def show(self, feed: Tensors, shown: Collection[str], fed: Mapping[str, Array] = NOTHING) -> Tensors:
         """One run with probes: see `ModelFile.program`."""
         with self.loaded(shown, fed) as result:
             return result(feed | {fed_as(name): array for name, array in fed.items()})
 
-    def has_the_same_runtime(self) -> bool:
+    def in_reference_terms(self, feed: Tensors) -> Tensors:
+        """Inputs that were made for the result, as the reference takes them."""
+        ports, converted = self._reference.file.inputs, {}
+        for name, port in self._inputs.items():
+            if (array := feed.get(port.name)) is not None:
+                array = array.transpose(*np.argsort(self.subject.permutations.get(name, range(array.ndim))))
+                converted[name] = np.array(_retyped(array, port, ports[name]), order="C")
+        return converted
+
+    def _has_the_same_runtime(self) -> bool:
         """Whether both models are ONNX of one opset, so that they have the same kernels to choose from."""
         ours, theirs = self.file, self._reference.file
         if type(ours) is not OnnxFile or type(theirs) is not OnnxFile:

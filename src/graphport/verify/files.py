@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
 from graphport.runtimes.process import Program, RunFailure, Session
+from graphport.verify.onnx_edits import Edit
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import NOTHING, ModelFile, same_name, sizes_agree
 from graphport.verify.subject import Array, Shape, Subject, Unverifiable
@@ -28,12 +29,12 @@ class TensorFlowFile(OnnxFile):
         shown: Collection[str] = (),
         fed: Mapping[str, Array] = NOTHING,
         *,
-        shaken: bool = False,
-        guards: Mapping[str, Sequence[int]] | None = None,
+        defaults: bool = False,
+        edits: Sequence[Edit] = (),
     ) -> Program:
         """See `OnnxFile`. Only the twin can be changed."""
-        if shown or shaken or guards:
-            return super().program(streams, shown, fed, shaken=shaken, guards=guards)
+        if shown or edits:
+            return super().program(streams, shown, fed, defaults=defaults, edits=edits)
         path, signature = str(self._subject.path.absolute()), self._subject.signature
         ends = {"inputs": [*self.inputs, *self._subject.constants], "outputs": list(self.outputs)}
         return Program("tensorflow", {"path": path, "signature": signature, **ends})

@@ -1,29 +1,25 @@
 """Learn from the operators that read an input which values and sizes the model will accept."""
 
-import collections
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto
 
 from graphport.verify import windows
-from graphport.verify.onnx_edits import all_graphs, attribute
+from graphport.verify.onnx_edits import attribute
 from graphport.verify.onnx_file import OnnxFile
-from graphport.verify.steering import steering_in
+from graphport.verify.onnx_index import COMPARISONS, KEEP_AXES, Index
+from graphport.verify.outline import Port, same_name
+from graphport.verify.scaling import Scaling, scaling_of
 from graphport.verify.subject import Values
 
-# These hand on the values of their first input; the first group also keeps each in its place.
-KEEP_AXES = frozenset({"Cast", "Identity"})
-KEEP_VALUES = KEEP_AXES | frozenset(
-    "Concat Expand Flatten Gather Reshape Slice Split Squeeze Tile Transpose Unsqueeze".split()
-)
 KEEP_SHAPE = KEEP_AXES | frozenset("Add Clip DequantizeLinear Div Mul Pad QuantizeLinear Relu Sub".split())
-COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
-KEEP_CONSTANT = KEEP_AXES | {"DequantizeLinear"}
-MOST_CHOICES = 1024
+INDEXING = frozenset({"Gather", "GatherElements", "Scatter", "ScatterElements"})
+RECURRENT = frozenset({"GRU", "Loop", "LSTM", "RNN", "Scan"})
+# A hint is not worth a failure, and nothing has checked the nodes that no output needs.
+MALFORMED = (LookupError, TypeError, ValueError, OverflowError)
 
 
 @dataclass
@@ -31,74 +27,38 @@ class Hints:
     """What a graph asks of its inputs."""
 
     values: dict[str, Values] = field(default_factory=dict)  # if they are whole numbers
+    scalings: dict[str, Scaling] = field(default_factory=dict)
     ranks: dict[str, int] = field(default_factory=dict)
     sizes: dict[str, dict[int, int]] = field(default_factory=dict)  # by axis, which may count from the end
     stride: int = 1  # the most by which the graph shrinks an axis
     windows: dict[str, list[int]] = field(default_factory=dict)  # see `windows.least_shapes`
+    recurrent: bool = False
+    resamples: bool = False
 
 
-def hints_from(file: OnnxFile, inputs: list[str]) -> Hints:
-    """Follow each input to the first operators that constrain it."""
-    hints, graph = Hints(), file.model.graph
-    # Nothing has checked the nodes that no output needs, and a hint is not worth a failure.
-    with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
-        index = _Index(graph)
-        for name in inputs:
-            if values := _values(index, name):
+def hints_from(file: OnnxFile, ports: Mapping[str, Port], steered: frozenset[str]) -> Hints:
+    """Follow each input to the first operators that constrain it. For `steered`, see `Steering.tensors`."""
+    hints, graph, index = Hints(), file.model.graph, file.index
+    hints.recurrent = not RECURRENT.isdisjoint(file.operators)
+    hints.resamples = not {"Range", "Resize", "Upsample"}.isdisjoint(file.operators)
+    for name, port in ports.items():
+        own = same_name(name, file.inputs) or name
+        with contextlib.suppress(*MALFORMED):
+            if values := _values(index, own):
                 hints.values[name] = values
             _add_shape(index, name, hints)
-        hints.stride = _total_stride(graph, steering_in(file).tensors)
-        hints.windows = windows.least_shapes(graph, {name: index.dims(name) for name in index.constants})
+            hints.scalings[name] = scaling_of(index, own, None if port.shape is None else len(port.shape))
+    if not all(port.is_static for port in ports.values()):
+        with contextlib.suppress(*MALFORMED):
+            hints.stride = _total_stride(graph, steered)
+            hints.windows = windows.least_shapes(graph, {name: index.dims(name) for name in index.constants})
     return hints
 
 
-class _Index:
-    """The readers and the constant behind each name."""
-
-    def __init__(self, graph: GraphProto) -> None:
-        self.readers: dict[str, list[tuple[NodeProto, int]]] = collections.defaultdict(list)
-        self.constants: dict[str, TensorProto] = {}
-        for body in all_graphs(graph):
-            self.constants.update((tensor.name, tensor) for tensor in body.initializer)
-            for node in body.node:
-                for place, name in enumerate(node.input):
-                    self.readers[name].append((node, place))
-                if node.op_type == "Constant" and (tensor := _constant(node)):
-                    self.constants[node.output[0]] = tensor
-                elif node.op_type in KEEP_CONSTANT and node.input[0] in self.constants:
-                    self.constants[node.output[0]] = self.constants[node.input[0]]
-                elif node.op_type == "Transpose" and node.input[0] in self.constants:
-                    dims = self.constants[node.input[0]].dims
-                    order = attribute(node, "perm", range(len(dims))[::-1])
-                    self.constants[node.output[0]] = TensorProto(dims=[dims[axis] for axis in order])
-
-    def dims(self, name: str) -> list[int]:
-        return list(self.constants[name].dims) if name in self.constants else []
-
-    def numbers(self, name: str) -> list[float]:
-        tensor = self.constants.get(name)
-        if not tensor or tensor.external_data or math.prod(tensor.dims) > MOST_CHOICES:
-            return []
-        if tensor.data_type in (TensorProto.UNDEFINED, TensorProto.STRING):
-            return []
-        return list(numpy_helper.to_array(tensor).ravel().tolist())
-
-    def uses(self, name: str) -> Iterator[tuple[NodeProto, int]]:
-        """The readers of the values of `name`, however they were moved on the way."""
-        pending, seen = [name], {name}
-        while pending:
-            for node, place in self.readers[pending.pop()]:
-                if node.op_type in KEEP_VALUES and (place == 0 or node.op_type == "Concat"):
-                    pending += [output for output in node.output if output not in seen]
-                    seen.update(node.output)
-                else:
-                    yield node, place
-
-
-def _values(index: _Index, name: str) -> Values | None:
+def _values(index: Index, name: str) -> Values | None:
     limits, compared = [], dict[float, None]()
     for node, place in index.uses(name):
-        if node.op_type in ("Gather", "GatherElements") and place == 1:
+        if node.op_type in INDEXING and place == 1:
             if dims := index.dims(node.input[0]):
                 limits.append(dims[attribute(node, "axis", 0)])
         elif node.op_type == "OneHot" and place == 0:
@@ -113,7 +73,7 @@ def _values(index: _Index, name: str) -> Values | None:
     return Values(choices=tuple(compared)) if compared else None
 
 
-def _add_shape(index: _Index, name: str, hints: Hints) -> None:
+def _add_shape(index: Index, name: str, hints: Hints) -> None:
     """Note the rank and the channel count that the first convolution or matrix product needs."""
     pending: list[tuple[str, list[int] | None]] = [(name, None)]  # with the input's axis behind each axis
     seen = {name}
@@ -153,10 +113,3 @@ def _total_stride(graph: GraphProto, steered: frozenset[str]) -> int:
         if (total := own * max((strides.get(name, 1) for name in node.input), default=1)) > 1:
             strides.update(dict.fromkeys(node.output, total))
     return max(strides.values(), default=1)
-
-
-def _constant(node: NodeProto) -> TensorProto | None:
-    entry = node.attribute[0]
-    if entry.name in ("value_int", "value_ints", "value_float", "value_floats"):
-        return numpy_helper.from_array(np.array(helper.get_attribute_value(entry)))
-    return entry.t if entry.name == "value" else None

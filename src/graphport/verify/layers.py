@@ -65,7 +65,12 @@ def aligned(reference: Reference, candidate: Candidate, run: Run) -> Aligned | N
     else:
         return None
     apart = {name: pair for name, pair in pairs.items() if name not in close and pair.is_similar}
-    stray = integer_kernels.first_stray(reference, candidate, run.feed, known, close)
+    # Only the builtin kernels are known to be exact until they round.
+    stray = (
+        None
+        if candidate.defaults
+        else integer_kernels.first_stray(reference, candidate, run.feed, known, close)
+    )
     return Aligned(
         outputs,
         held={pair.counterpart: known[pair.counterpart] for pair in (apart | close).values()},
@@ -87,12 +92,15 @@ class _FlipJudge:
 
     def __init__(self, reference: Reference, candidate: Candidate, run: Run, known: Tensors) -> None:
         self._reference, self._run, self._known = reference, run, known
-        self._lite = any(isinstance(side.file, TfliteFile) for side in (reference, candidate))
+        # ONNX Runtime's optimizer turns quantize/dequantize pairs into integer kernels too.
+        self._kernels = candidate.defaults or any(
+            isinstance(s.file, TfliteFile) for s in (reference, candidate)
+        )
         self._fragile: dict[str, Array] = {name: np.zeros(array.shape, bool) for name, array in known.items()}
         self._exhausted = False
 
     def in_integer_kernel(self, pair: Pair) -> bool:
-        return self._lite and integer_kernels.has_kernel_type(pair)
+        return self._kernels and integer_kernels.has_kernel_type(pair)
 
     def only_flips(self, pair: Pair) -> bool:
         if self.in_integer_kernel(pair):

@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -11,7 +11,9 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from graphport.verify.outline import stream
 from graphport.verify.subject import Unverifiable
-from graphport.verify.tolerance import NOISE, SPLITTER
+from graphport.verify.tolerance import SPLITTER, noise_of
+
+Edit: TypeAlias = Callable[[ModelProto], None]
 
 RANDOM = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli"})
 FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
@@ -20,7 +22,7 @@ DRAWS_OPSET = 11  # the first with Range
 # Runtimes compute these with an error that is small beside 1, not beside the result.
 APPROXIMATED = frozenset(
     """Celu Cos Elu Erf Gelu GRU HardSigmoid Log LogSoftmax LSTM Mish RNN Selu Sigmoid Sin
-    Softplus Tanh""".split()
+    Tanh""".split()
 )
 ROUNDING = APPROXIMATED | frozenset(
     """Acos Acosh Add Asin Asinh Atan Atanh Attention AveragePool BatchNormalization Conv ConvTranspose
@@ -28,8 +30,11 @@ ROUNDING = APPROXIMATED | frozenset(
     GridSample GroupNormalization HardSwish InstanceNormalization LayerNormalization LeakyRelu
     LpNormalization LpPool LRN MatMul Mean MeanVarianceNormalization Mul Pow PRelu Reciprocal
     ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd ReduceSum ReduceSumSquare
-    Resize RMSNormalization RoiAlign Sinh Softmax Softsign Sqrt STFT Sub Sum Tan Upsample""".split()
+    Resize RMSNormalization RoiAlign Sinh Softmax Softplus Softsign Sqrt STFT Sub Sum Tan Upsample""".split()
 )
+# Runtimes let the results of these fall to 0 at different places near the smallest normal number.
+UNDERFLOWING = frozenset({"Exp", "Softmax", "Softplus"})
+UNDERFLOW = 1e-36
 SUMMING = frozenset("AveragePool Conv ConvTranspose Einsum Gemm GlobalAveragePool MatMul".split())
 
 
@@ -146,7 +151,7 @@ def _read_stream(chain: Chain, node: NodeProto, number: int, kind: int) -> None:
     chain.finish(node.output[0])
 
 
-def shake(model: ModelProto, results: Mapping[str, int], terms: Mapping[str, int]) -> None:
+def shake(model: ModelProto, results: Mapping[str, int], terms: Mapping[str, int], single: bool) -> None:
     """Add fresh noise in every run to the `results` of float arithmetic, and to the `terms` that sums read.
 
     Both give the element type by name. Noise on its terms lets a sum that cancels fall on either side of zero.
@@ -158,29 +163,45 @@ def shake(model: ModelProto, results: Mapping[str, int], terms: Mapping[str, int
             for place, name in enumerate(node.input if node.op_type in SUMMING else ()):
                 if terms.get(name) in FLOATS:
                     chain = Chain(nodes, f"{node.output[0]}/term{place}")
-                    _add_noise(chain, name, terms[name], next(seeds), absolute=False)
+                    _add_noise(chain, name, terms[name], next(seeds), single)
                     node.input[place] = nodes[-1].output[0]
             nodes.append(node)
             for place, name in enumerate(node.output if node.op_type in ROUNDING else ()):
                 if results.get(name) in FLOATS:
                     chain = Chain(nodes, f"{name}/shaken")
                     node.output[place] = quiet = chain.name()
-                    _add_noise(chain, quiet, results[name], next(seeds), node.op_type in APPROXIMATED)
+                    _add_noise(chain, quiet, results[name], next(seeds), single, node)
                     chain.finish(name)
         set_nodes(graph, nodes)
 
 
-def _add_noise(chain: Chain, value: str, kind: int, seed: int, absolute: bool) -> None:
+def _add_noise(
+    chain: Chain, value: str, kind: int, seed: int, single: bool, maker: NodeProto | None = None
+) -> None:
     """The graph form of `tolerance.shaken`, in operators that every opset has."""
-    size = NOISE[helper.tensor_dtype_to_np_dtype(kind)]
+    operator = maker.op_type if maker else ""
+    size, absolute = noise_of(helper.tensor_dtype_to_np_dtype(kind), single), operator in APPROXIMATED
     wide = TensorProto.DOUBLE if kind == TensorProto.DOUBLE else TensorProto.FLOAT
-    single = chain.add("Cast", value, to=TensorProto.FLOAT)
-    noise = chain.add("RandomUniformLike", single, low=-size, high=size, seed=float(seed))
+    narrow = chain.add("Cast", value, to=TensorProto.FLOAT)
+    draws = noise = chain.add("RandomUniformLike", narrow, low=-size, high=size, seed=float(seed))
     if kind == TensorProto.FLOAT and not absolute:
-        scaled = chain.add("Mul", single, chain.constant(SPLITTER, TensorProto.FLOAT))
-        rest = chain.add("Sub", single, chain.add("Sub", scaled, chain.add("Sub", scaled, single)))
+        scaled = chain.add("Mul", narrow, chain.constant(SPLITTER, TensorProto.FLOAT))
+        rest = chain.add("Sub", narrow, chain.add("Sub", scaled, chain.add("Sub", scaled, narrow)))
         inexact = chain.add("Greater", chain.add("Abs", rest), chain.constant(0, TensorProto.FLOAT))
+        noise = chain.add("Mul", noise, chain.add("Cast", inexact, to=TensorProto.FLOAT))
+    for factor in (
+        maker.input if maker and operator == "Mul" else ()
+    ):  # a product with 1, as of a mask, is exact
+        off = chain.add(
+            "Sub", chain.add("Cast", factor, to=TensorProto.FLOAT), chain.constant(1, TensorProto.FLOAT)
+        )
+        inexact = chain.add("Greater", chain.add("Abs", off), chain.constant(0, TensorProto.FLOAT))
         noise = chain.add("Mul", noise, chain.add("Cast", inexact, to=TensorProto.FLOAT))
     noise, value = chain.add("Cast", noise, to=wide), chain.add("Cast", value, to=wide)
     result = chain.add("Mul", value, chain.add("Add", noise, chain.constant(1, wide)))
-    chain.add("Cast", chain.add("Add", result, noise) if absolute else result, to=kind)
+    if absolute:
+        result = chain.add("Add", result, noise)
+    elif operator in UNDERFLOWING:
+        dust = chain.add("Mul", chain.add("Abs", draws), chain.constant(UNDERFLOW / size, TensorProto.FLOAT))
+        result = chain.add("Add", result, chain.add("Cast", dust, to=wide))
+    chain.add("Cast", result, to=kind)

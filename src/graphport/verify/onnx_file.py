@@ -11,8 +11,9 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from graphport.formats import wire
 from graphport.runtimes.process import Program
-from graphport.verify import onnx_edits, windows
-from graphport.verify.onnx_edits import all_graphs, subgraphs
+from graphport.verify import onnx_edits, onnx_exact
+from graphport.verify.onnx_edits import Edit, all_graphs, subgraphs
+from graphport.verify.onnx_index import Index
 from graphport.verify.outline import NOTHING, Draw, Port, Step, fed_as, same_name, shown_as, varying
 from graphport.verify.subject import Array
 
@@ -50,6 +51,7 @@ class OnnxFile:
         self.operators = {node.op_type for body in all_graphs(graph) for node in body.node}
         self.operators |= {node.op_type for function in self.model.functions for node in function.node}
         self.loops, self.branches = "Loop" in self.operators, "If" in self.operators
+        self.quantized = bool(codes) or not self.operators.isdisjoint(QUANTIZERS)
         self.size = max(path.stat().st_size, sum(math.prod(tensor.dims) for tensor in graph.initializer))
         self.draws = []
         if not self.operators.isdisjoint(onnx_edits.RANDOM):
@@ -96,38 +98,50 @@ class OnnxFile:
         """The element type of each tensor for which ONNX can infer it."""
         return onnx_edits.element_types(self.model)
 
+    @functools.cached_property
+    def index(self) -> Index:
+        """The readers and constants of the graph."""
+        return Index(self.model.graph)
+
     def program(
         self,
         streams: Sequence[int],
         shown: Collection[str] = (),
         fed: Mapping[str, Array] = NOTHING,
         *,
-        shaken: bool = False,
-        guards: Mapping[str, Sequence[int]] | None = None,
+        defaults: bool = False,
+        edits: Sequence[Edit] = (),
     ) -> Program:
-        """See `ModelFile`. A `shaken` model adds noise of the size of rounding errors to its arithmetic.
-
-        For `guards`, see `windows.guard`.
-        """
-        outputs = [*self.outputs, *map(shown_as, shown)]
-        if not (streams or shown or shaken or guards):
-            return Program("onnx", {"path": str(self.path), "content": None, "outputs": outputs})
+        """See `ModelFile`. The `edits` are made to a copy of the model, and may add outputs."""
+        edits = [*edits, *self._needed_edits(defaults)]
+        arguments = {"outputs": [*self.outputs, *map(shown_as, shown)], "defaults": defaults}
+        if not (streams or shown or edits):
+            return Program("onnx", {"path": str(self.path), "content": None, **arguments})
         model = copy.deepcopy(self.model)
-        if guards:
-            windows.guard(model.graph, guards)
-        if shaken:
-            steps = self.steps()
-            fixed = {name for step in steps for name in step.outputs} - varying(steps, self.inputs)
-            results = {name: kind for name, kind in self.types.items() if name not in fixed}
-            # Noise on weights is dear, and matters only where a threshold follows.
-            onnx_edits.shake(model, results, self.types if self.codes() else {})
+        for edit in edits:
+            edit(model)
+        added = [value.name for value in model.graph.output[len(self.model.graph.output) :]]
+        arguments["outputs"] = [*self.outputs, *map(shown_as, shown), *added]
         if shown:
             _probe(model.graph, shown, fed)
         if streams:
             onnx_edits.fix_draws(model, dict(zip((draw.tensor for draw in self.draws), streams, strict=True)))
-        return Program(
-            "onnx", {"path": str(self._anchor), "content": model.SerializeToString(), "outputs": outputs}
-        )
+        return Program("onnx", {"path": str(self._anchor), "content": model.SerializeToString(), **arguments})
+
+    def noise(self, single: bool) -> Edit:
+        """Adds noise of the size of rounding errors to the arithmetic; if `single`, of float32's at least."""
+        steps = self.steps()
+        fixed = {name for step in steps for name in step.outputs} - varying(steps, self.inputs)
+        results = {name: kind for name, kind in self.types.items() if name not in fixed}
+        # Noise on weights is dear, and matters only where a threshold follows.
+        terms = self.types if self.codes() else {}
+        return lambda model: onnx_edits.shake(model, results, terms, single)
+
+    def _needed_edits(self, defaults: bool) -> Iterator[Edit]:
+        if not defaults and not self.operators.isdisjoint(onnx_exact.INTEGER_PRODUCTS):
+            yield lambda model: onnx_exact.make_weights_unsigned(model, self.types)
+        if "TopK" in self.operators and onnx_exact.unsorted_selections(self.model):
+            yield onnx_exact.sort_selections
 
     def _live_random_nodes(self) -> Iterator[NodeProto]:
         needed, live = set(self.outputs), []

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from graphport.runtimes.process import Program
 from graphport.verify.subject import Array, Shape
 
+T = TypeVar("T")
 NOTHING: Mapping[str, Array] = MappingProxyType({})
 
 # Operators whose results depend on the shape of their input alone, in either vocabulary.
@@ -46,6 +47,11 @@ class Port:
     grid: Grid | None = None
     optional: bool = False  # an input with a default
 
+    @property
+    def is_static(self) -> bool:
+        """Whether it has one known shape."""
+        return self.shape is not None and all(isinstance(size, int) for size in self.shape)
+
 
 @dataclass(frozen=True)
 class Step:
@@ -73,6 +79,7 @@ class ModelFile(Protocol):
     size: int  # in bytes, with the weights
     loops: bool
     branches: bool
+    quantized: bool
     draws: list[Draw]
 
     def steps(self) -> list[Step]:
@@ -85,9 +92,14 @@ class ModelFile(Protocol):
         """The computed tensors that can be looked at."""
 
     def program(
-        self, streams: Sequence[int], shown: Collection[str] = (), fed: Mapping[str, Array] = NOTHING
+        self,
+        streams: Sequence[int],
+        shown: Collection[str] = (),
+        fed: Mapping[str, Array] = NOTHING,
+        *,
+        defaults: bool = False,
     ) -> Program:
-        """The model, ready to run.
+        """The model, ready to run: with exact kernels, or with the runtime's `defaults`, as users run it.
 
         Each of its `draws` reads the fixed stream of numbers that `streams` gives it. Each tensor in `shown`
         is also the output `shown_as(tensor)`. Those that are in `fed` too are cut off from their readers,
@@ -114,6 +126,15 @@ def varying(steps: Iterable[Step], inputs: Iterable[str]) -> set[str]:
     return found
 
 
+def upstream(steps: Sequence[Step], tensor: str) -> set[str]:
+    """A tensor, and all that it is computed from."""
+    found = {tensor}
+    for step in reversed(steps):
+        if not found.isdisjoint(step.outputs):
+            found.update(step.inputs)
+    return found
+
+
 def squashed(file: ModelFile) -> dict[str, Squash]:
     """The outputs that a Sigmoid or Tanh makes, rearranged at most."""
     makers, found = {name: step for step in file.steps() for name in step.outputs}, {}
@@ -131,7 +152,7 @@ def same_name(name: str, offered: Collection[str]) -> str | None:
     return next((n for n in (name, name.removesuffix(":0"), f"{name}:0") if n in offered), None)
 
 
-def under_names(tensors: Mapping[str, Array], offered: Collection[str]) -> dict[str, Array]:
+def under_names(tensors: Mapping[str, T], offered: Collection[str]) -> dict[str, T]:
     """Those of the tensors that an offered name stands for, under that name."""
     return {own: array for name, array in tensors.items() if (own := same_name(name, offered))}
 

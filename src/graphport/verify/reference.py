@@ -1,40 +1,42 @@
 """Run the reference, once, and keep its answers."""
 
-import contextlib
 import functools
-import math
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from graphport.runtimes.process import LONGEST_WAIT, Program, Rejected, RunFailure, Session
-from graphport.verify.data import read_data
+from graphport.runtimes.process import LONGEST_WAIT, RunFailure, Session
+from graphport.verify import coverage, schedule
+from graphport.verify.bounds import is_constant
+from graphport.verify.data import Ends, Sample, read_data
 from graphport.verify.files import open_file
 from graphport.verify.hints import Hints, hints_from
-from graphport.verify.inputs import InputMaker
 from graphport.verify.onnx_file import OnnxFile
-from graphport.verify.outline import Port, Squash, same_name, squashed
-from graphport.verify.search import SLOWDOWN, Run, Search
+from graphport.verify.outline import (
+    NOTHING,
+    Port,
+    Squash,
+    fed_as,
+    same_name,
+    sizes_agree,
+    squashed,
+)
+from graphport.verify.probes import Side
+from graphport.verify.recorder import Recorder, Task
+from graphport.verify.schedule import Schedule
+from graphport.verify.search import SLOWDOWN, Run
 from graphport.verify.steering import steering_in
 from graphport.verify.subject import Array, Subject, Tensors, Unverifiable
-from graphport.verify.tolerance import Gap, granted_spread, magnitude
+from graphport.verify.tolerance import magnitude
 
 # A model that may not end in good time gets so long for a run, and as long again for each so many bytes of weights.
 LOOP_SECONDS = 10.0
 LOOP_BYTES = 100e6
 DATA_PATIENCE = 6  # times as long on the user's data, which is less likely to make a loop endless
-
-# Up to these sizes a model gets every kind of input.
-CHEAP_BYTES = 1 << 22
-CHEAP_ELEMENTS = 1 << 15
-# So many more for QONNX: a threshold that is a little off shows only when a value falls beside it.
-THRESHOLD_RUNS = 24
-
-MOST_ELEMENTS = 1 << 28  # in the generated inputs of one run
 
 
 class Reference:
@@ -47,40 +49,89 @@ class Reference:
         constants = {same_name(name, inputs) or name: value for name, value in subject.constants.items()}
         self.pinned = {name: _fitted(value, inputs.get(name)) for name, value in constants.items()}
         shapes = {same_name(name, inputs): shape for name, shape in (subject.inputs or {}).items()}
-        self._ports = {
+        self.ports = {
             name: port if shapes.get(name) is None else replace(port, shape=shapes[name])
             for name, port in inputs.items()
             if name not in self.pinned
         }
         self._loop_seconds = LOOP_SECONDS * (1 + self.file.size / LOOP_BYTES) * (DATA_PATIENCE if data else 1)
-        self._steering = steering_in(self.file).inputs - self.pinned.keys()
+        steering = steering_in(self.file)
         #: Whether the values of its inputs decide how long a run takes.
-        self.open_ended = self.file.loops or bool(self._steering)
-        seconds = self._loop_seconds if self.open_ended else LONGEST_WAIT
-        self._program = self.file.program(self.streams)
-        self._guarded: Program | None = None
+        self.open_ended = self.file.loops or bool(steering.inputs - self.pinned.keys())
+
+        # Look at the model now, in the caller's thread, and leave the runs for later.
+        required = {name: port for name, port in self.ports.items() if not port.optional}
+        self.hints = hints_from(self.twin, required, steering.tensors) if self.twin else Hints()
+        self.samples: list[Sample] = []
+        self._schedule: Schedule | None = None
         if data is None:
-            make_runs = self._plan(seed)
+            varied = self.ports if subject.overridable is None else subject.overridable
+            defaults = {
+                name: self.default(name) for name in self.ports if name in varied and name not in required
+            }
+            steered = steering.inputs - self.pinned.keys()
+            self._schedule = Schedule(
+                subject, self.file, self.twin, required, self.hints, defaults, steered, seed
+            )
         else:
-            make_runs = functools.partial(Search.given, feeds=read_data(data, self._ports, self.pinned))
-        self._session = Session(self._guarded or self._program, seconds)
-        self._search = Search(self._session, self.pinned, self.open_ended)
+            self.samples = read_data(data, Ends(self.ports, self.file.outputs, self.pinned))
+        #: The outputs that depend on the values of the inputs.
+        self.live = coverage.live_outputs(self.file, required)
+        #: Whether it does not load, so that the user's answers stand in for its own.
+        self.only_answers = False
+        seconds = self._loop_seconds if self.open_ended else LONGEST_WAIT
+        self._recorder = Recorder(
+            Task(
+                self.file,
+                self.twin,
+                self._schedule or self.samples,
+                self.pinned,
+                self.live,
+                self.hints.windows,
+                self.open_ended,
+                seconds,
+                seed,
+            )
+        )
         self._runs: Future[list[Run]] = Future()
-        threading.Thread(target=self._collect, args=[make_runs, data is None], daemon=True).start()
+        threading.Thread(target=self._collect, daemon=True).start()
 
     def runs(self) -> list[Run]:
         """The runs that can serve. Raises `Unverifiable` if there are none."""
         return self._runs.result()
 
+    def add(self, label: str, feeds: Iterable[Tensors]) -> None:
+        """Make further runs, on those of these inputs that the model accepts."""
+        ports = self.ports
+        fitting = [f for f in feeds if all(sizes_agree(f[n].shape, ports[n].shape) for n in f if n in ports)]
+        self.runs().extend(self._recorder.answered(label, fitting))
+
     @property
     def dropped(self) -> int:
         """How many inputs could not serve."""
-        return self._search.dropped
+        return self._recorder.dropped
 
-    def show(self, feed: Tensors, shown: Collection[str]) -> Tensors:
+    @property
+    def unreached(self) -> list[Side]:
+        """The sides of its decisions that no run reached."""
+        return self._recorder.unreached
+
+    @property
+    def in_full(self) -> bool:
+        """Whether the model is small enough for every check, or they were asked for."""
+        return self._schedule.in_full if self._schedule else self.file.size <= schedule.CHEAP_BYTES
+
+    def show(self, feed: Tensors, shown: Collection[str], fed: Mapping[str, Array] = NOTHING) -> Tensors:
         """One more run, with these tensors shown: see `ModelFile.program`."""
-        with Session(self.file.program(self.streams, shown)) as session:
-            return session.run(feed)
+        with self.loaded(shown, fed) as session:
+            return session.run(feed | {fed_as(name): array for name, array in fed.items()})
+
+    def loaded(
+        self, shown: Collection[str] = (), fed: Mapping[str, Array] = NOTHING, *, defaults: bool = False
+    ) -> Session:
+        """A session for more runs: see `ModelFile.program`."""
+        seconds = self.patience() if self.open_ended else LONGEST_WAIT
+        return Session(self.file.program(self.streams, shown, fed, defaults=defaults), seconds)
 
     def patience(self) -> float:
         """How many seconds a run of another form of this model may take, if it is open-ended."""
@@ -93,7 +144,7 @@ class Reference:
     def close(self) -> None:
         """Stop running, if it is still at it."""
         if not self._runs.done():
-            self._session.abort()
+            self._recorder.abort()
 
     @functools.cached_property
     def twin(self) -> OnnxFile | None:
@@ -110,102 +161,58 @@ class Reference:
         """See `outline.squashed`."""
         return squashed(self.file)
 
-    @functools.cached_property
-    def _nodes(self) -> int:
-        return len(self.file.steps())
-
     def magnitude(self, run: Run, output: str) -> float:
         """What a difference in an output is relative to."""
         array = run.outputs[output]
         return 1.0 if output in self.squashed and array.dtype.kind == "f" else magnitude(array)
 
-    def allowance(self, run: Run) -> dict[str, Gap]:
-        """For each output, the spread that is granted without measuring it."""
-        return {
-            name: granted_spread(array.dtype, self.magnitude(run, name), self._nodes)
-            for name, array in run.outputs.items()
-        }
+    def idle_outputs(self, runs: Sequence[Run]) -> list[str]:
+        """Those that these runs did not exercise, although other inputs might."""
+        idle = []
+        for name in self.live:
+            arrays = [run.outputs[name] for run in runs]
+            if not coverage.is_exercised(arrays):
+                empty = not any(array.size for array in arrays)
+                if not (self.twin and is_constant(self.twin, name, empty, random=not self.samples)):
+                    idle.append(name)
+        return idle
 
     def default(self, name: str) -> Array:
         """The stored value of an optional input."""
         assert isinstance(self.file, OnnxFile), "only ONNX has such inputs"
         return self.file.default(name)
 
-    def _plan(self, seed: int) -> Callable[[Search], list[Run]]:
-        """Look at the model now, in the caller's thread, and leave the runs for later."""
-        required = {name: port for name, port in self._ports.items() if not port.optional}
-        hints = Hints()
-        if not all(map(_is_plain, required.values())) and self.twin:
-            hints = hints_from(self.twin, list(required))
-        if hints.windows and type(self.file) is OnnxFile and not all(map(_is_static, required.values())):
-            self._guarded = self.file.program(self.streams, guards=hints.windows)
-        varied = self._ports if self.subject.overridable is None else self.subject.overridable
-        defaults = {
-            name: self.default(name) for name in self._ports if name in varied and name not in required
-        }
-        maker = InputMaker(required, hints, self.subject.values, defaults, seed)
-        always, further = maker.recipes()
-        elements = sum(map(math.prod, maker.guesses[0][0].values()))
-        if elements > MOST_ELEMENTS:
-            raise Unverifiable(f"its inputs have {elements:,} elements, too many to make up; pass --data")
-        cheap = self.file.size <= CHEAP_BYTES and elements <= CHEAP_ELEMENTS
-        if not required and not defaults:
-            wanted = 1
-        elif cheap:
-            wanted = len(always) + len(further)
-        else:
-            wanted = len(always) + (1 if self.file.branches else 0)
-        recipes = [replace(recipe, mild=self._steering) for recipe in always]
-        # A cheap model can afford to find out what other values do.
-        recipes += further if cheap else [replace(recipe, mild=self._steering) for recipe in further]
-        if cheap and self.subject.codes:
-            recipes += [replace(recipes[0], number=len(recipes) + n) for n in range(THRESHOLD_RUNS)]
-            wanted += THRESHOLD_RUNS
-        return functools.partial(Search.generated, maker=maker, recipes=recipes, wanted=wanted)
-
-    def _collect(self, make_runs: Callable[[Search], list[Run]], generated: bool) -> None:
+    def _collect(self) -> None:
         try:
-            runs = self._search_for(make_runs)
+            runs = self._recorder.runs()
         except RunFailure as failure:
-            self._runs.set_exception(Unverifiable(f"{self.subject.label} does not load: {failure}"))
+            if self.samples and all(s.answers.keys() == self.file.outputs.keys() for s in self.samples):
+                self.only_answers = True
+                self._runs.set_result(
+                    [Run(s.label, s.feed | self.pinned, s.answers, 0) for s in self.samples]
+                )
+            else:
+                self._runs.set_exception(Unverifiable(f"{self.subject.label} does not load: {failure}"))
         except Exception as error:  # a bug, for the thread that waits
             self._runs.set_exception(error)
         else:
             if runs:
                 self._runs.set_result(runs)
             else:
-                self._runs.set_exception(self._no_usable_run(generated))
+                self._runs.set_exception(self._no_usable_run())
 
-    def _search_for(self, make_runs: Callable[[Search], list[Run]]) -> list[Run]:
-        if self._guarded:
-            with contextlib.suppress(Rejected), self._session:
-                if (runs := make_runs(self._search)) or self._search.broke_down:
-                    return runs
-            # A window that fits at no size is how the model is meant.
-            self._session.program = self._program
-            self._search = Search(self._session, self.pinned, self.open_ended)
-        with self._session:
-            return make_runs(self._search)
-
-    def _no_usable_run(self, generated: bool) -> Unverifiable:
-        inputs = "generated inputs" if generated else "the given data"
+    def _no_usable_run(self) -> Unverifiable:
+        inputs = "generated inputs" if self._schedule else "the given data"
         error = Unverifiable(
-            f"{self.subject.label} gave no usable answer on {inputs} ({self._search.problem})"
+            f"{self.subject.label} gave no usable answer on {inputs} ({self._recorder.search.problem})"
         )
-        error.final = self._search.endless
-        needs = [f"{name!r} ({port.dtype})" for name, port in self._ports.items() if not port.optional]
-        if generated and needs:
-            error.advice = f"; pass --data FILE.npz with real values for {', '.join(needs)}"
+        error.final = self._recorder.search.endless
+        needs = [f"{name!r} ({port.dtype})" for name, port in self.ports.items() if not port.optional]
+        if self._schedule and needs and not self._recorder.search.lacks_kernel:
+            if self._schedule.sizer.too_large:
+                error.advice = "; larger sizes were not tried, since a run would take too much memory or time"
+            error.advice += f"; pass --data FILE.npz with real values for {', '.join(needs)}"
         return error
-
-
-def _is_static(port: Port) -> bool:
-    return port.shape is not None and all(isinstance(size, int) for size in port.shape)
-
-
-def _is_plain(port: Port) -> bool:
-    """Whether an input takes any numbers in one known shape."""
-    return _is_static(port) and bool(port.grid or np.dtype(port.dtype).kind == "f")
 
 
 def _fitted(value: Array, port: Port | None) -> Array:

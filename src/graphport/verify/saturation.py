@@ -44,7 +44,7 @@ def hidden_fault(reference: Reference, candidate: Candidate, run: Run) -> Fault 
     for outputs in trials(reference, run, {}, probes):
         for name, moved in _sorted(outputs, theirs).items():
             if name in expected and moved.shape == expected[name].shape:
-                spreads[name] = spreads[name].widened(gap(moved, expected[name]))
+                spreads[name] = replace(spreads[name].widened(gap(moved, expected[name])), channels=())
     fault = first_fault(got, expected, spreads)
     return fault and replace(fault, reason=f"is saturated, and what goes into it {fault.reason}")
 

@@ -1,14 +1,19 @@
 """Find inputs that the reference accepts, by trying them."""
 
+import itertools
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from graphport.runtimes.process import Rejected, RunFailure, Session, TimedOut
-from graphport.verify.inputs import ZEROS, InputMaker, Recipe
-from graphport.verify.sizes import Shapes
+from graphport.verify.data import Sample
+from graphport.verify.inputs import InputMaker, Recipe
+from graphport.verify.kinds import ZEROS
+from graphport.verify.probes import READINGS
+from graphport.verify.sizes import Plan, Shapes
+from graphport.verify.solving import Sizer
 from graphport.verify.subject import Array, Tensors
 
 SLOWDOWN = 100  # a run that takes this many times as long as an earlier one counts as endless
@@ -17,6 +22,14 @@ MOST_BREAKDOWNS = 2  # crashes and time-outs
 MOST_REJECTIONS = 150
 MOST_BYTES = 1 << 30  # no further run is made once those that are kept take this much
 MOST_EMPTY = 6  # sizes that are tried in vain because every output is empty
+NO_KERNEL = (
+    "NOT_IMPLEMENTED",
+    "unresolved custom op",
+    "Select TensorFlow op",
+    "not supported",
+    "unsupported",
+)
+MOST_PLANS = 3  # that are tried for one further run
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +40,17 @@ class Run:
     feed: Tensors
     outputs: Tensors
     seconds: float
+    readings: Array = field(default_factory=lambda: np.zeros(0))  # see `probes.py`
+    answers: Tensors = field(default_factory=dict)  # the outputs that the user expects
+    #: Whether it goes after a corner. It may show a fault, but is not missed if it proves nothing.
+    extra: bool = False
+    #: Whether only its finite outputs count. Runtimes do not agree on what becomes of a NaN or an overflow.
+    partial: bool = False
+
+    @property
+    def shapes(self) -> Shapes:
+        """Of its inputs."""
+        return {name: array.shape for name, array in self.feed.items()}
 
     @property
     def nbytes(self) -> int:
@@ -43,52 +67,71 @@ class Search:
         self.endless = False
         self._session, self._pinned, self._open_ended = session, pinned, open_ended
         self._shortest_wait = SHORTEST_WAIT * session.seconds
-        self._breakdowns = self._rejections = self._empty = 0
+        self._breakdowns = self._rejections = self._empty = self._bytes = 0
 
     @property
     def broke_down(self) -> bool:
         """Whether the runtime crashed or had to be stopped."""
         return self._breakdowns > 0
 
-    def given(self, feeds: Sequence[Tensors]) -> list[Run]:
+    @property
+    def lacks_kernel(self) -> bool:
+        """Whether the runtime cannot run the model on any input."""
+        return any(phrase in self.problem for phrase in NO_KERNEL)
+
+    def given(self, samples: Sequence[Sample]) -> list[Run]:
         """The runs on the user's inputs."""
-        labels = [f"row {row} of the given data" for row in range(len(feeds))]
-        if len(feeds) == 1:
-            labels = ["the given data"]
-        runs = [run for run in map(self._try, labels, feeds) if run]
-        self.dropped = len(feeds) - len(runs)
+        runs = [replace(run, answers=s.answers) for s in samples if (run := self._try(s.label, s.feed))]
+        self.dropped = len(samples) - len(runs)
         return runs
 
-    def generated(self, maker: InputMaker, recipes: Iterable[Recipe], wanted: int) -> list[Run]:
-        """Up to `wanted` runs. Zeros alone prove nothing, so then there are none."""
+    def generated(self, maker: InputMaker, sizer: Sizer, recipes: Iterable[Recipe], wanted: int) -> list[Run]:
+        """Up to `wanted` runs with finite outputs, and the others on the way. Zeros alone prove nothing."""
         clean: dict[Run, Recipe] = {}
         flawed = []
         for recipe in recipes:
-            run = self._at_some_size(maker, recipe)
+            run = self._at_some_size(maker, sizer, recipe)
             if run is None:
                 self.dropped += 1
             elif flaw := _flaw(run.outputs):
-                self.dropped += 1
                 self.problem = self.problem or flaw
-                if any(_finite(array).any() for array in run.outputs.values()):
+                if _is_partly_finite(run):
                     flawed.append(run)
+                else:
+                    self.dropped += 1
             else:
                 clean[run] = recipe
-            if len(clean) == wanted or sum(run.nbytes for run in (*clean, *flawed)) > MOST_BYTES:
+            self._bytes += run.nbytes if run else 0
+            if len(clean) == wanted or self._bytes > MOST_BYTES:
                 break
         if any(recipe.kind is not ZEROS for recipe in clean.values()):
-            return list(clean)
-        self.dropped -= len(flawed)  # no output was ever finite throughout, so that is how it is meant
-        return [*clean, *flawed] if flawed else []
+            return [*clean, *(replace(run, extra=True, partial=True) for run in flawed)]
+        return (
+            [*flawed, *clean] if flawed else []
+        )  # no output was ever finite throughout, so that is how it is meant
 
-    def _at_some_size(self, maker: InputMaker, recipe: Recipe) -> Run | None:
-        """A size that serves moves to the front, for the next recipe."""
-        guesses: list[Shapes] = maker.guesses[recipe.kind.second_size]
-        breakdowns, run = self._breakdowns, None
-        for place, shapes in enumerate(guesses):
-            run = self._try(f"{recipe.kind.name} input", maker.feed(recipe, shapes))
+    def corner(self, maker: InputMaker, sizer: Sizer, recipe: Recipe, plans: Iterable[Plan]) -> Run | None:
+        """A further run, at the first of these sizes that the model accepts."""
+        for plan in itertools.islice(plans, MOST_PLANS):
+            if run := self.extra(f"{recipe.kind.name} input", maker.feed(recipe, sizer.axes.shapes(plan))):
+                self._bytes += run.nbytes
+                return run
+        return None
+
+    def extra(self, label: str, feed: Tensors) -> Run | None:
+        """A further run, unless it tells nothing."""
+        run = self._try(label, feed) if self._bytes <= MOST_BYTES else None
+        if run is None or not _is_partly_finite(run):
+            return None
+        return replace(run, extra=True, partial=bool(_flaw(run.outputs)))
+
+    def _at_some_size(self, maker: InputMaker, sizer: Sizer, recipe: Recipe) -> Run | None:
+        """A size that serves is tried first for the next recipe."""
+        breakdowns, run, second = self._breakdowns, None, recipe.kind.second_size
+        for plan in sizer.candidates(second):
+            run = self._try(f"{recipe.kind.name} input", maker.feed(recipe, sizer.axes.shapes(plan)))
             if run and (self._empty >= MOST_EMPTY or any(array.size for array in run.outputs.values())):
-                guesses.insert(0, guesses.pop(place))
+                sizer.served(plan, second)
                 break
             self._empty += run is not None
             if self._breakdowns > breakdowns or self._rejections > MOST_REJECTIONS:
@@ -114,11 +157,16 @@ class Search:
         seconds = time.monotonic() - start
         if self._open_ended:
             self._session.seconds = max(self._shortest_wait, SLOWDOWN * seconds)
-        return Run(label, feed, outputs, seconds)
+        readings = outputs.pop(READINGS, np.zeros(0)).ravel()
+        return Run(label, feed, outputs, seconds, readings)
 
 
 def _finite(array: Array) -> Array:
     return np.isfinite(array) if array.dtype.kind in "fc" else np.ones(array.shape, bool)
+
+
+def _is_partly_finite(run: Run) -> bool:
+    return any(_finite(array).any() for array in run.outputs.values())
 
 
 def _flaw(outputs: Tensors) -> str:

@@ -2,24 +2,31 @@
 
 import contextlib
 from collections.abc import Collection, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from graphport.runtimes.process import RunFailure, Session
-from graphport.verify.outline import fed_as, same_name, shown_as, under_names
+from graphport.verify.channels import SmallChannels
+from graphport.verify.outline import fed_as, same_name, under_names
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run
 from graphport.verify.subject import Tensors
-from graphport.verify.tolerance import Gap, assumed_spread, first_fault, gap, shaken
+from graphport.verify.tolerance import (
+    DOUBLE,
+    FLOOR,
+    MARGIN,
+    SINGLE,
+    Gap,
+    assumed_spread,
+    finite_part,
+    first_fault,
+    gap,
+    granted_spread,
+    shaken,
+)
 
 MOST_TRIALS = 16  # a value on the edge of a step flips in about every second one
-
-# What these make of a NaN differs from one runtime to the next.
-SWALLOW_NAN = frozenset(
-    """ArgMax ArgMin Cast Clip GlobalMaxPool HardSigmoid Max MaxPool Min QuantizeLinear ReduceMax ReduceMin
-    Relu Sigmoid Sign Tanh TopK""".split()
-)
 
 
 @dataclass
@@ -33,29 +40,47 @@ class Spread:
 class Sensitivity:
     """Shakes the reference no more often than needed."""
 
-    def __init__(self, reference: Reference) -> None:
-        self._reference = reference
+    def __init__(self, reference: Reference, single: bool) -> None:
+        """If `single`, float64 is held to the precision of float32."""
+        self._reference, self._single = reference, single
+        self._nodes = len(reference.file.steps())
+        self._channels = SmallChannels(reference)
         self._complete: dict[Run, Spread] = {}  # a bisection asks about one run again and again
+
+    def allowance(self, run: Run) -> dict[str, Gap]:
+        """For each output, the spread that is granted without measuring it."""
+        granted = {}
+        for name, array in run.outputs.items():
+            size = self._reference.magnitude(run, name)
+            if self._single and array.dtype == DOUBLE:  # with the floor that its own type does not give it
+                spread = Gap.even(
+                    granted_spread(SINGLE, size, self._nodes).largest + FLOOR[SINGLE] * size / MARGIN
+                )
+            else:
+                spread = granted_spread(array.dtype, size, self._nodes)
+            granted[name] = replace(spread, channels=self._channels.granted(name, array, spread.largest))
+        return granted
 
     def spread(self, run: Run, got: Tensors, held: Tensors) -> Spread:
         """The spread once it covers `got`, or else after all trials. See `trials` for `held`."""
         if not held and run in self._complete:
             return self._complete[run]
         reference = self._reference
-        spread = Spread(reference.allowance(run))
+        spread = Spread(self.allowance(run))
         if not reference.twin:
             spread.gaps = {
                 name: assumed_spread(a).widened(spread.gaps[name]) for name, a in run.outputs.items()
             }
         # A twin's own distance from the reference is no rounding, so it is held against itself.
         base = run.outputs if reference.subject.format == "onnx" else {}
-        with contextlib.closing(trials(reference, run, held)) as shaken_outputs:
+        with contextlib.closing(trials(reference, run, held, single=self._single)) as shaken_outputs:
             for outputs in shaken_outputs:
                 moved = {name: outputs[same_name(name, outputs) or name] for name in run.outputs}
                 base = base or moved
                 for name, array in moved.items():
-                    if array.shape == base[name].shape:
-                        spread.gaps[name] = gap(array, base[name]).widened(spread.gaps[name])
+                    if array.shape == base[name].shape == run.outputs[name].shape:
+                        moved_by = gap(finite_part(array, base[name]) if run.partial else array, base[name])
+                        spread.gaps[name] = moved_by.widened(spread.gaps[name])
                     else:
                         spread.resizes = True
                 if not first_fault(got, run.outputs, spread.gaps):
@@ -64,20 +89,9 @@ class Sensitivity:
             self._complete[run] = spread
         return spread
 
-    def hides_nan(self, run: Run) -> bool:
-        """Whether a NaN arises inside the reference and goes into an operator that may drop it."""
-        if not (twin := self._reference.twin):
-            return False
-        read = {name for step in twin.steps() if step.operator in SWALLOW_NAN for name in step.inputs}
-        watched = [name for name in twin.tensors() if name in read]
-        with Session(twin.program(range(len(twin.draws)), watched), self._reference.patience()) as session:
-            outputs = session.run(under_names(run.feed, twin.inputs))
-        arrays = (outputs[shown_as(name)] for name in watched)
-        return any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)
-
 
 def trials(
-    reference: Reference, run: Run, held: Tensors, shown: Collection[str] = ()
+    reference: Reference, run: Run, held: Tensors, shown: Collection[str] = (), *, single: bool = False
 ) -> Generator[Tensors, None, None]:
     """The reference's outputs under fresh noise, again and again.
 
@@ -88,7 +102,7 @@ def trials(
     with contextlib.ExitStack() as stack:
         session = None
         if twin := reference.twin:
-            program = twin.program(range(len(twin.draws)), [*held, *shown], held, shaken=True)
+            program = twin.program(range(len(twin.draws)), [*held, *shown], held, edits=[twin.noise(single)])
             with contextlib.suppress(RunFailure):
                 session = stack.enter_context(Session(program, reference.patience()))
         file = twin if twin and session else reference.file
@@ -97,6 +111,11 @@ def trials(
             session = stack.enter_context(Session(program, reference.patience()))
         feed = under_names(run.feed, file.inputs)
         fed = {fed_as(name): array for name, array in held.items()}
+        # An input is exact, and so is taking a mean off it. Noise would excuse a result that loses this.
+        scalings = under_names(reference.hints.scalings, feed)
+        noisy = [name for name in feed if name not in scalings or not scalings[name].is_far_from_zero]
         with contextlib.suppress(RunFailure):
             for _ in range(MOST_TRIALS):
-                yield session.run({name: shaken(array, generator) for name, array in feed.items()} | fed)
+                yield session.run(
+                    feed | {name: shaken(feed[name], generator, single) for name in noisy} | fed
+                )

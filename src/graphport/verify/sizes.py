@@ -1,4 +1,4 @@
-"""Guess sizes for the symbolic and unknown axes of a model's inputs, the likeliest first."""
+"""Propose sizes for the symbolic and unknown axes of a model's inputs, the likeliest first."""
 
 import itertools
 import math
@@ -11,6 +11,7 @@ from graphport.verify.subject import Shape
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 #: A free axis is known by its symbol, so that equal symbols get equal sizes, or else by its input and place.
 Axis: TypeAlias = str | tuple[str, int]
+Plan: TypeAlias = dict[Axis, int]
 
 USUAL_LENGTHS = (16, 32, 48, 64, 128, 224, 256, 512, 1024, 4096, 16000)
 TINY_SIZES = (1, 2, 3, 4)
@@ -19,61 +20,105 @@ USUAL_STRIDE = 32  # a larger one is tried last, since it makes large inputs
 MOST_ELEMENTS = 1 << 21  # in an input whose sizes are guessed
 GUESSED_RANK = 2
 
-
-def guesses(declared: Mapping[str, Shape | None], hints: Hints, second: bool) -> list[Shapes]:
-    """Shapes to try. The `second` list begins with other sizes for every axis, some of them odd."""
-    shapes = {name: _completed(name, shape, hints) for name, shape in declared.items()}
-    axes: dict[str, list[int | Axis]] = {
-        name: [(name, place) if size is None else size for place, size in enumerate(shape)]
-        for name, shape in shapes.items()
-    }
-    free = list(dict.fromkeys(axis for own in axes.values() for axis in own if not isinstance(axis, int)))
-    batches: set[int | Axis] = {axis for axis in free if isinstance(axis, str) and "batch" in axis.lower()}
-    if any(len(own) > 1 for own in axes.values()):
-        batches |= {own[0] for own in axes.values() if own}
-    long = [axis for axis in free if axis not in batches]
-    stretched = [name for name, own in axes.items() if not set(own).isdisjoint(long)]
-    main = [axis for axis in long if axis in axes[stretched[0]]]
-
-    found: list[Shapes] = []
-    for plan in _plans(free, long, main, hints.stride, second):
-        guess = {name: tuple(a if isinstance(a, int) else plan[a] for a in own) for name, own in axes.items()}
-        if guess not in found and all(math.prod(guess[name]) <= MOST_ELEMENTS for name in stretched):
-            found.append(guess)
-    return found or [guess]
+# Realistic sizes for an input with one long axis, and for one with more, from the largest down.
+LARGE = {1: ((520,), (132,), (68,), (36,)), 2: ((224, 320, 16), (128, 160, 8), (64, 96, 8), (36, 52, 12))}
+# Where a sum of positions or of squares passes 32 bits.
+HUGE = {1: ((100_000,),), 2: ((1536, 2560, 4), (480, 640, 8))}
+LARGE_STRIDES = 64  # the length of a signal, in strides
+LARGE_BATCH = 67
+# Each shares a factor with the usual sizes of images, so that some of their rows coincide, and has one that none has.
+ASSORTED = ((26, 52), (104, 44), (82, 94), (46, 74), (60, 110))
 
 
-def _plans(
-    free: list[Axis], long: list[Axis], main: list[Axis], stride: int, second: bool
-) -> Iterator[dict[Axis, int]]:
-    """Sizes for the `free` axes. The `long` ones are no batch, and the `main` ones are those of one input."""
-    for batch in (2, 1) if second else (1,):
-        short = dict.fromkeys(free, batch)
-        for lengths in _lengths(stride, second):
-            distinct = dict(zip(long, itertools.cycle(lengths)))
-            yield short | distinct
-            # Axes without a name may have to equal one another, or be a batch in second place.
-            yield short | dict.fromkeys(long, lengths[0])
-            yield short | {axis: distinct[axis] for axis in main}
-    for size in TINY_SIZES:
-        yield dict.fromkeys(free, size)
+class Axes:
+    """The free axes of a model's inputs."""
 
+    def __init__(self, declared: Mapping[str, Shape | None], hints: Hints) -> None:
+        shapes = {name: _completed(name, shape, hints) for name, shape in declared.items()}
+        axes = self._axes = {
+            name: [(name, place) if size is None else size for place, size in enumerate(shape)]
+            for name, shape in shapes.items()
+        }
+        self.free: list[Axis] = list(
+            dict.fromkeys(axis for own in axes.values() for axis in own if not isinstance(axis, int))
+        )
+        batches: set[int | Axis] = {a for a in self.free if isinstance(a, str) and "batch" in a.lower()}
+        if any(len(own) > 1 for own in axes.values()):
+            batches |= {own[0] for own in axes.values() if own}
+        #: Those that are no batch.
+        self.long = [axis for axis in self.free if axis not in batches]
+        self._stretched = [name for name, own in axes.items() if not set(own).isdisjoint(self.long)]
+        self._main = [axis for axis in self.long if axis in axes[self._stretched[0]]]
+        self._stride = hints.stride
+        #: A step in size that every stride of the model divides.
+        self.unit = min(hints.stride * math.ceil(SMALLEST_UNIT / hints.stride), USUAL_STRIDE)
 
-def _lengths(stride: int, second: bool) -> Iterator[tuple[int, ...]]:
-    """Sizes for the axes that are not a batch, which differ so that a swap of two axes shows."""
-    unit = min(stride * math.ceil(SMALLEST_UNIT / stride), USUAL_STRIDE)
-    if second:
-        yield 3 * unit + 1, 2 * unit + 1, unit + 2
-        yield 3 * unit, 2 * unit, 5 * unit
-    else:
-        yield 2 * unit, 3 * unit, 4 * unit
-    # A length far below the stride is likely to be rejected, and one far above it is slow.
-    usual = sorted(USUAL_LENGTHS, key=lambda length: max(length / stride, stride / length))
-    for length in usual:
-        yield (length, 2 * length) if second else (length,)
-    if second:
-        yield from ((length,) for length in usual)
-    yield (2 * stride, stride) if second else (stride,)
+    def shapes(self, plan: Plan) -> Shapes:
+        """The shape of each input."""
+        return {
+            name: tuple(a if isinstance(a, int) else plan[a] for a in own) for name, own in self._axes.items()
+        }
+
+    def guesses(self, second: bool) -> list[Plan]:
+        """Small sizes to try. The `second` list begins with other sizes for every axis, some of them odd."""
+        found: list[Plan] = []
+        for plan in self._plans(second):
+            shapes = self.shapes(plan)
+            if plan not in found and all(
+                math.prod(shapes[name]) <= MOST_ELEMENTS for name in self._stretched
+            ):
+                found.append(plan)
+        return found or [plan]
+
+    def enlarged(self, plan: Plan, huge: bool) -> Iterator[Plan]:
+        """A plan with the long axes of its first input at realistic sizes, the largest first."""
+        if not self._main:
+            return
+        count = min(len(self._main), 2)
+        rungs = [*(HUGE[count] if huge else ()), *LARGE[count]]
+        if count == 1 and self._stride * LARGE_STRIDES > rungs[0][0]:
+            rungs.insert(0, (self._stride * LARGE_STRIDES,))
+        for rung in rungs:
+            sizes = [math.ceil(size / self.unit) * self.unit for size in rung]
+            larger = dict(zip(self._main, itertools.cycle(sizes)))
+            if math.prod(larger.values()) > math.prod(plan[axis] for axis in larger):
+                yield plan | larger
+
+    def assorted(self, plan: Plan) -> list[Plan]:
+        """A plan with other middling sizes for the long axes of its first input."""
+        return [plan | dict(zip(self._main, itertools.cycle(sizes))) for sizes in ASSORTED if self._main]
+
+    def with_large_batch(self, plan: Plan) -> Plan:
+        """The first axis may also be the time, so it gets a large size too."""
+        return plan | {axis: LARGE_BATCH for axis in self.free if axis not in self.long}
+
+    def _plans(self, second: bool) -> Iterator[Plan]:
+        for batch in (2, 1) if second else (1,):
+            short = dict.fromkeys(self.free, batch)
+            for lengths in self._lengths(second):
+                distinct = dict(zip(self.long, itertools.cycle(lengths)))
+                yield short | distinct
+                # Axes without a name may have to equal one another, or be a batch in second place.
+                yield short | dict.fromkeys(self.long, lengths[0])
+                yield short | {axis: distinct[axis] for axis in self._main}
+        for size in TINY_SIZES:
+            yield dict.fromkeys(self.free, size)
+
+    def _lengths(self, second: bool) -> Iterator[tuple[int, ...]]:
+        """Sizes for the axes that are not a batch, which differ so that a swap of two axes shows."""
+        unit, stride = self.unit, self._stride
+        if second:
+            yield 3 * unit + 1, 2 * unit + 1, unit + 2
+            yield 3 * unit, 2 * unit, 5 * unit
+        else:
+            yield 2 * unit, 3 * unit, 4 * unit
+        # A length far below the stride is likely to be rejected, and one far above it is slow.
+        usual = sorted(USUAL_LENGTHS, key=lambda length: max(length / stride, stride / length))
+        for length in usual:
+            yield (length, 2 * length) if second else (length,)
+        if second:
+            yield from ((length,) for length in usual)
+        yield (2 * stride, stride) if second else (stride,)
 
 
 def _completed(name: str, shape: Shape | None, hints: Hints) -> Shape:

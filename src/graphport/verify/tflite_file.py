@@ -53,6 +53,11 @@ class TfliteFile:
         ]
         kinds = {kind for kind, _, _ in operators}
         self.loops, self.branches = "WHILE" in kinds, "IF" in kinds
+        self.quantized = any(
+            type_of(tensor := graph.tensors[index]) in CODE_TYPES and scales_of(tensor).size
+            for _, graph, op in operators
+            for index in _listed(op.outputs)
+        )
         self.draws = [
             Draw(_text(graph.tensors[op.outputs[0]].name), "")
             for kind, graph, op in operators
@@ -99,7 +104,12 @@ class TfliteFile:
         return self._widened
 
     def program(
-        self, streams: Sequence[int], shown: Collection[str] = (), fed: Mapping[str, Array] = NOTHING
+        self,
+        streams: Sequence[int],
+        shown: Collection[str] = (),
+        fed: Mapping[str, Array] = NOTHING,
+        *,
+        defaults: bool = False,
     ) -> Program:
         """See `ModelFile`. Names that `unrounded` gave can be shown too."""
         inputs, outputs, content = dict(self._inputs), dict(self._outputs), None
@@ -120,9 +130,8 @@ class TfliteFile:
             graph.inputs, graph.outputs = list(inputs.values()), list(dict.fromkeys(outputs.values()))
             tflite_edits.fix_draws(model, streams)
             content = tflite_edits.packed(model)
-        return Program(
-            "tflite", {"path": str(self.path), "content": content, "inputs": inputs, "outputs": outputs}
-        )
+        ends = {"inputs": inputs, "outputs": outputs}
+        return Program("tflite", {"path": str(self.path), "content": content, "defaults": defaults, **ends})
 
     def _unique_names(self) -> dict[str, int]:
         ends = self._outputs | self._inputs

@@ -9,7 +9,7 @@ an error.
 
 import math
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -32,17 +32,22 @@ DEEPEST = 7  # the most times by which the depth of a model raises its floor
 GROSS = 0.01  # both a share of the largest magnitude, and a share of the elements
 SMALLEST_ASSUMED = 0.1  # functions such as Sigmoid err by as much near 0 as at this magnitude
 
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+
 SMALLEST_PROBABILITY = 1e-30
 LOG_FLOOR = 1e-3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Gap:
     """How far one tensor is from another."""
 
     largest: float = 0.0
     mean: float = 0.0  # a few flipped elements must not excuse an error in all of them
     logarithmic: float = 0.0  # between probabilities, since a saturated Softmax hides all but one of them
+    channels: tuple[
+        Array, ...
+    ] = ()  # for each axis, the largest at each index; without them, `largest` at all
 
     @classmethod
     def even(cls, size: float) -> "Gap":
@@ -51,7 +56,16 @@ class Gap:
 
     def widened(self, other: "Gap") -> "Gap":
         """The larger of two gaps in each measure."""
-        return Gap(*map(max, astuple(self), astuple(other)))
+        axes = range(max(len(self.channels), len(other.channels)))
+        return Gap(
+            max(self.largest, other.largest),
+            max(self.mean, other.mean),
+            max(self.logarithmic, other.logarithmic),
+            tuple(np.maximum(self._along(axis), other._along(axis)) for axis in axes),
+        )
+
+    def _along(self, axis: int) -> Array | float:
+        return self.channels[axis] if self.channels else self.largest
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,18 @@ def magnitude(array: Array) -> float:
     return float(sizes.max(initial=0, where=np.isfinite(sizes)))
 
 
+def finite_part(got: Array, expected: Array) -> Array:
+    """`got`, made to agree wherever `expected` is not finite."""
+    if expected.dtype.kind not in "fc" or (got.shape, got.dtype) != (expected.shape, expected.dtype):
+        return got
+    return np.where(np.isfinite(expected), got, expected)
+
+
+def peaks(sizes: Array) -> tuple[Array, ...]:
+    """For each axis, the largest value at each index."""
+    return tuple(sizes.max(tuple(set(range(sizes.ndim)) - {axis}), initial=0) for axis in range(sizes.ndim))
+
+
 def gap(got: Array, expected: Array) -> Gap:
     """The gap between tensors of one shape. Where `expected` is not finite, `got` must not be either."""
     if got.dtype.kind in "OSU" or expected.dtype.kind in "OSU":
@@ -87,10 +113,11 @@ def gap(got: Array, expected: Array) -> Gap:
     if not differences.any():
         return Gap()
     logarithmic = 0.0
-    if _is_distribution(expected):
+    if is_distribution(expected):
         logs = [np.log(np.maximum(array, SMALLEST_PROBABILITY)) for array in (got, expected)]
         logarithmic = float(np.abs(logs[0] - logs[1]).max())
-    return Gap(float(differences.max()), float(differences.mean(dtype=np.float64)), logarithmic)
+    mean = float(differences.mean(dtype=np.float64))
+    return Gap(float(differences.max()), mean, logarithmic, peaks(np.asarray(differences)))
 
 
 def first_fault(got: Tensors, expected: Tensors, spreads: Mapping[str, Gap] | None = None) -> Fault | None:
@@ -113,7 +140,17 @@ def first_fault(got: Tensors, expected: Tensors, spreads: Mapping[str, Gap] | No
             return Fault(
                 name, f"has small probabilities whose logarithms are off by up to {found.logarithmic:.3g}"
             )
+        for axis, (errors, granted) in enumerate(zip(found.channels, spread.channels, strict=False)):
+            if (wrong := np.flatnonzero(errors > MARGIN * granted)).size:
+                error, own = errors[wrong[0]], magnitude(np.asarray(wanted.take(wrong[0], axis)))
+                where = f"at index {wrong[0]} of axis {axis}, where its values reach {own:.3g}"
+                return Fault(name, f"is off by up to {error:.3g} {where}", float(error / size))
     return None
+
+
+def noise_of(dtype: np.dtype[Any], single: bool) -> float:
+    """The largest relative noise on a value; if `single`, that of float32 at least."""
+    return NOISE[SINGLE if single and dtype == DOUBLE else dtype]
 
 
 def granted_spread(dtype: np.dtype[Any], size: float, nodes: int) -> Gap:
@@ -136,11 +173,11 @@ def is_gross(got: Array, expected: Array) -> bool:
     return bool(off.mean() > GROSS)
 
 
-def shaken(array: Array, generator: np.random.Generator) -> Array:
+def shaken(array: Array, generator: np.random.Generator, single: bool) -> Array:
     """An input with noise on it."""
     if array.dtype not in NOISE:
         return array
-    noise = generator.uniform(-1, 1, array.shape) * NOISE[array.dtype]
+    noise = generator.uniform(-1, 1, array.shape) * noise_of(array.dtype, single)
     if array.dtype == np.float32:
         with np.errstate(all="ignore"):
             scaled = array * np.float32(SPLITTER)
@@ -148,7 +185,13 @@ def shaken(array: Array, generator: np.random.Generator) -> Array:
     return np.asarray(array * (1 + noise), array.dtype)
 
 
-def _is_distribution(array: Array) -> bool:
-    if array.dtype != np.float32 or array.ndim == 0 or not 0 <= array.min() <= array.max() <= 1:
+def is_distribution(array: Array) -> bool:
+    """Whether a tensor holds probabilities that sum to 1 along some axis."""
+    if (
+        array.dtype != np.float32
+        or array.ndim == 0
+        or not array.size
+        or not 0 <= array.min() <= array.max() <= 1
+    ):
         return False
     return any(array.shape[axis] > 1 and np.allclose(array.sum(axis), 1) for axis in range(array.ndim))

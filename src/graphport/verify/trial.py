@@ -1,37 +1,31 @@
 """The judging of one result.
 
-A result whose outputs agree closely passes after one run per input. Only a doubtful run is looked into: layer
-by layer if the models are quantized, then against the effect that rounding has on the reference itself.
+A result whose outputs agree closely passes after one run per input; only a doubtful run is looked into. It must then
+also be right at its runtime's default settings, and each output must have been exercised.
 """
 
 import contextlib
 from dataclasses import replace
 
 from graphport.runtimes.process import RunFailure
-from graphport.verify import layers
+from graphport.verify.ahead import Ahead, differ_when_forced, look_ahead
+from graphport.verify.answers import first_wrong_answer
+from graphport.verify.doubts import Doubts, Finding, counted
 from graphport.verify.ends import Candidate, Mismatch
 from graphport.verify.parting import first_parting
 from graphport.verify.reference import Reference
 from graphport.verify.saturation import hidden_fault
 from graphport.verify.search import Run
 from graphport.verify.sensitivity import Sensitivity
+from graphport.verify.settings import at_defaults, source_at_defaults
 from graphport.verify.subject import Subject, Tensors, Unverifiable
-from graphport.verify.tflite_file import TfliteFile
-from graphport.verify.tolerance import Fault, assumed_spread, first_fault, gap, is_gross
-from graphport.verify.verdict import OutputError, Parting, Status, Verification
+from graphport.verify.tolerance import GROSS, gap
+from graphport.verify.verdict import Culprit, OutputError, Parting, Status, Verification
 
 LARGEST_LOSS = 0.1  # the relative error up to which a lossy result still counts as verified
 LARGEST_NUMBER = 1e308  # stands for infinity, which JSON lacks
-
-# What a runtime says when the fault is its own, not the model's.
-RUNTIME_LIMITS = (
-    "Unsupported model IR version",
-    "official released",
-    "bad_alloc",
-    "allocate memory",
-    "Killed",
-)
-MISSING_KERNEL = "NOT_IMPLEMENTED"
+GIVEN = "the given answers"
+DROWNED = "the outputs differ, but rounding alone moves the reference as far"
 
 
 class Trial:
@@ -44,16 +38,13 @@ class Trial:
         #: The runs that it takes to show a mismatch.
         self.telling = runs
         self._answers: dict[Run, Tensors] = {}
-        self._inconclusive = 0
+        self._inconclusive: list[Run] = []
         self._notes: list[str] = []
-        self._layers = self._flips = 0
 
     def judge(self, result: Subject, lossy: bool, locate: bool) -> Verification:
         """A mismatch is traced to a tensor if `locate` is set."""
         try:
-            candidate = Candidate(result, self._reference)
-            self._run(candidate)
-            return self._compare(candidate, lossy, locate)
+            return self._judge(result, lossy, locate)
         except Mismatch as error:
             return self._ending("mismatch", str(error))
         except Unverifiable as error:
@@ -61,99 +52,151 @@ class Trial:
         except RunFailure as failure:
             return self._ending("unverified", f"the outputs differ, and a closer look failed: {failure}")
 
-    def _run(self, candidate: Candidate) -> None:
-        stage = "does not load"
-        try:
-            with candidate.loaded() as result:
-                for run in self._runs:
-                    stage = f"fails on {run.label}"
-                    self._answers[run] = result(run.feed)
-        except RunFailure as failure:
-            # At the reference's own opset, a missing kernel means that we made a model which no longer runs.
-            limits = RUNTIME_LIMITS + (() if candidate.has_the_same_runtime() else (MISSING_KERNEL,))
-            kind = Unverifiable if any(phrase in str(failure) for phrase in limits) else Mismatch
-            raise kind(f"{candidate.subject.label} {stage}: {failure}") from failure
-
-    def _compare(self, candidate: Candidate, lossy: bool, locate: bool) -> Verification:
-        faults = {run: fault for run, got in self._answers.items() if (fault := self._fault(run, got))}
-        if faults and lossy and not any(fault.misfit for fault in faults.values()):
-            return self._report_the_loss()
-        widened = bool(faults) and self._widen_hybrids(candidate)
-        for doubtful in faults:
-            run, got = self._rerun(candidate, doubtful) if widened else (doubtful, self._answers[doubtful])
-            try:
-                fault, parting = self._look_into(candidate, run, got)
-            except _Inconclusive:
-                self._inconclusive += 1
-                del self._answers[doubtful]
-                continue
-            if fault and locate and not parting:
+    def _judge(self, result: Subject, lossy: bool, locate: bool) -> Verification:
+        reference = self._reference
+        candidate = Candidate(result, reference)
+        if lossy:  # the loss was accepted for ordinary inputs, and in a corner it has no bound
+            self._runs = [run for run in self._runs if not run.extra] or self._runs
+        if wrong := first_wrong_answer(reference, self._sensitivity, self._runs):
+            outcome = self._mismatch(Finding(*wrong))
+            culprit = Culprit("reading" if reference.subject.is_import else "answers")
+            return replace(outcome, reference=GIVEN, culprit=culprit)
+        if not self._passes_at_defaults(candidate):
+            finding = self._with_exact_kernels(candidate, lossy)
+            if finding and finding.fault and locate and not finding.parting:
                 with contextlib.suppress(RunFailure, Unverifiable):
-                    parting = first_parting(self._reference, candidate, run, fault)
-            if fault:
-                return self._mismatch(doubtful, fault, parting)
-        if self._inconclusive > len(self._answers):
-            raise Unverifiable(
-                "the outputs differ, but rounding alone moves the reference as far; try --data, or --exact"
-            )
-        first = next(iter(self._answers))
-        with contextlib.suppress(RunFailure):  # a further check, which the verdict does not need
-            if not lossy and (fault := hidden_fault(self._reference, candidate, first)):
-                return self._mismatch(first, fault, None)
+                    parting = first_parting(reference, candidate, finding.run, finding.fault)
+                    finding = replace(finding, parting=parting)
+            if finding := finding or self._with_defaults(candidate, lossy):
+                return self._mismatch(finding)
+        if finding := self._behind_the_outputs(candidate, lossy):
+            return self._mismatch(finding)
         return self._ending("verified")
 
-    def _report_the_loss(self) -> Verification:
+    def _passes_at_defaults(self, candidate: Candidate) -> bool:
+        """Loading a large model twice is dear, and ONNX Runtime's optimizer does not mend a wrong one."""
+        subject = candidate.subject
+        if self._reference.in_full or subject.format != "onnx" or candidate.file.quantized:
+            return False
+        try:
+            answers = candidate.as_users_run().answers(self._runs)
+        except (Mismatch, Unverifiable):
+            return False
+        doubts = Doubts(self._reference, self._sensitivity, candidate)
+        doubtful = [run for run, got in answers.items() if doubts.fault(run, counted(run, got))]
+        # The optimizer rounds in its own way, so like is held against like before the dearer checks are made.
+        if 0 < 2 * len(doubtful) <= len(answers) and subject.format == self._reference.subject.format:
+            for run, outputs in zip(
+                doubtful, source_at_defaults(self._reference, doubtful) or (), strict=False
+            ):
+                if not doubts.fault(alike := replace(run, outputs=outputs), counted(alike, answers[run])):
+                    answers[alike] = answers.pop(run)
+        self._answers = {run: counted(run, got) for run, got in answers.items()}
+        return not any(run in answers for run in doubtful)
+
+    def _with_exact_kernels(self, candidate: Candidate, lossy: bool) -> Finding | None:
+        self._answers = {}  # for the outcome, if the result does not run
+        self._answers = {run: counted(run, got) for run, got in candidate.answers(self._runs).items()}
+        doubts = Doubts(self._reference, self._sensitivity, candidate)
+        faults = {run: fault for run, got in self._answers.items() if (fault := doubts.fault(run, got))}
+        if faults and lossy and not any(fault.misfit for fault in faults.values()):
+            self._report_the_loss()
+            return None
+        for run in faults:
+            finding = doubts.look_into(run, self._answers[run])
+            if finding.fault:
+                self.telling = [run]
+                return finding
+            if finding.inconclusive:
+                self._inconclusive.append(run)
+                del self._answers[run]
+        if sum(not run.extra for run in self._inconclusive) > sum(not run.extra for run in self._answers):
+            raise Unverifiable(DROWNED + self._advice("inputs that are like the real ones"))
+        self._note_allowances(doubts)
+        return None
+
+    def _with_defaults(self, candidate: Candidate, lossy: bool) -> Finding | None:
+        found = at_defaults(
+            self._reference, self._sensitivity, candidate.as_users_run(), self._answers, lossy
+        )
+        self._notes += filter(None, [found.note])
+        if found.finding:
+            self.telling = [found.finding.run]
+        return found.finding
+
+    def _behind_the_outputs(self, candidate: Candidate, lossy: bool) -> Finding | None:
+        """Outputs that agree may still say nothing. Raises `Unverifiable` if that cannot be made up for."""
+        reference, runs = self._reference, list(self._answers)
+        if not runs:
+            raise Unverifiable(DROWNED)
+        idle = reference.idle_outputs(runs)
+        ahead, forced = Ahead(), ""
+        with contextlib.suppress(RunFailure):  # further checks, which the verdict can do without
+            if not lossy and (fault := hidden_fault(reference, candidate, runs[0])):
+                return Finding(runs[0], fault)
+        with contextlib.suppress(RunFailure):
+            ahead = look_ahead(reference, candidate, runs, idle)
+        if ahead.fault and not lossy:
+            return Finding(*ahead.fault)
+        if reference.samples and all(sample.is_blank for sample in reference.samples):
+            raise Unverifiable("the given data holds nothing but zeros and NaNs; pass real inputs, or none")
+        for name in idle:
+            state = "the same" if any(run.outputs[name].size for run in runs) else "empty"
+            if name not in ahead.agreed:
+                raise Unverifiable(
+                    f"output {name!r} was {state} on every input" + self._advice("inputs that change it")
+                )
+            self._notes.append(f"output {name!r} never varied, so what decides it was compared instead")
+        with contextlib.suppress(RunFailure):
+            forced = "" if lossy or reference.samples else differ_when_forced(reference, candidate, runs[0])
+        if forced:
+            raise Unverifiable(
+                f"no input took the other way at {forced}, and the models differ when both are made to take it"
+                + self._advice("an input that takes it")
+            )
+        return None
+
+    def _advice(self, wanted: str) -> str:
+        return f"; add {wanted} to the data" if self._reference.samples else f"; pass --data with {wanted}"
+
+    def _report_the_loss(self) -> None:
         worst = max(self._errors(), key=lambda error: error.relative)
         if worst.relative > LARGEST_LOSS:
             raise Unverifiable(
                 f"the lossy result is off by {worst.relative:.2g} of the range of {worst.name!r}"
             )
         self._notes.append("the conversion is lossy, so this error is reported and not judged")
-        return self._ending("verified")
 
-    def _fault(self, run: Run, got: Tensors) -> Fault | None:
-        return first_fault(got, run.outputs, self._reference.allowance(run))
-
-    def _mismatch(self, run: Run, fault: Fault, parting: Parting | None) -> Verification:
-        self.telling = [run]
-        return self._ending("mismatch", f"on {run.label}, output {fault.output!r} {fault.reason}", parting)
-
-    def _widen_hybrids(self, candidate: Candidate) -> bool:
-        """The error of dynamic-range operators would hide a fault, so both models go on without it."""
-        files = [side.file for side in (self._reference, candidate) if isinstance(side.file, TfliteFile)]
-        if found := sum(file.widen_hybrid_weights() for file in files):
+    def _note_allowances(self, doubts: Doubts) -> None:
+        worst = max((error.relative for error in self._errors()), default=0)
+        if doubts.widened:
             self._notes.append("judged with dynamic-range operators run in float, on the same weights")
-        return bool(found)
+        if doubts.layers:
+            self._notes.append(
+                f"{doubts.layers} quantized tensors compared layer by layer, {doubts.flips} rounding flips"
+            )
+        if (doubts.widened or doubts.flips) and worst >= GROSS:
+            self._notes.append(
+                f"every layer is right, yet an output can differ by {worst:.0%} of its range, because a value halfway "
+                "between two steps may round either way and later layers amplify that, as they do when the source "
+                "itself runs on other hardware"
+            )
 
-    def _rerun(self, candidate: Candidate, run: Run) -> tuple[Run, Tensors]:
-        return replace(run, outputs=self._reference.show(run.feed, ())), candidate.show(run.feed, ())
+    def _mismatch(self, finding: Finding) -> Verification:
+        run, fault = finding.run, finding.fault
+        assert fault is not None
+        open_sizes = [
+            f"{name} {list(run.feed[name].shape)}" for name in self._open_inputs() if name in run.feed
+        ]
+        at = f" ({', '.join(open_sizes[:2])})" if open_sizes and run.extra else ""
+        return self._ending(
+            "mismatch", f"on {run.label}{at}, output {fault.output!r} {fault.reason}", finding.parting
+        )
 
-    def _look_into(self, candidate: Candidate, run: Run, got: Tensors) -> tuple[Fault | None, Parting | None]:
-        """What is wrong in a run, if rounding does not explain it; and where, if that shows on the way."""
-        if not (fault := self._fault(run, got)):
-            return None, None
-        aligned = layers.aligned(self._reference, candidate, run) or layers.Aligned(got)
-        if aligned.stray:
-            return fault, aligned.stray
-        self._layers, self._flips = max(self._layers, len(aligned.held)), self._flips + aligned.flips
-        got, can_be_held = aligned.outputs, self._reference.twin is self._reference.file
-        if not self._fault(run, got):
-            return None, None
-        if aligned.integer_kernels and not can_be_held:  # flips would spread in the twin, and excuse anything
-            gaps = {name: assumed_spread(array) for name, array in run.outputs.items()}
-            return first_fault(got, run.outputs, gaps), aligned.parting
-        spread = self._sensitivity.spread(run, got, aligned.held if can_be_held else {})
-        fault = first_fault(got, run.outputs, spread.gaps)
-        if fault is None:
-            inconclusive = any(is_gross(got[name], expected) for name, expected in run.outputs.items())
-        elif fault.misfit == "shape" and spread.resizes:
-            inconclusive = True
-        else:
-            two_runtimes = self._reference.subject.format != candidate.subject.format
-            inconclusive = two_runtimes and self._sensitivity.hides_nan(run)
-        if inconclusive:
-            raise _Inconclusive
-        return fault, aligned.parting
+    def _open_inputs(self) -> list[str]:
+        return [
+            name for name, port in self._reference.ports.items() if not port.is_static and not port.optional
+        ]
 
     def _errors(self) -> tuple[OutputError, ...]:
         return tuple(map(self._error, self._reference.file.outputs)) if self._answers else ()
@@ -168,23 +211,30 @@ class Trial:
         return OutputError(output, min(absolute, LARGEST_NUMBER), min(relative, LARGEST_NUMBER))
 
     def _ending(self, status: Status, reason: str = "", parting: Parting | None = None) -> Verification:
-        notes, runs = [*self._notes], self._runs
-        if self._layers:
-            notes.append(
-                f"{self._layers} quantized tensors compared layer by layer, {self._flips} rounding flips"
+        reference, runs = self._reference, list(self._answers)
+        answered = {name for run in runs for name in run.answers}
+        all_answered = answered == reference.file.outputs.keys() or reference.only_answers
+        if answered and status != "mismatch":
+            which = (
+                "the given answers"
+                if all_answered
+                else f"the answers given for {', '.join(sorted(answered))}"
             )
-        empty = [name for name in runs[0].outputs if not any(run.outputs[name].size for run in runs)]
+            self._notes.append(f"{which} are met")
         return replace(
             self._blank,
             status=status,
             reason=reason,
-            runs=len(self._answers),
-            dropped=self._reference.dropped + self._inconclusive,
+            reference=GIVEN if reference.only_answers else self._blank.reference,
+            runs=len(runs),
+            dropped=reference.dropped + len(self._inconclusive),
             errors=self._errors(),
-            notes=(*notes, *(f"output {name!r} was empty in every run" for name in empty)),
+            notes=tuple(self._notes),
             parting=parting,
+            reader_checked=status == "verified" and (all_answered or not reference.subject.is_import),
+            sizes={
+                name: tuple(dict.fromkeys(run.feed[name].shape for run in runs))
+                for name in self._open_inputs()
+            },
+            unreached=tuple(side.text for side in reference.unreached),
         )
-
-
-class _Inconclusive(Exception):
-    """The outputs of a run differ, but nothing can be concluded from that."""

@@ -1,9 +1,11 @@
 """The outcome of a verification."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["verified", "mismatch", "unverified"]
+MOST_NAMED = 2  # inputs, and things that were not reached, in a summary
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Parting:
 class Culprit:
     """The step of a conversion that makes it wrong."""
 
-    stage: Literal["reading", "rewrite", "lowering"]
+    stage: Literal["reading", "rewrite", "lowering", "answers"]
     rule: str = ""
     node: str = ""
     number: int = 0  # of the rewrite, from 1
@@ -51,6 +53,8 @@ class Culprit:
                 f"The first wrong rewrite is number {self.number}, {self.rule} at {self.node}{doubt}. "
                 f"Pass --skip {self.rule} to avoid it."
             )
+        if self.stage == "answers":
+            return "The conversion is not to blame: the source gives other answers in its own runtime."
         step = "reading the source" if self.stage == "reading" else "fitting the model to its target"
         return f"No optional rewrite is to blame: the fault lies in {step}."
 
@@ -69,6 +73,12 @@ class Verification:
     notes: tuple[str, ...] = ()
     parting: Parting | None = None
     culprit: Culprit | None = None
+    #: Whether the result was held against something that graphport's reader had no part in.
+    reader_checked: bool = False
+    #: For each input with a symbolic size, the shapes that it had.
+    sizes: Mapping[str, tuple[tuple[int, ...], ...]] = field(default_factory=dict)
+    #: The branches, and the sides of clips, thresholds and selections, that no input reached.
+    unreached: tuple[str, ...] = ()
 
     def summary(self) -> str:
         """The outcome in a sentence or two."""
@@ -83,4 +93,25 @@ class Verification:
             runs += f" ({self.dropped} dropped)"
         worst = max((error.relative for error in self.errors), default=0)
         error = f"largest relative error {worst:.1e}" if worst else "identical outputs"
-        return "; ".join([f"Verified against {self.reference} on {runs}: {error}", *self.notes]) + "."
+        return (
+            "; ".join([f"Verified against {self.reference} on {runs}: {error}", *self.notes])
+            + f".{self._extent()}"
+        )
+
+    def _extent(self) -> str:
+        """How far the check went."""
+        text = ""
+        if self.sizes:
+            lists = [
+                f"{name} " + ", ".join("x".join(map(str, shape)) for shape in shapes)
+                for name, shapes in self.sizes.items()
+            ]
+            text += f" Sizes tried: {_first_few(lists)}."
+        if self.unreached:
+            text += f" Not reached: {_first_few(self.unreached)}."
+        return text
+
+
+def _first_few(texts: Sequence[str]) -> str:
+    rest = len(texts) - MOST_NAMED
+    return "; ".join(texts[:MOST_NAMED]) + (f"; and {rest} more" if rest > 0 else "")

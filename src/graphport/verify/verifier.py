@@ -1,15 +1,23 @@
 """Judge results against the recorded runs of a reference."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 
+from onnx import TensorProto
+
 from graphport.runtimes.process import warm_up
+from graphport.verify.ends import Candidate, Mismatch
+from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run
 from graphport.verify.sensitivity import Sensitivity
 from graphport.verify.subject import Subject, Unverifiable
+from graphport.verify.tolerance import DOUBLE
 from graphport.verify.trial import Trial
 from graphport.verify.verdict import Verification
+
+NARROW_FLOATS = frozenset({TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16})
 
 
 class Verifier:
@@ -21,9 +29,9 @@ class Verifier:
         self._reference: Reference | None = None
         self._obstacle: Unverifiable | None = None
         self._telling: list[Run] = []
+        self._sensitivities: dict[bool, Sensitivity] = {}
         try:
             self._reference = Reference(reference, data, seed)
-            self._sensitivity = Sensitivity(self._reference)
         except Unverifiable as error:
             self._obstacle = error
 
@@ -56,7 +64,9 @@ class Verifier:
         if obstacle := self.obstacle():
             return replace(self._blank, reason=f"{obstacle}{obstacle.advice}")
         assert self._reference is not None
-        trial = Trial(self._reference, self._sensitivity, self._blank, self._reference.runs())
+        if result.thorough and not self._reference.samples:
+            self._borrow_inputs(result)
+        trial = Trial(self._reference, self._sensitivity(result), self._blank, self._reference.runs())
         outcome = trial.judge(result, lossy, locate=True)
         self._telling = trial.telling
         return outcome
@@ -64,8 +74,33 @@ class Verifier:
     def fails_too(self, result: Subject, *, lossy: bool = False) -> bool:
         """After a mismatch: whether another result is wrong on the input that showed it."""
         assert self._reference is not None
-        trial = Trial(self._reference, self._sensitivity, self._blank, self._telling)
+        trial = Trial(self._reference, self._sensitivity(result), self._blank, self._telling)
         return trial.judge(result, lossy, locate=False).status == "mismatch"
+
+    def _sensitivity(self, result: Subject) -> Sensitivity:
+        """float64 keeps its precision only where both models are ONNX, and the reference has no narrower floats."""
+        assert self._reference is not None
+        file, single = self._reference.file, False
+        if any(port.dtype == DOUBLE for port in (*file.inputs.values(), *file.outputs.values())):
+            narrower = not isinstance(file, OnnxFile) or not NARROW_FLOATS.isdisjoint(file.types.values())
+            single = narrower or result.format != "onnx" or self._reference.subject.format != "onnx"
+        elif result.format == "tflite":
+            single = True
+        if single not in self._sensitivities:
+            self._sensitivities[single] = Sensitivity(self._reference, single)
+        return self._sensitivities[single]
+
+    def _borrow_inputs(self, result: Subject) -> None:
+        """Another tool's model may have a branch or a bound that the reference lacks, and so tells of other inputs."""
+        assert self._reference is not None
+        with contextlib.suppress(Mismatch, Unverifiable):
+            candidate = Candidate(result, self._reference)
+            with contextlib.closing(
+                Reference(replace(result, overridable=()), None, self._blank.seed + 1)
+            ) as other:
+                runs = [run for run in other.runs() if run.extra or run is other.runs()[0]]
+            feeds = [candidate.in_reference_terms(run.feed) for run in runs]
+            self._reference.add(f"an input made for {result.label}", feeds)
 
 
 def verify(

@@ -6,7 +6,7 @@ none, so a run at such a size would blame a result that is right.
 
 from collections.abc import Mapping, Sequence
 
-from onnx import GraphProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from graphport.verify.onnx_edits import Chain, all_graphs, attribute, set_nodes
 
@@ -44,9 +44,9 @@ def _least_sizes(node: NodeProto, dims: Mapping[str, Sequence[int]]) -> list[int
     ]
 
 
-def guard(graph: GraphProto, least: Mapping[str, Sequence[int]]) -> None:
+def guard(model: ModelProto, least: Mapping[str, Sequence[int]]) -> None:
     """Before each node in `least`, look up a place outside a table if its input is too small, which ends the run."""
-    for body in all_graphs(graph):
+    for body in all_graphs(model.graph):
         nodes: list[NodeProto] = []
         for node in body.node:
             if node.output and (shape := least.get(node.output[0])):

@@ -1,0 +1,90 @@
+"""Look into a run whose outputs differ: layer by layer if the models are quantized, then against the effect that
+rounding has on the reference itself."""
+
+from dataclasses import dataclass, replace
+
+from graphport.verify import layers
+from graphport.verify.answers import granted_to
+from graphport.verify.ends import Candidate
+from graphport.verify.reference import Reference
+from graphport.verify.search import Run
+from graphport.verify.sensitivity import Sensitivity
+from graphport.verify.subject import Tensors
+from graphport.verify.tflite_file import TfliteFile
+from graphport.verify.tolerance import GROSS, Fault, assumed_spread, finite_part, first_fault, is_gross
+from graphport.verify.undefined import is_undefined
+from graphport.verify.verdict import Parting
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What came of a closer look. Without a fault, rounding explains the difference."""
+
+    run: Run
+    fault: Fault | None = None
+    parting: Parting | None = None  # if that showed on the way
+    inconclusive: bool = False  # the outputs differ, but nothing follows from that
+
+
+class Doubts:
+    """Looks into the runs of one result, and keeps count of what it allowed for."""
+
+    def __init__(self, reference: Reference, sensitivity: Sensitivity, candidate: Candidate) -> None:
+        self._reference, self._sensitivity, self._candidate = reference, sensitivity, candidate
+        self.layers = self.flips = 0
+        #: Whether dynamic-range operators were run in float; None until there is a doubt.
+        self.widened: bool | None = None
+
+    def fault(self, run: Run, got: Tensors) -> Fault | None:
+        """What is wrong at first sight."""
+        return first_fault(got, run.outputs, self._sensitivity.allowance(run))
+
+    def look_into(self, run: Run, got: Tensors) -> Finding:
+        """What is wrong in a run, if rounding does not explain it."""
+        reference, candidate = self._reference, self._candidate
+        if reference.only_answers:
+            return Finding(run, first_fault(got, run.outputs, granted_to(run.outputs, reference)))
+        if self._widen_hybrids():
+            run = replace(run, outputs=reference.show(run.feed, ()))
+            got = counted(run, candidate.show(run.feed, ()))
+        if not (fault := self.fault(run, got)):
+            return Finding(run)
+        aligned = layers.aligned(reference, candidate, run) or layers.Aligned(got)
+        if aligned.stray:
+            return Finding(run, fault, aligned.stray)
+        self.layers, self.flips = max(self.layers, len(aligned.held)), self.flips + aligned.flips
+        got, can_be_held = counted(run, aligned.outputs), reference.twin is reference.file
+        if not self.fault(run, got):
+            return Finding(run)
+        if aligned.integer_kernels and not can_be_held:  # flips would spread in the twin, and excuse anything
+            gaps = {name: assumed_spread(array) for name, array in run.outputs.items()}
+            return Finding(run, first_fault(got, run.outputs, gaps), aligned.parting)
+        spread = self._sensitivity.spread(run, got, aligned.held if can_be_held else {})
+        if (left := first_fault(got, run.outputs, spread.gaps)) is None:
+            gross = [name for name, expected in run.outputs.items() if is_gross(got[name], expected)]
+            if fault.output in gross and self._maps_whole_numbers(run, fault.output):
+                return Finding(run, fault, aligned.parting)
+            return Finding(run, inconclusive=bool(gross))
+        if (left.misfit == "shape" and spread.resizes) or is_undefined(reference, run, left.output):
+            return Finding(run, inconclusive=True)
+        return Finding(run, left, aligned.parting)
+
+    def _maps_whole_numbers(self, run: Run, output: str) -> bool:
+        """From integers to integers, many flips are no chance: each value that flips does so in every run."""
+        arrays = [*run.feed.values(), run.outputs[output]]
+        quantized = self._reference.file.quantized or self._candidate.file.quantized
+        few = run.outputs[output].size * GROSS < 1  # then one flip is gross
+        return not quantized and not few and all(array.dtype.kind in "biu" for array in arrays)
+
+    def _widen_hybrids(self) -> bool:
+        """The error of dynamic-range operators would hide a fault, so both models go on without it."""
+        if self.widened is None:
+            sides = (self._reference, self._candidate)
+            files = [side.file for side in sides if isinstance(side.file, TfliteFile)]
+            self.widened = sum(file.widen_hybrid_weights() for file in files) > 0
+        return self.widened
+
+
+def counted(run: Run, got: Tensors) -> Tensors:
+    """A result's outputs, as far as they count in a run."""
+    return got | {name: finite_part(got[name], array) for name, array in run.outputs.items() if run.partial}
