@@ -1,6 +1,7 @@
 """`graphport compare`"""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import graphport
 from graphport.cli import main
 
+DIFFERING = Path(__file__).parents[3] / "shared" / "topics" / "differ"
 WEIGHTS = {"w": np.random.default_rng(0).standard_normal((4, 3, 1, 1), np.float32)}
 SOURCE = """g (float[N,3,H,W] x) => (float[N,4,H,W] y, float[N,4,1,1] mean) {
     c = Conv(x, w) r = Relu(c) y = Tanh(r) mean = GlobalAveragePool(y) }"""
@@ -57,3 +59,11 @@ def test_models_with_other_inputs_are_refused(write):
 def test_a_comparison_that_cannot_be_made_is_no_success(write):
     path = str(write("g (float[1001] x, int64[2] s) => (float[?,?] y) { y = Reshape(x, s) }").path)
     assert main(["compare", path, path]) == 3
+
+
+@pytest.mark.parametrize("folder", sorted(DIFFERING.glob("*/")), ids=lambda folder: folder.name)
+def test_the_shared_pairs_differ_in_either_order(folder):
+    first, second = (str(next(folder.glob(f"{name}.*"))) for name in ("first", "second"))
+    assert graphport.compare(first, second).status == "mismatch"
+    assert main(["compare", second, first]) == 3
+    assert main(["compare", first, first]) == 0

@@ -116,3 +116,73 @@ def test_a_saturated_sigmoid_does_not_hide_a_fault(check):
     source, result = (f"t = Tanh(x) u = Add(t, {bias}) s = Sigmoid(u) y = Identity(s)" for bias in weights)
     assert check(VECTOR, source, source.replace("t, far", "far, t"), weights).status == "verified"
     assert "is saturated" in check(VECTOR, source, result, weights).reason
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_large_channel_does_not_hide_a_small_one(check, axis):
+    weights = scalars(far=5000, near=1e-3, wrong=1.01e-3, same=1e-3 * (1 + 2e-7))
+    source, result, right = (
+        f"a = Mul(x, far) b = Mul(x, {name}) y = Concat<axis={axis}>(a, b)"
+        for name in ("near", "wrong", "same")
+    )
+    signature = "(float[4,4] x) => (float[?,?] y)"
+    assert f"of axis {axis}" in check(signature, source, result, weights).reason
+    assert check(signature, source, right, weights).status == "verified"
+
+
+def test_float64_is_held_to_float32_only_if_that_is_computed_with(check):
+    weights, signature = scalars(a=0.3, b=0.7, c=0.3 * 0.7), "(float[64] x) => (double[64] y)"
+    source, result = "t = Mul(x, a) u = Mul(t, b) y = Cast<to=11>(u)", "u = Mul(x, c) y = Cast<to=11>(u)"
+    assert check(signature, source, result, weights).status == "verified"
+    narrowed = "t = Cast<to=1>(x) y = Cast<to=11>(t)"
+    assert (
+        check(
+            "(double[64] x) => (double[64] y)",
+            "y = Mul(x, x)",
+            narrowed.replace("t = Cast<to=1>(x)", "s = Mul(x, x) t = Cast<to=1>(s)"),
+        ).status
+        == "mismatch"
+    )
+
+
+def test_probabilities_that_tie_at_zero_may_be_picked_in_any_order(check):
+    signature, weights = "(float[16,20] x) => (int64[16,5] y)", {"k": np.array([5])}
+    assert (
+        check(signature, "p = Softmax(x) v, y = TopK(p, k)", "v, y = TopK(x, k)", weights).status
+        == "verified"
+    )
+    assert (
+        check(signature, "p = Softmax(x) v, y = TopK(p, k)", "v, y = TopK<largest=0>(x, k)", weights).status
+        == "mismatch"
+    )
+
+
+def test_an_unsorted_selection_may_be_sorted(check):
+    source, result = (f"y, i = TopK<sorted={flag}>(x, k)" for flag in (0, 1))
+    assert (
+        check("(float[4,64] x) => (float[4,9] y)", source, result, {"k": np.array([9])}).status == "verified"
+    )
+
+
+def test_what_the_standard_leaves_open_is_no_fault(check):
+    weights = scalars(low=-128, high=127)
+    source, result = "y = Cast<to=3>(x)", "t = Clip(x, low, high) y = Cast<to=3>(t)"
+    outcome = check("(float[4,64] x) => (int8[4,64] y)", source, result, weights)
+    assert (outcome.status, outcome.dropped) == ("verified", 1)
+
+
+def test_writes_to_one_place_may_come_in_any_order(check):
+    weights = {"base": np.zeros(500, np.float32), "back": np.array([2, 1, 0])}
+    source = "y = ScatterElements(base, i, x)"
+    result = "j = Gather(i, back) v = Gather(x, back) y = ScatterElements(base, j, v)"
+    signature = "(float[3] x, int64[3] i) => (float[500] y)"
+    assert check(signature, source, result, weights).status == "verified"
+    assert check(signature, source, result.replace("j, v)", "j, x)"), weights).status == "mismatch"
+
+
+def test_whole_numbers_that_fall_the_other_way_are_a_fault(check):
+    source = "f = Cast<to=1>(x) t = Mul(f, a) u = Div(t, a) y = Cast<to=2>(u)"
+    assert (
+        check("(uint8[999] x) => (uint8[999] y)", source, "y = Identity(x)", scalars(a=0.37)).status
+        == "mismatch"
+    )

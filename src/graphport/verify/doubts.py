@@ -3,6 +3,8 @@ rounding has on the reference itself."""
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from graphport.verify import layers
 from graphport.verify.answers import granted_to
 from graphport.verify.ends import Candidate
@@ -14,6 +16,8 @@ from graphport.verify.tflite_file import TfliteFile
 from graphport.verify.tolerance import GROSS, Fault, assumed_spread, finite_part, first_fault, is_gross
 from graphport.verify.undefined import is_undefined
 from graphport.verify.verdict import Parting
+
+FEWEST_VALUES = 16  # in an output whose flips count. Of fewer, a single one that flips is a large share
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,9 @@ class Doubts:
         arrays = [*run.feed.values(), run.outputs[output]]
         quantized = self._reference.file.quantized or self._candidate.file.quantized
         few = run.outputs[output].size * GROSS < 1  # then one flip is gross
-        return not quantized and not few and all(array.dtype.kind in "biu" for array in arrays)
+        if quantized or few or not all(array.dtype.kind in "biu" for array in arrays):
+            return False
+        return len(np.unique(run.outputs[output])) >= FEWEST_VALUES
 
     def _widen_hybrids(self) -> bool:
         """The error of dynamic-range operators would hide a fault, so both models go on without it."""

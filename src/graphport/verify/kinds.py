@@ -28,7 +28,7 @@ def _steady(draws: Array) -> Array:
         return draws
     along = np.moveaxis(draws, int(np.argmax(draws.shape)), -1)
     signs = np.where(np.arange(along.shape[-1]) < along.shape[-1] / 2, 1, -1)
-    along[...] = along[..., :1] * signs
+    along[...] = (along[..., :1] + np.sign(along[..., :1]) / 2) * signs
     return draws
 
 

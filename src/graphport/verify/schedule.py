@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice, product
 
 from graphport.verify import kinds
 from graphport.verify.exploring import Effort
@@ -112,14 +113,16 @@ class Schedule:
         if not self.in_full:
             return
         yield search.corner(self._maker, sizer, recipe(usual.kind), sizer.large_batch(SOME_WORK))
-        for kind in kinds.STEADY if self._hints.recurrent else ():
-            plans = (
-                [*sizer.large(SOME_WORK, huge=False)][:1] or sizer.large_batch(SOME_WORK) or [sizer.smallest]
-            )
-            yield search.corner(self._maker, sizer, recipe(kind), plans)
+        if self._hints.recurrent:
+            long = [
+                *islice(sizer.large(SOME_WORK, huge=False), 1),
+                *sizer.large_batch(SOME_WORK, as_time=True),
+            ]
+            for kind, plan in product(kinds.STEADY, long or [sizer.smallest]):
+                yield search.corner(self._maker, sizer, recipe(kind), [plan])
         for plan in sizer.assorted(SOME_WORK) if self._hints.resamples else ():
             yield search.corner(self._maker, sizer, recipe(usual.kind), [plan])
-        for _, plan in zip(range(MOST_CORNERS), sizer.corners(work), strict=False):
+        for plan in islice(sizer.corners(work), MOST_CORNERS):
             yield search.corner(self._maker, sizer, recipe(usual.kind), [plan])
 
     def _corner_kinds(self) -> Iterator[Kind]:

@@ -88,9 +88,12 @@ class Axes:
         """A plan with other middling sizes for the long axes of its first input."""
         return [plan | dict(zip(self._main, itertools.cycle(sizes))) for sizes in ASSORTED if self._main]
 
-    def with_large_batch(self, plan: Plan) -> Plan:
-        """The first axis may also be the time, so it gets a large size too."""
-        return plan | {axis: LARGE_BATCH for axis in self.free if axis not in self.long}
+    def with_large_batch(self, plan: Plan, as_time: bool) -> Plan:
+        """A plan with many rows. The first axis of the first input may also be the time, which is longer still."""
+        batches = [axis for axis in self.free if axis not in self.long]
+        return plan | (
+            dict.fromkeys(batches[:1], LARGE[1][0][0]) if as_time else dict.fromkeys(batches, LARGE_BATCH)
+        )
 
     def _plans(self, second: bool) -> Iterator[Plan]:
         for batch in (2, 1) if second else (1,):

@@ -72,9 +72,9 @@ class Sizer:
                 ):
                     yield plan
 
-    def large_batch(self, most_work: float) -> list[Plan]:
+    def large_batch(self, most_work: float, as_time: bool = False) -> list[Plan]:
         """A batch of many, if the budget allows."""
-        plan = self.solved(self.axes.with_large_batch(self.smallest))
+        plan = self.solved(self.axes.with_large_batch(self.smallest, as_time))
         return [plan] if plan and plan != self.smallest and self._affords(plan, most_work) else []
 
     def assorted(self, most_work: float) -> list[Plan]:
