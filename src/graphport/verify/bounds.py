@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from onnx import NodeProto
 
 from graphport.verify.onnx_edits import attribute
 from graphport.verify.onnx_file import OnnxFile
-from graphport.verify.onnx_index import KEEP_VALUES, Index
+from graphport.verify.onnx_index import COMPARISONS, KEEP_VALUES, Index
 from graphport.verify.outline import same_name, upstream, varying
 
 Bounds = tuple[float, float]
@@ -27,6 +28,8 @@ SMOOTH = (KEEP_VALUES - {"Cast", "CastLike"}) | frozenset(
     InstanceNormalization LayerNormalization MatMul Mean Mul Neg Pad ReduceMean ReduceSum Sub Sum
     Trilu""".split()
 )
+# Of a finite tensor and itself, these make a constant.
+CANCELLING = COMPARISONS | {"Div", "Sub", "Xor"}
 # The data decides the size of what these make.
 SIZING = frozenset("Compress If Loop NonMaxSuppression NonZero Range Unique".split())
 
@@ -81,6 +84,9 @@ def is_constant(file: OnnxFile, output: str, empty: bool, random: bool) -> bool:
             if s.operator == "Slice" and s.outputs[0] in feeding
         )
         return SIZING.isdisjoint(operators) and not steered
-    low, high = bounds_in(file.model.graph.node, file.index).get(output, ANY)
-    is_mask = any(step.operator == "Dropout" and output in step.outputs[1:] for step in steps)
-    return low == high or is_mask or (random and operators <= SMOOTH)
+    bounds = bounds_in(file.model.graph.node, file.index)
+    fixed = {name for name, (low, high) in bounds.items() if low == high}
+    fixed |= {name for step in steps if step.operator == "Dropout" for name in step.outputs[1:]}
+    fixed |= {s.outputs[0] for s in steps if s.operator in CANCELLING and len(set(s.inputs)) == 1}
+    rest = [replace(step, outputs=tuple(set(step.outputs) - fixed)) for step in steps]
+    return output not in varying(rest, file.inputs) or (random and operators <= SMOOTH)

@@ -13,11 +13,20 @@ from graphport.verify.search import Run
 from graphport.verify.sensitivity import Sensitivity
 from graphport.verify.subject import Tensors
 from graphport.verify.tflite_file import TfliteFile
-from graphport.verify.tolerance import GROSS, Fault, assumed_spread, finite_part, first_fault, is_gross
+from graphport.verify.tolerance import (
+    GROSS,
+    Fault,
+    assumed_spread,
+    finite_part,
+    first_fault,
+    is_gross,
+    magnitude,
+)
 from graphport.verify.undefined import is_undefined
 from graphport.verify.verdict import Parting
 
-FEWEST_VALUES = 16  # in an output whose flips count. Of fewer, a single one that flips is a large share
+FEWEST_VALUES = 4  # that flip. A single one may fill much of a tensor
+SMALL_INTEGER = 4096  # up to here, rounding moves far less than one value in a hundred over an edge
 
 
 @dataclass(frozen=True)
@@ -65,22 +74,23 @@ class Doubts:
             return Finding(run, first_fault(got, run.outputs, gaps), aligned.parting)
         spread = self._sensitivity.spread(run, got, aligned.held if can_be_held else {})
         if (left := first_fault(got, run.outputs, spread.gaps)) is None:
-            gross = [name for name, expected in run.outputs.items() if is_gross(got[name], expected)]
-            if fault.output in gross and self._maps_whole_numbers(run, fault.output):
+            if self._flips_are_no_chance(run, got, fault.output):
                 return Finding(run, fault, aligned.parting)
-            return Finding(run, inconclusive=bool(gross))
+            return Finding(run, inconclusive=any(is_gross(got[name], a) for name, a in run.outputs.items()))
         if (left.misfit == "shape" and spread.resizes) or is_undefined(reference, run, left.output):
             return Finding(run, inconclusive=True)
         return Finding(run, left, aligned.parting)
 
-    def _maps_whole_numbers(self, run: Run, output: str) -> bool:
-        """From integers to integers, many flips are no chance: each value that flips does so in every run."""
-        arrays = [*run.feed.values(), run.outputs[output]]
-        quantized = self._reference.file.quantized or self._candidate.file.quantized
-        few = run.outputs[output].size * GROSS < 1  # then one flip is gross
-        if quantized or few or not all(array.dtype.kind in "biu" for array in arrays):
+    def _flips_are_no_chance(self, run: Run, got: Tensors, output: str) -> bool:
+        """From integers to small integers, many flips mean that the values lie on the edge, in every run."""
+        expected = run.outputs[output]
+        if self._reference.file.quantized or self._candidate.file.quantized:
             return False
-        return len(np.unique(run.outputs[output])) >= FEWEST_VALUES
+        if not all(array.dtype.kind in "biu" for array in (*run.feed.values(), expected)):
+            return False
+        flipped = expected[got[output] != expected]
+        many = flipped.size > GROSS * expected.size and len(np.unique(flipped)) >= FEWEST_VALUES
+        return many and magnitude(expected) <= SMALL_INTEGER
 
     def _widen_hybrids(self) -> bool:
         """The error of dynamic-range operators would hide a fault, so both models go on without it."""
