@@ -30,12 +30,18 @@ def builtins(
     name: str, results: Sequence[Facts], /, *operands: BuiltinOperand, **options: Any
 ) -> tuple[Value, ...]:
     """The outputs of a new builtin, one for each of `results`. An option of `None` is left out."""
-    inputs = [v if v is None or isinstance(v, Value) else constant(v, np.int32) for v in operands]
+    inputs = [v if v is None or isinstance(v, Value) else _numbers(v) for v in operands]
     given = {key: value for key, value in options.items() if value is not None}
     node = make_node(DOMAIN, name, inputs, given, len(results))
     for value, facts in zip(node.outputs, results, strict=True):
         value.facts = value.facts.refined(facts)
     return node.outputs
+
+
+def _numbers(operand: npt.ArrayLike) -> Value:
+    """A size beyond 32 bits saturates, and the model is then refused for the tensor that has it."""
+    limits = np.iinfo(np.int32)
+    return constant(np.clip(np.asarray(operand, np.int64), limits.min, limits.max), np.int32)
 
 
 def respelled(

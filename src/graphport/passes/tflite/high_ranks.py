@@ -94,7 +94,7 @@ def broadcast_beforehand(editor: Editor) -> None:
         if y.is_static:
             target = y.static_shape
         else:
-            shapes = (builtin("SHAPE", x, out_type="INT32") for x in node.given if x.rank)
+            shapes = (builtin("SHAPE", x, out_type="INT32") for x in node.given)
             target = reduce(lambda a, b: broadcast_sizes(a, b, max(a.size(0), b.size(0))), shapes)
         operands = []
         for x, scales in zip(node.given, node.attr(READS) or [None] * len(node.inputs), strict=True):

@@ -50,7 +50,7 @@ def _on_integers(node: Node, operands: dict[int, Integers], scales: Scales, dtyp
 def _request(node: Node) -> tuple[Node, Scales] | None:
     """The float builtin whose only result this QUANTIZE turns into 8 bits, and the one scale that it asks for."""
     source, scales = node.input(0).node, node.attr(WRITES)
-    if source is None or not source.domain or len(source.outputs) > 1 or node.attr(READS):
+    if source is None or len(source.outputs) > 1 or node.attr(READS):
         return None
     return (source, scales) if len(scales.steps) == 1 and node.output.dtype.itemsize == 1 else None
 
@@ -132,7 +132,7 @@ def compute_in_integers(node: Node) -> Outcome:
         return NO_MATCH
     is_layer, step = source.op_type in LAYERS, scales.steps[0]
     operands = layer_operands(source, step) if is_layer else plain_operands(source, dtype)
-    if operands is None or (kernel == "any" and not fits_kernel(source, list(operands.values()), step)):
+    if operands is None or not fits_kernel(source, list(operands.values()), step):
         parts = affine_parts(source)
         if parts and integers_of(parts.x):
             return quantize(as_depthwise(source, parts), scales, dtype)
@@ -142,8 +142,8 @@ def compute_in_integers(node: Node) -> Outcome:
     own = first.scales if kernel == "same" else scales.retyped(dtype, codes)
     if isinstance(kernel, Scales):
         own = kernel.retyped(INT8, codes)
+        if shortfall(source, extremes(own, codes), extremes(scales, dtype)) > step:
+            return Decline("its integer kernel saturates before the source does")
     if own.steps[0] > MAX_COARSENESS * step:
         return Decline("its integer kernel has a coarser scale than the source")
-    if isinstance(kernel, Scales) and shortfall(source, extremes(own, codes), extremes(scales, dtype)) > step:
-        return Decline("its integer kernel saturates before the source does")
     return quantize(_on_integers(source, operands, own, codes)[0], scales, dtype, own)

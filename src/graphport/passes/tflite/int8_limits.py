@@ -2,7 +2,7 @@
 
 A quantizer saturates. A kernel does so only while its unsaturated result fits the register that holds it;
 past that it wraps around, and a large positive result comes out negative. So each kernel is asked how many
-steps of its result the largest codes would make. Those of the layers are in `int8_operands`.
+steps of its result the largest codes would make. The sums of the layers are judged in `int8_operands`.
 """
 
 import math
@@ -37,8 +37,6 @@ def fits_kernel(node: Node, operands: Sequence[Integers], step: float) -> bool:
     name, x = node.op_type, operands[0]
     if not can_clamp(node.attr("activation") or name, step):
         return False
-    if name in LAYERS:
-        return True
     extents = [operand.span * operand.step for operand in operands]
     if name in ("ADD", "SUB", "MUL"):
         return (math.prod(extents) if name == "MUL" else sum(extents)) / step < _LARGEST_SHORT
