@@ -17,6 +17,7 @@ from support.lite import Lite
 from support.models import to_proto
 from support.tensorflow_graphs import const, node, placeholder
 from support.tflite_files import File, interpreter, invoke
+from trust.judging import run_tflite
 
 #: `{b}` is the batch that the model was exported with. Every input and output has it first.
 ANY_BATCH = {
@@ -135,12 +136,17 @@ def test_a_symbolic_batch_costs_no_arithmetic_on_sizes(name):
     assert not op_counts(resized(model, shapes_of(model, "batch"))).keys() & {"Shape", "Loop", "Expand"}
 
 
-def test_a_loop_of_zero_steps_keeps_room_for_the_batch():
-    model = parse("""g (float[1,2] x) => (float[0,1,2] y) <int64 n = {0}> {
-        last, y = Loop(n, "", x) <body = f (int64 i, bool c, float[1,2] h) => (bool d, float[1,2] k, float[1,2] u) {
-            d = Identity(c)  k = Sin(h)  u = Cos(h) }> }""")
-    feed = {"x": np.ones((3, 2), np.float32)}
-    assert run(resized(model, {"x": ("batch", 2)}), feed)["y"].shape == (0, 3, 2)
+@pytest.mark.parametrize("steps", [None, 0, 2])
+def test_a_loop_of_zero_steps_keeps_room_for_the_batch(steps):
+    given, stored = (", int64 n", "") if steps is not None else ("", "<int64 n = {0}>")
+    model = parse(f"""g (float[1,2] x{given}) => (float[m,1,2] y) {stored} {{
+        last, y = Loop(n, "", x) <body = f (int64 i, bool c, float[1,2] h) => (bool d, float[1,2] k, float[1,2] u) {{
+            d = Identity(c)  k = Sin(h)  u = Cos(h) }}> }}""")
+    feed = {"x": np.ones((3, 2), np.float32)} | ({} if steps is None else {"n": np.array(steps)})
+    expected = {"y": run(model, feed | {"x": feed["x"][:1]})["y"].repeat(3, axis=1)}
+    assert_gives(resized(model, {"x": ("batch", 2)}), feed, expected)
+    ((y,),) = run_tflite(Lite(model, inputs={"x": ("batch", 2)}).content, [feed], ["y"])
+    np.testing.assert_allclose(y, expected["y"], atol=1e-6, strict=True)
 
 
 def test_other_sizes_may_be_symbolic():
@@ -289,6 +295,7 @@ def test_verification_finds_samples_that_were_mixed(old, new, tmp_path, monkeypa
     arguments = tmp_path / "in.onnx", tmp_path / "out.onnx"
     verdict = graphport.convert(*arguments, inputs={"x": (new, 3)}).report.verification
     assert verdict.status == "verified"
+    assert verdict.reader_checked
     assert "gets its answer from the source in ONNX Runtime" in verdict.summary()
 
     def mixing(_):

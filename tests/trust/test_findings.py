@@ -358,3 +358,16 @@ def test_a_quantizer_of_no_channels():
 def test_an_empty_tensor_may_take_any_empty_shape():
     text = "g (float[0,3] x) => (float[0,5] y) <int64[2] s = {0, 5}> { y = Reshape<allowzero = 1>(x, s) }"
     assert run(converted(parse(text)), {"x": np.zeros((0, 3), np.float32)})["y"].shape == (0, 5)
+
+
+def test_codes_in_blocks_stay_in_their_shape():
+    optimized(
+        """g (int8[1,8] q) => (float[2,4] y) <int64[2] t = {2, 4}, float[1,1] s = {0.1}> {
+        d = DequantizeLinear<axis = 1, block_size = 8>(q, s)  y = Reshape(d, t) }""",
+        21,
+    )
+
+
+def test_a_quantizer_with_a_scale_of_zero_saturates():
+    text = "g (float[20,3] x) => (int8[20,3] y) <float s = {0}, int8 z = {0}> { y = QuantizeLinear(x, s, z) }"
+    Lite(text).checked()

@@ -41,7 +41,10 @@ def is_disputed(kind, inputs, attributes, outputs, opset):
         rooms = (zip(attributes.get("kernel_shape") or (), run.shape[2:], strict=False) for run in x.runs)
         return any(size > room for pairs in rooms for size, room in pairs)
     if kind in ("QuantizeLinear", "DequantizeLinear"):
-        return opset < 13 and inputs[1].rank > 0
+        is_zero_by_zero = kind == "QuantizeLinear" and not (
+            inputs[1].runs[0].all() or all(map(np.all, x.runs))
+        )
+        return is_zero_by_zero or (opset < 13 and inputs[1].rank > 0)  # no integer stands for NaN
     return kind.startswith("ReduceLog") and x.dtype.kind != "f"
 
 

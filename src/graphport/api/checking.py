@@ -119,7 +119,8 @@ class Check:
         note = f"each sample of a batch gets its answer from {singly.reference}"
         if singly.status != "verified":
             note = f"the batch was not compared with single samples, since {singly.reason}"
-        return replace(outcome, notes=(*outcome.notes, note))
+        is_checked = outcome.reader_checked or (outcome.status == "verified" and singly.reader_checked)
+        return replace(outcome, notes=(*outcome.notes, note), reader_checked=is_checked)
 
     def _subject(self, result: graph.Model, path: Path) -> Subject:
         before = self._source.permuted_ends

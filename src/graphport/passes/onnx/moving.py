@@ -31,4 +31,5 @@ def _is_of_signed_activations(dequantizer: Node) -> bool:
     """With one positive scale, under which the codes are in the order of their numbers."""
     codes, scale = dequantizer.input(0), dequantizer.input(1).constant
     is_signed = codes.facts.dtype is not None and codes.dtype.name == "int8" and not codes.is_stored
-    return is_signed and scale is not None and scale.size == 1 and bool(scale.item() > 0)
+    has_one_scale = scale is not None and scale.size == 1 and not dequantizer.attr("block_size")
+    return is_signed and has_one_scale and bool(dequantizer.input(1).array.item() > 0)

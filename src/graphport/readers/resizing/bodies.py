@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from graphport.graph import Node, Value, sizes
-from graphport.ops import branch, constant, loop, op
+from graphport.ops import branch, cast, constant, loop, op
 from graphport.ops.control import copy_node
 from graphport.ops.lengths import joined, scalar, zeros
 from graphport.readers.resizing.places import (
@@ -16,6 +16,7 @@ from graphport.readers.resizing.places import (
     Item,
     Place,
     Stopped,
+    measured,
     shared,
 )
 
@@ -103,9 +104,15 @@ def _with_its_sizes(carrier: Carrier, rows: Value, source: Value, place: Place) 
     """ONNX Runtime gives what a loop stacks in zero steps a 0 for each symbolic size, and so for the batch too."""
     steps, *step = source.shape
     fixed = [joined(size) for size in step if isinstance(size, int)]
-    if steps != 0 or len(fixed) < len(step):
+    if isinstance(carrier.batch.new, int) or len(fixed) < len(step):
         return rows
-    return zeros(joined(0, *carrier.batch.lengths_at(fixed, place)), rows)
+
+    def empty() -> list[Value]:
+        return [zeros(joined(0, *carrier.batch.lengths_at(fixed, place)), rows)]
+
+    if sizes.is_vague(steps):  # a Reshape would be dropped as idle
+        return branch(scalar(cast(measured(rows, 0), bool)), lambda: [op("Identity", rows)], empty)[0]
+    return empty()[0] if steps == 0 else rows
 
 
 def one_by_one(carrier: Carrier, node: Node, read: Sequence[Value]) -> list[Item]:
