@@ -129,7 +129,11 @@ class Check:
             for name, order in result.permuted_ends.items()
         }
         subject = self._scratch.result(path, result)
-        return replace(subject, permutations=permutations, retyped=self._options.io_type != "keep")
+        options = self._options
+        halved = options.float16_weights and not replace(options, float16_weights=False).lossy
+        return replace(
+            subject, permutations=permutations, retyped=options.io_type != "keep", half_weights=halved
+        )
 
     def _culprit(self, suffix: str, journal: Journal, redo: Callable[[int], graph.Model]) -> Culprit:
         """Bisect the rewrites. If the result is wrong without any, tell the reader's fault from the rest."""

@@ -65,6 +65,7 @@ class Forecast:
     work: int = 0  # multiplications
     complete: bool = True
     sums_wide_integers: bool = False
+    rounds_sizes: bool = False  # it casts floats that it made of sizes back to integers
 
     @property
     def conflicts(self) -> dict[tuple[int, int], Place]:
@@ -143,6 +144,8 @@ class DryRunner:
     def _results(self, node: NodeProto, operands: list[Known | None], found: Forecast) -> list[Known | None]:
         given, operator = [operand for operand in operands if operand], node.op_type
         _note_pairs(node, operands, found)
+        if operator == "Cast" and given[0].numbers is not None and given[0].numbers.dtype.kind == "f":
+            found.rounds_sizes |= attribute(node, "to", 0) in (TensorProto.INT32, TensorProto.INT64)
         if operator in ("Shape", "Size"):
             sizes = given[0].shape[attribute(node, "start", 0) : attribute(node, "end", None)]
             numbers = np.array(sizes if operator == "Shape" else math.prod(sizes), np.int64)

@@ -40,7 +40,7 @@ def hints_from(file: OnnxFile, ports: Mapping[str, Port], steered: frozenset[str
     """Follow each input to the first operators that constrain it. For `steered`, see `Steering.tensors`."""
     hints, graph, index = Hints(), file.model.graph, file.index
     hints.recurrent = not RECURRENT.isdisjoint(file.operators)
-    hints.resamples = not {"Range", "Resize", "Upsample"}.isdisjoint(file.operators)
+    hints.resamples = not {"Resize", "Upsample"}.isdisjoint(file.operators)
     for name, port in ports.items():
         own = same_name(name, file.inputs) or name
         with contextlib.suppress(*MALFORMED):

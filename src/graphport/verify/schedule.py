@@ -120,7 +120,7 @@ class Schedule:
             ]
             for kind, plan in product(kinds.STEADY, long or [sizer.smallest]):
                 yield search.corner(self._maker, sizer, recipe(kind), [plan])
-        for plan in sizer.assorted(SOME_WORK) if self._hints.resamples else ():
+        for plan in sizer.assorted(SOME_WORK, self._hints.resamples):
             yield search.corner(self._maker, sizer, recipe(usual.kind), [plan])
         for plan in islice(sizer.corners(work), MOST_CORNERS):
             yield search.corner(self._maker, sizer, recipe(usual.kind), [plan])

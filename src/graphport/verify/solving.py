@@ -77,8 +77,10 @@ class Sizer:
         plan = self.solved(self.axes.with_large_batch(self.smallest, as_time))
         return [plan] if plan and plan != self.smallest and self._affords(plan, most_work) else []
 
-    def assorted(self, most_work: float) -> list[Plan]:
-        """Sizes whose ratio to another is likely to be rounded."""
+    def assorted(self, most_work: float, resamples: bool) -> list[Plan]:
+        """Sizes whose ratio to another is likely to be rounded, if the model `resamples` or rounds sizes itself."""
+        if not resamples and not (self.axes.long and self._forecast(self.smallest).rounds_sizes):
+            return []
         plans = filter(None, map(self.solved, self.axes.assorted(self.smallest)))
         return [plan for plan in plans if self._affords(plan, most_work)]
 

@@ -58,3 +58,4 @@ class Subject:
     names: Mapping[str, str] = field(default_factory=dict)
     permutations: Mapping[str, Sequence[int]] = field(default_factory=dict)
     retyped: bool = False
+    half_weights: bool = False  # whether rounding its weights to float16 is the only loss that was allowed

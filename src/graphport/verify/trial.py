@@ -12,6 +12,7 @@ from graphport.verify.ahead import Ahead, differ_when_forced, look_ahead
 from graphport.verify.answers import first_wrong_answer
 from graphport.verify.doubts import Doubts, Finding, counted
 from graphport.verify.ends import Candidate, Mismatch
+from graphport.verify.halving import excess_loss
 from graphport.verify.parting import first_parting
 from graphport.verify.reference import Reference
 from graphport.verify.saturation import hidden_fault
@@ -100,6 +101,9 @@ class Trial:
         doubts = Doubts(self._reference, self._sensitivity, candidate)
         faults = {run: fault for run, got in self._answers.items() if (fault := doubts.fault(run, got))}
         if faults and lossy and not any(fault.misfit for fault in faults.values()):
+            with contextlib.suppress(RunFailure):
+                if candidate.subject.half_weights and (excess := excess_loss(self._reference, self._answers)):
+                    return Finding(*excess)
             self._report_the_loss()
             return None
         for run in faults:
