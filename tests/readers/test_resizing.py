@@ -1,5 +1,7 @@
 """`--input` with another size than the file fixes. The answer is always that of the source, run on each sample."""
 
+import contextlib
+
 import numpy as np
 import onnx
 import pytest
@@ -230,6 +232,19 @@ def reshapes(*targets):
 def test_another_height_does_not_pass_a_reshape_that_would_scramble_it(targets, shape):
     with pytest.raises(InputError, match=f"Reshape 'r{len(targets)}'"):
         resized(reshapes(*targets), {"r0": shape})
+
+
+@pytest.mark.parametrize(
+    ("target", "is_right"),
+    [("n, rest, four, four", False), ("n, rest, h, four", False), ("n, rest, h, w", True)],
+)
+def test_a_target_that_is_partly_computed_is_checked_too(target, is_right):
+    model = parse(f"""g (float[n,3,4,4] x) => (float[?,?,?,?] y) <int64[1] rest = {{-1}}, int64[1] four = {{4}}> {{
+        n = Shape<end = 1>(x)  h = Shape<start = 2, end = 3>(x)  w = Shape<start = 3>(x)
+        t = Concat<axis = 0>({target})  y = Reshape(x, t) }}""")
+    x = np.ones((2, 3, 8, 8), np.float32)
+    with contextlib.nullcontext() if is_right else pytest.raises(InputError, match="Reshape 'y'"):
+        assert_gives(resized(model, {"x": ("n", 3, 8, 8)}), {"x": x}, {"y": x})
 
 
 def test_swapped_sizes_do_not_reach_the_weights_of_a_flattened_image():

@@ -29,10 +29,13 @@ def misfit(before: Model, after: Model) -> str | None:
             old_out, new_out = (tuple(shape[axis] for axis in writes) for shape in (made, makes))
             whole = sizes.product(new_in)
             is_cut_as_before = old_out == new_out and len(new_out) > 1
-            if is_fixed and old_in != new_in and (is_cut_as_before or whole != sizes.product(new_out)):
+            # A target that follows some sizes may still fix others. Unequal numbers prove it, but symbols do not.
+            is_provable = all(isinstance(size, int) for size in (*new_in, *new_out))
+            fits = whole == sizes.product(new_out) or not (is_fixed or is_provable)
+            if old_in != new_in and (is_cut_as_before or not fits):
                 return problem
             parts = merged.get(whole) if len(new_in) == 1 else None
-            if is_fixed and parts and parts[0] == old_out and parts[1] != new_out:
+            if parts and parts[0] == old_out and parts[1] != new_out:
                 return f"{new.label} splits into {list(new_out)} what was merged from {list(parts[1])}"
             if len(new_out) == 1 < len(new_in) and old_in != new_in:
                 merged[whole] = old_in, new_in
@@ -41,8 +44,9 @@ def misfit(before: Model, after: Model) -> str | None:
     return None
 
 
-def _target(reshape: Node) -> tuple[int, ...] | None:
-    return None if reshape.input(1).constant is None else reshape.input(1).ints
+def _target(reshape: Node) -> tuple[Size, ...] | None:
+    target = reshape.input(1)
+    return None if target.constant is None and target.facts.sizes is None else target.elements
 
 
 def _pairs(before: Model, after: Model) -> Iterator[tuple[Node, Node]]:
