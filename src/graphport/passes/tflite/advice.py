@@ -53,7 +53,7 @@ def _obstacle(node: Node, journal: Journal) -> str | None:
             return f"{value.label} has a size beyond the 32 bits in which TFLite counts"
     known = BUILTINS[node.op_type]
     dtype = node.input(known.data).dtype
-    if dtype.name not in known.types and not node.attr(WRITES) and not node.subgraphs:
+    if dtype.name not in known.types and not node.subgraphs:
         return f"it has no kernel for {dtype}"
     if node.op_type == "CAST" and node.output.dtype.name not in known.types:
         return f"it has no kernel for {node.output.dtype}"

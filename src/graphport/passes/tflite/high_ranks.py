@@ -42,9 +42,9 @@ def work_axis_by_axis(node: Node) -> Outcome:
     if node.kind in traits.REDUCTIONS:
         if node.kind == "ReduceMean" and x.dtype.kind != "f":  # each step would round
             return NO_MATCH
-        for axis in (axes := reduced_axes(node)):
+        for axis in reduced_axes(node):
             x = _like(op(node.kind, _around(x, axis), [1]), x, axis)
-        return x if node.attr("keepdims") else reshaped(x, node.output.shape)
+        return reshaped(x, node.output.shape)
     count = node.input(1).size(0) // (2 if node.kind == "Pad" else 1)
     axes = axes_in(given.ints, x.rank) if (given := node.optional(3)) else tuple(range(count))
     for place, axis in enumerate(axes):

@@ -128,7 +128,7 @@ def compute_in_integers(node: Node) -> Outcome:
         inverse = constant(1 / source.input(1).array)
         product = builtin("MUL", source.input(0), inverse, facts=source.output.facts, **source.attributes)
         return quantize(product, scales, dtype)
-    if kernel is None or source.op_type in _PICKING:
+    if kernel is None:
         return NO_MATCH
     is_layer, step = source.op_type in LAYERS, scales.steps[0]
     operands = layer_operands(source, step) if is_layer else plain_operands(source, dtype)
