@@ -72,7 +72,7 @@ def transform(
             layout.change_state_layout(editor)
             simplify(editor)
         run(editor, steps_of(FINISH))
-        if run_last_passes(editor) | onnx.fit_types(editor, source):
+        if run_last_passes(editor) | onnx.avoid_false_fusions(editor) | onnx.fit_types(editor, source):
             fit_opset(editor)
         onnx.avoid_saturation(editor, source)
         onnx.keep_loadable(editor)

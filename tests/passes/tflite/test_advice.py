@@ -35,6 +35,7 @@ def test_a_long_list_is_cut():
     [
         ("g (float[2] x) { y = Cast<to=8>(x) }", "is not a tensor of a type that TFLite has"),
         ("g (float[2] x) { y = Cast<to=13>(x) }", "it has no kernel for uint64"),
+        ("g (uint64[2] x) { y = Add(x, x) }", "it has no kernel for uint64"),
         ("g (float[1] x) { y = Expand(x, #[3000000000]) }", "has a size beyond the 32 bits"),
     ],
 )

@@ -7,10 +7,12 @@ them harmful. Any other source has had no such choice made.
 from collections.abc import Callable
 
 from graphport.graph import Model
+from graphport.passes.onnx import false_fusions  # noqa: F401
 from graphport.passes.onnx.element_types import lacks_kernel, use_types_of_onnx_runtime, widen_bfloat16
 from graphport.passes.onnx.moving import move_signed_codes
+from graphport.passes.onnx.phase import KERNELS
 from graphport.passes.onnx.unsigned import prefer_unsigned_integers, saturating_layers
-from graphport.rewrite import Editor
+from graphport.rewrite import Editor, run, steps_of
 from graphport.rewrite.steps import STEPS
 
 
@@ -27,6 +29,11 @@ def fit_types(editor: Editor, source: Model) -> bool:
     if _is_onnx(source) and any(lacks_kernel(node, source.opset) for node in source.nodes()):
         return False
     return _run(editor, use_types_of_onnx_runtime)
+
+
+def avoid_false_fusions(editor: Editor) -> bool:
+    """True if anything changed."""
+    return run(editor, [step for step in steps_of(KERNELS) if step.roots])
 
 
 def avoid_saturation(editor: Editor, source: Model) -> None:
