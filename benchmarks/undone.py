@@ -132,8 +132,8 @@ UNDONE = [
     Undone("a scaler with a large mean", "(float[n,3] x) => (float[n,5] y)", SCALER,
            LAYER | {"mean": [9e8, 52.52, 3.0], "spread": [900.0, 0.001, 1.0]}, undo=REGROUPING),
     Undone("float16 weights behind a scaler", "(float[n,3] x) => (float[n,400] y)", SCALER,
-           {"w": normal(3, 400), "b": normal(400), "mean": [9e4, 52.52, 3.0], "spread": [200.0, 0.1, 1.0]}, undo=REGROUPING,
-           keywords={"float16_weights": True}),
+           {"w": normal(3, 400), "b": normal(400), "mean": [9e4, 52.52, 3.0], "spread": [200.0, 0.1, 1.0]},
+           undo=REGROUPING, keywords={"float16_weights": True}),
     Undone("a sum of squares in 32 bits", "(uint8[1,h,w] x) => (int64 y)",
            "t = Cast<to=7>(x) s = Mul(t, t) y = ReduceSum<keepdims=0>(s)", undo=NARROWING),
     Undone("a sum of positions in 32 bits", "(bool[n] x) => (int64 y)",
@@ -168,7 +168,8 @@ UNDONE = [
     Undone("a fused loop without steps", "(float[t,2,3] x, float[2,5] h) => (float[2,5] y)",
            """s = Shape<end=1>(x) n = Squeeze(s)
            y = Loop(n, , h) <body = b (int64 i, bool go, float[2,5] old) => (bool on, float[2,5] new) {
-               on = Identity(go) v = Gather(x, i) p = MatMul(v, w) q = MatMul(old, r) u = Add(p, q) new = Tanh(u) }>""",
+               on = Identity(go) v = Gather(x, i) p = MatMul(v, w) q = MatMul(old, r) u = Add(p, q)
+               new = Tanh(u) }>""",
            {"w": normal(3, 5), "r": normal(5, 5) / 4}, "onnx", without("keep_state_without_steps")),
     Undone("the rows of a nearest resize", "(float[1,1,h] x) => (float[1,1,224] y)",
            """n = Size(x) c = Cast<to=1>(n) r = Div(c, rows) p = Mul(places, r) i = Cast<to=7>(p)
@@ -178,14 +179,15 @@ UNDONE = [
     Undone("a tie in Hardmax", "(float[4,9] x) => (float[4,9] y)", "y = Hardmax(x)",
            faulty="m = ReduceMax<axes=[1]>(x) e = Equal(x, m) y = Cast<to=1>(e)"),
     Undone("an int8 sum beyond its kernel", "(float[8,32] a, float[8,32] b) => (float[8,32] y)",
-           quantized("p", "a", "coarse") + quantized("q", "b", "coarse") + "s = Add(p, q) " + quantized("y", "s", "fine"),
+           quantized("p", "a", "coarse") + quantized("q", "b", "coarse") + "s = Add(p, q) "
+           + quantized("y", "s", "fine"),
            ZERO | {"coarse": 0.04, "fine": 1e-4}, undo=patched("passes.tflite.int8.fits_kernel", True)),
     Undone("int8 products that saturate", "(float[4,64] x) => (float[4,8] y)",
            quantized("p", "x", "s") + "v = DequantizeLinear(w, s, z) m = MatMul(p, v) " + quantized("y", "m", "out"),
            ZERO | {"w": RANDOM.integers(90, 127, (64, 8), np.int8), "s": 0.02, "out": 1.0}, "onnx",
            skip=["prefer_unsigned_integers"], from_tflite=True, shows=saturates),
-    Undone("a batch that a Reshape mixes", "(float[n,4] x) => (float[n,4] y)", "y = Softmax(x)", {"row": [1, -1]}, "onnx",
-           faulty="r = Reshape(x, row) p = Softmax(r) s = Shape(x) y = Reshape(p, s)"),
+    Undone("a batch that a Reshape mixes", "(float[n,4] x) => (float[n,4] y)", "y = Softmax(x)", {"row": [1, -1]},
+           "onnx", faulty="r = Reshape(x, row) p = Softmax(r) s = Shape(x) y = Reshape(p, s)"),
 ]  # fmt: skip
 
 

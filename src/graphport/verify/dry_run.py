@@ -31,6 +31,7 @@ SAME_SHAPE = frozenset(
     LayerNormalization Neg Not Reciprocal Relu Sigmoid Sin Softmax Sqrt Tanh""".split()
 )
 INTEGER_SUMS = frozenset("CumSum MatMul Mul ReduceProd ReduceSum ReduceSumSquare".split())
+MOST_SIZES = 8  # in a list of sizes, scales or bounds
 ELEMENT_WORK = 16  # multiplications that take as long as writing one element
 NODE_WORK = 20_000
 FAILURES = (
@@ -174,7 +175,7 @@ class DryRunner:
         # Of floats, only a few can be scales or bounds.
         told = [
             o.numbers
-            if o.numbers is not None and (o.numbers.size <= 8 or o.numbers.dtype.kind != "f")
+            if o.numbers is not None and (o.numbers.size <= MOST_SIZES or o.numbers.dtype.kind != "f")
             else None
             for o in given
         ]
@@ -246,6 +247,8 @@ def _note_pairs(node: NodeProto, operands: list[Known | None], found: Forecast) 
         for axis, top in enumerate(tops, attribute(node, "batch_dims", 0)):
             found.needs[name, axis] = (max(first.shape[axis], 1), max(top + 1, first.shape[axis]))
     elif operator == "Slice" and all(operand.numbers is not None for operand in given[1:]):
+        if first.numbers is not None and len(first.shape) == 1 and first.shape[0] <= MOST_SIZES:
+            return  # it is a shape
         for axis, cut in contents.slices_of(node, [o and o.numbers for o in operands], len(first.shape)):
             for side, bound in enumerate((cut.start, cut.stop)):
                 found.meets[name, 2 * axis + side] = (first.shape[axis], abs(bound))

@@ -58,6 +58,7 @@ class Explorer:
         self._generator = np.random.default_rng([seed, len(sides)])
         self._runs: list[Run] = []
         self._seen: list[Run] = []  # with those that reached nothing new
+        self._goals: set[Side | str] = {*sides, *outputs}  # what is still to be reached, or to vary
         self._tries = self._room = 0
 
     def further(self, runs: Sequence[Run], effort: Effort) -> list[Run]:
@@ -66,28 +67,41 @@ class Explorer:
             return []
         self._runs, self._tries, self._room = list(runs), effort.tries, effort.kept
         self._seen = [run for run in runs if run.shapes == runs[0].shapes]
+        self._goals -= self._met(runs)
         for scale, sign in LADDER:
-            if self._goals(self._runs):
+            if self._goals and self._may_try():
                 self._try(self._scaled(runs[0].feed, scale, sign))
         for side in unreached(self._sides, self._runs):
-            if side.bound is not None and side in self._goals(self._runs):
+            if side.bound is not None and side in self._goals and self._may_try():
                 self._climb(side)
         borders = [run for pair in itertools.islice(self._borders(), effort.borders) for run in pair]
         return list(dict.fromkeys(run for run in (*self._runs, *borders) if run not in runs))
 
-    def _goals(self, runs: Sequence[Run]) -> set[Side | str]:
+    def _met(self, runs: Sequence[Run]) -> set[Side | str]:
+        """The goals that these runs reach."""
         readings = largest_readings(runs)
-        goals: set[Side | str] = {side for side in self._sides if not _is_clearly_reached(side, readings)}
-        return goals | {name for name in self._outputs if not is_exercised([r.outputs[name] for r in runs])}
+        return {
+            goal
+            for goal in self._goals
+            if (
+                is_exercised([run.outputs[goal] for run in runs])
+                if isinstance(goal, str)
+                else _is_clearly_reached(goal, readings)
+            )
+        }
+
+    def _may_try(self) -> bool:
+        return self._tries > 0 and self._room > 0
 
     def _try(self, feed: Tensors) -> Run | None:
-        if self._tries <= 0 or self._room <= 0:
+        if not self._may_try():
             return None
         self._tries -= 1
         if (run := self._look(feed)) is None:
             return None
         self._seen.append(run)
-        if len(self._goals([*self._runs, run])) < len(self._goals(self._runs)):
+        if met := self._met([*self._runs, run]):
+            self._goals -= met
             self._runs.append(run)
             self._room -= 1
         return run
@@ -113,7 +127,7 @@ class Explorer:
         straight = True
         for _ in range(CLIMBING_STEPS):
             rated = {m: run for run in self._seen if np.isfinite(m := side.margin(run.readings))}
-            if len(rated) < 2 or side not in self._goals(self._runs):
+            if len(rated) < 2 or side not in self._goals:
                 return
             (before, second), (margin, best) = sorted(rated.items(), key=lambda item: item[0])[-2:]
             if straight:

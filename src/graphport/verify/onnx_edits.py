@@ -16,6 +16,7 @@ from graphport.verify.tolerance import SPLITTER, noise_of
 Edit: TypeAlias = Callable[[ModelProto], None]
 
 RANDOM = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli"})
+WITH_BODIES = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 DRAWS_OPSET = 11  # the first with Range
 
@@ -46,6 +47,8 @@ def attribute(node: NodeProto, name: str, default: Any) -> Any:
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
     """The graphs among a node's attributes."""
+    if node.op_type not in WITH_BODIES and not node.domain:  # reading attributes is slow
+        return []
     return [entry.g for entry in node.attribute if entry.type == onnx.AttributeProto.GRAPH]
 
 

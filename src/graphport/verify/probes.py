@@ -14,7 +14,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from graphport.verify.bounds import ANY, bounds_in
-from graphport.verify.onnx_edits import Chain, attribute, set_nodes, subgraphs
+from graphport.verify.onnx_edits import WITH_BODIES, Chain, attribute, subgraphs
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.onnx_index import COMPARISONS
 from graphport.verify.outline import SHAPE_OPERATORS
@@ -23,6 +23,7 @@ from graphport.verify.subject import Array
 READINGS = "graphport.readings"
 Decision: TypeAlias = Literal["branch", "threshold", "selection", "clip"]
 
+#: These decide at 0, which almost any input passes in both directions.
 RECTIFIERS = frozenset("Abs Celu Elu LeakyRelu PRelu Relu Selu".split())
 FILTERS = frozenset({"Compress", "NonMaxSuppression", "NonZero"})
 DECIDING = (
@@ -63,17 +64,14 @@ class Side:
 class Probes:
     """Adds the readings to a copy of a model, and then knows its `sides`."""
 
-    def __init__(self, file: OnnxFile) -> None:
+    def __init__(self, file: OnnxFile, watched: frozenset[str]) -> None:
+        """The operators in `watched` are among `DECIDING`."""
+        self._watched = watched
         self._index = file.index
         self._known = bounds_in(file.model.graph.node, file.index)
         self._inputs = [name for name, port in file.inputs.items() if not port.optional]
         self.sides: list[Side] = []
         self._count = 0
-
-    @staticmethod
-    def are_needed(file: OnnxFile) -> bool:
-        """Whether a model has an operator that decides something."""
-        return not DECIDING.isdisjoint(file.operators)
 
     def __call__(self, model: ModelProto) -> None:
         self.sides, self._count = [], 0
@@ -83,33 +81,38 @@ class Probes:
 
     def _watch(self, graph: GraphProto, live: set[str]) -> str:
         """Gives the name of a row with the readings of a graph, if it has any. `live` tensors vary with the data."""
-        nodes: list[NodeProto] = []
-        rows = []
-        for node in graph.node:
-            nodes.append(node)
-            varies = not live.isdisjoint(node.input) and node.op_type not in SHAPE_OPERATORS
-            if not node.output or not (varies or node.op_type in ("If", "Loop", "Scan")):
+        rows, added = [], 0
+        for place, node in enumerate(list(graph.node)):
+            operator = node.op_type
+            varies = not live.isdisjoint(node.input) and operator not in SHAPE_OPERATORS
+            if not node.output or not (varies or operator in WITH_BODIES):
                 continue
             live.update(filter(None, node.output))
-            if node.op_type not in DECIDING and node.op_type != "Loop":
+            if operator not in self._watched and operator != "Loop":
                 continue
-            chain = Chain(nodes, f"{node.output[0]}/probe")
+            ahead: list[NodeProto] = []
+            behind: list[NodeProto] = []
+            chain = Chain(behind, f"{node.output[0]}/probe")
             if tensor := self._decided_by(chain, node, live):
                 top, bottom = (
-                    chain.add("Cast", chain.add(operator, tensor), to=FLOAT)
-                    for operator in ("ReduceMax", "ReduceMin")
+                    chain.add("Cast", chain.add(reduction, tensor), to=FLOAT)
+                    for reduction in ("ReduceMax", "ReduceMin")
                 )
                 rows += [chain.add("Flatten", name, axis=0) for name in (top, chain.add("Neg", bottom))]
                 self._count += 2
-            if node.op_type == "If":
+            if operator == "If":
                 rows += self._watch_branches(chain, node, live)
-            elif node.op_type == "Loop":
-                rows += self._watch_body(chain, node, live, nodes)
+            elif operator == "Loop":
+                rows += self._watch_body(Chain(ahead, chain.name()), node, live)
+            # Nodes may hold weights, so they stay where they are.
+            for offset, new in enumerate([*ahead, None, *behind]):
+                if new is not None:
+                    graph.node.insert(place + added + offset, new)
+            added += len(ahead) + len(behind)
         if not rows:
             return ""
-        row = Chain(nodes, rows[0]).add("Concat", *rows, axis=1)
-        set_nodes(graph, nodes)
-        return row
+        graph.node.append(helper.make_node("Concat", rows, [f"{rows[0]}/row"], axis=1))
+        return f"{rows[0]}/row"
 
     def _watch_branches(self, chain: Chain, node: NodeProto, live: set[str]) -> Iterator[str]:
         """The readings of a branch become one more result. The other branch gives blanks for them."""
@@ -124,9 +127,7 @@ class Probes:
                 node.output.append(chain.name())
                 yield node.output[-1]
 
-    def _watch_body(
-        self, chain: Chain, node: NodeProto, live: set[str], nodes: list[NodeProto]
-    ) -> Iterator[str]:
+    def _watch_body(self, chain: Chain, node: NodeProto, live: set[str]) -> Iterator[str]:
         """The largest readings so far become one more value that the loop carries."""
         body, before = subgraphs(node)[0], self._count
         carried = len(body.input) - 2
@@ -138,7 +139,6 @@ class Probes:
             body.output.insert(1 + carried, _row(now))
             node.input.extend([""] * (2 - len(node.input)))
             node.input.append(_blank(chain, self._count - before))
-            nodes.insert(0, nodes.pop())
             node.output.insert(carried, chain.name())
             yield node.output[carried]
 

@@ -12,7 +12,7 @@ from graphport.verify.hints import MALFORMED
 from graphport.verify.onnx_edits import Edit
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import ModelFile, under_names
-from graphport.verify.probes import Probes, Side
+from graphport.verify.probes import DECIDING, RECTIFIERS, Probes, Side
 from graphport.verify.schedule import Schedule
 from graphport.verify.search import Run, Search
 from graphport.verify.subject import Tensors
@@ -30,6 +30,7 @@ class Task:
     pinned: Tensors
     live: Sequence[str]  # the outputs that should vary
     windows: dict[str, list[int]]  # see `windows.least_shapes`
+    in_full: bool  # see `Reference.in_full`
     open_ended: bool
     seconds: float  # for one run
     seed: int
@@ -54,6 +55,8 @@ class Recorder:
         self.dropped = 0
         #: The sides of the model's decisions that no run reached.
         self.unreached: list[Side] = []
+        #: Whether it may make decisions that could not be watched.
+        self.unwatched = task.twin is None or self._watched is not None
 
     def runs(self) -> list[Run]:
         """None if no input serves; `search` then tells why. Raises `RunFailure` if the model does not load."""
@@ -87,10 +90,11 @@ class Recorder:
     def _with_probes(self) -> Program | None:
         """The twin with readings. A quantized model has none, since its thresholds are judged layer by layer."""
         twin = self._task.twin
-        if not twin or twin.quantized or not Probes.are_needed(twin):
+        watched = DECIDING if self._task.in_full else DECIDING - RECTIFIERS
+        if not twin or twin.quantized or watched.isdisjoint(twin.operators):
             return None
         with contextlib.suppress(*MALFORMED):
-            probes = Probes(twin)
+            probes = Probes(twin, watched)
             program = twin.program(range(len(twin.draws)), edits=[*self._guards, probes])
             self._sides = probes.sides
         return program if self._sides else None
@@ -123,6 +127,7 @@ class Recorder:
             free = under_names(self._schedule.free, runs[0].feed)
             effort = self._schedule.effort(sides, coverage.unreached(sides, runs), idle)
             found = Explorer(self._look, sides, outputs, free, self._task.seed).further(runs, effort)
+        self.unwatched &= not sides
         self.unreached = coverage.unreached(sides, [*runs, *found])
         return found
 

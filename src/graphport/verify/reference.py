@@ -88,6 +88,7 @@ class Reference:
                 self.pinned,
                 self.live,
                 self.hints.windows,
+                self.in_full,
                 self.open_ended,
                 seconds,
                 seed,
@@ -115,6 +116,11 @@ class Reference:
     def unreached(self) -> list[Side]:
         """The sides of its decisions that no run reached."""
         return self._recorder.unreached
+
+    @property
+    def unwatched(self) -> bool:
+        """Whether it may make decisions of which that is not known."""
+        return self._recorder.unwatched and not self.file.quantized
 
     @property
     def in_full(self) -> bool:

@@ -21,6 +21,7 @@ MOST_BYTES = 48 << 20  # in one tensor; a run holds a few such at a time
 MOST_WORK = 2e11  # multiplications in a run that is needed
 MOST_NODE_VISITS = 200_000  # in all dry runs together
 LARGEST_UNFORESEEN = 1 << 17  # elements in an input, where the cost is not known for all nodes
+LARGEST_UNSOLVED = 256
 MOST_MEETINGS = 4
 
 
@@ -33,6 +34,7 @@ class Sizer:
         self._guesses = [axes.guesses(second) for second in (False, True)]
         self._forecasts: dict[tuple[int, ...], Forecast] = {}
         self._visits_left = MOST_NODE_VISITS
+        self._constrained = False  # whether the first guess had a conflict
         #: How many sizes were not tried, because a run would take too much memory or time.
         self.too_large = 0
 
@@ -44,11 +46,15 @@ class Sizer:
     def candidates(self, second: bool) -> Iterator[Plan]:
         """Sizes to try until the model accepts one. The first is small, and needs no forecast."""
         first, *others = self._guesses[second]
-        yield first
+        yield (self._constrained and self.solved(first)) or first
         tried = [first]
+        if not second and not self._constrained:
+            self._constrained = bool(self._forecast(first).conflicts)
         for guess in (first, *others):
-            plan = self.solved(guess) or guess
-            forecast = self._forecast(plan)
+            # The runtime is quicker to reject small sizes than a forecast is.
+            foresee = self._constrained or max(guess.values(), default=0) > LARGEST_UNSOLVED
+            plan = (foresee and self.solved(guess)) or guess
+            forecast = self._forecast(plan) if foresee else Forecast()
             if forecast.largest > MOST_BYTES or forecast.work > MOST_WORK:
                 self.too_large += 1
             elif plan not in tried:

@@ -218,6 +218,10 @@ class Trial:
         reference, runs = self._reference, list(self._answers)
         answered = {name for run in runs for name in run.answers}
         all_answered = answered == reference.file.outputs.keys() or reference.only_answers
+        if reference.unwatched and status == "verified":
+            self._notes.append(
+                "its branches and clips could not be watched, so some may not have been reached"
+            )
         if answered and status != "mismatch":
             which = (
                 "the given answers"
