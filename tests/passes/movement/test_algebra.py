@@ -1,4 +1,4 @@
-"""The normal form against NumPy, and its spellings at symbolic sizes against ONNX Runtime."""
+"""The normal form against NumPy, and its decompositions at symbolic sizes against ONNX Runtime."""
 
 import itertools
 
@@ -80,7 +80,7 @@ def test_a_resized_movement_commutes_with_broadcasting():
         ),
     ],
 )
-def test_a_spelling_holds_at_every_size(text, left):
+def test_a_decomposition_holds_at_every_size(text, left):
     before = parse(text)
     after = optimized(before)
     assert op_counts(after) == left

@@ -2,7 +2,7 @@
 
 from graphport.ops.layout import broadcasting, images, indexing, products, reductions, reshapes  # noqa: F401
 from graphport.ops.layout.broadcasting import elementwise
-from graphport.ops.layout.followers import OUTPUT, Follower, Pinned, Plan, Spelling
+from graphport.ops.layout.followers import OUTPUT, Follower, LayoutPlan, Pinned, Spelling
 from graphport.ops.layout.labels import Axes, Order
 from graphport.ops.layout.registry import FOLLOWERS, REGROUPING, follower_of, follows, regrouping_of
 from graphport.ops.layout.targets import Target, target_of
@@ -13,9 +13,9 @@ __all__ = [
     "REGROUPING",
     "Axes",
     "Follower",
+    "LayoutPlan",
     "Order",
     "Pinned",
-    "Plan",
     "Spelling",
     "Target",
     "elementwise",

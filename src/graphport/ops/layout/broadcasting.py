@@ -49,10 +49,10 @@ def quantizer(node: Node, target: Target) -> Axes | Follower:
         return first_operand(node, target)
     axis = axis_of(node)
 
-    def respell(order: Order) -> Spelling:
+    def adapt(order: Order) -> Spelling:
         return Spelling({"axis": order.place(axis)})
 
     if node.attr("block_size"):
-        return Axes([axes] * 3, [axes], respell)
+        return Axes([axes] * 3, [axes], adapt)
     tie = [(0, axis), (OUTPUT, axis), *((index, 0) for index in range(1, len(node.inputs)))]
-    return Axes([axes], [axes], respell, carried=set(axes) - {axis}, ties=[tie], any_rank=True)
+    return Axes([axes], [axes], adapt, carried=set(axes) - {axis}, ties=[tie], any_rank=True)

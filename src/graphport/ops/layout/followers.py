@@ -77,11 +77,11 @@ class Shuffle(NamedTuple):
     indices: Array
 
 
-class Plan(NamedTuple):
+class LayoutPlan(NamedTuple):
     """One way to run a node: a layout for each port, where `None` is as written."""
 
     layouts: tuple[Layout | None, ...]
-    spelling: Spelling
+    change: Spelling
     shuffles: Sequence[Shuffle] = ()
 
 
@@ -94,7 +94,7 @@ class Follower:
     #: See `Axes.regrouped`.
     regrouped: Axes | None = None
 
-    def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterable[Plan]:
+    def plans(self, port: int, layout: Layout, known: Sequence[LayoutPlan]) -> Iterable[LayoutPlan]:
         """Ways to run with `layout` at `port`. `known` holds the plans that it gave before."""
         raise NotImplementedError
 
@@ -109,16 +109,16 @@ class Pinned(Follower):
     def __init__(self, ties: Sequence[Tie] = (), regrouped: Axes | None = None) -> None:
         self.ties, self.regrouped = ties, regrouped
 
-    def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterable[Plan]:
+    def plans(self, port: int, layout: Layout, known: Sequence[LayoutPlan]) -> Iterable[LayoutPlan]:
         return ()
 
 
 class Listed(Follower):
     """An operator with a few plans that are known beforehand."""
 
-    def __init__(self, plans: Sequence[Plan], ties: Sequence[Tie] = ()) -> None:
+    def __init__(self, plans: Sequence[LayoutPlan], ties: Sequence[Tie] = ()) -> None:
         self._plans = plans
         self.ties = ties
 
-    def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterable[Plan]:
+    def plans(self, port: int, layout: Layout, known: Sequence[LayoutPlan]) -> Iterable[LayoutPlan]:
         return [plan for plan in self._plans if plan.layouts[port] == layout]

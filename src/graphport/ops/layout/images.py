@@ -41,7 +41,7 @@ def windowed(node: Node, target: Target) -> Axes | Follower | None:
     pads = node.attr("pads") or (0,) * 2 * count
     kernel = node.attr("kernel_shape") or (1,) * count
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         spatial = [label - 2 for label in order[2:]]
         dropped = set(range(count)) - set(spatial)
         if not _is_image_order(order) or any(kernel[axis] > 1 or any(pads[axis::count]) for axis in dropped):
@@ -56,7 +56,7 @@ def windowed(node: Node, target: Target) -> Axes | Follower | None:
         }
         return Spelling(attributes, rounds=node.kind != "MaxPool")
 
-    return Axes([axes, axes], [axes], respell, ties=ties, any_rank=True)
+    return Axes([axes, axes], [axes], adapt, ties=ties, any_rank=True)
 
 
 def _has_blocked_kernel(node: Node) -> bool:
@@ -89,7 +89,7 @@ def global_pool(node: Node, target: Target) -> Axes:
     axes = range(node.input(0).rank)
     rounds = node.kind != "GlobalMaxPool"
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         if _is_image_order(order):
             return Spelling(rounds=rounds)
         places = np.sort(order.places(label for label in order if label > CHANNELS))
@@ -99,17 +99,17 @@ def global_pool(node: Node, target: Target) -> Axes:
             build=lambda data: op(_GLOBAL_POOLS[node.kind], data, places), reluctant=True, rounds=rounds
         )
 
-    return Axes([axes], [axes], respell, carried=axes, any_rank=target.second_spellings)
+    return Axes([axes], [axes], adapt, carried=axes, any_rank=target.second_spellings)
 
 
 @follows("GroupNormalization", "InstanceNormalization", "LRN")
 def image_normalization(node: Node, target: Target) -> Axes:
     axes = range(node.input(0).rank)
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         return Spelling(rounds=True) if _is_image_order(order) else None
 
-    return Axes([axes], [axes], respell, any_rank=node.kind != "LRN" and target.second_spellings)
+    return Axes([axes], [axes], adapt, any_rank=node.kind != "LRN" and target.second_spellings)
 
 
 @follows("BatchNormalization")
@@ -119,10 +119,10 @@ def batch_normalization(node: Node, target: Target) -> Axes | None:
     if len(node.outputs) > 1 or node.attr("training_mode") or len(axes) < 2:
         return None
     dtype = node.output.dtype
-    can_spell_out = target.second_spellings and dtype.itemsize >= 4  # folded factors can overflow float16
-    can_spell_out &= all(value.constant is not None for value in node.given[1:])
+    can_expand = target.second_spellings and dtype.itemsize >= 4  # folded factors can overflow float16
+    can_expand &= all(value.constant is not None for value in node.given[1:])
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         place = order.place(CHANNELS)
         if place == CHANNELS:
             return Spelling()
@@ -135,7 +135,7 @@ def batch_normalization(node: Node, target: Target) -> Axes | None:
             factor = scale / np.sqrt(variance + node.attr("epsilon"))
             return op("Add", op("Mul", data, factor.astype(dtype)), (bias - mean * factor).astype(dtype))
 
-        return Spelling(build=build, added_nodes=1, rounds=True) if can_spell_out else None
+        return Spelling(build=build, added_nodes=1, rounds=True) if can_expand else None
 
     tie = [(0, CHANNELS), (OUTPUT, CHANNELS), *((index, 0) for index in range(1, len(node.inputs)))]
-    return Axes([axes], [axes], respell, set(axes) - {CHANNELS}, [tie], any_rank=target.second_spellings)
+    return Axes([axes], [axes], adapt, set(axes) - {CHANNELS}, [tie], any_rank=target.second_spellings)

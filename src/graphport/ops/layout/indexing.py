@@ -64,13 +64,13 @@ def pad(node: Node, target: Target) -> Axes:
         return Axes([axes], [axes], lambda order: Spelling(inputs={3: order.places(listed)}), carried)
     carried = set() if amounts is None else {axis for axis in axes if not amounts[axis::rank].any()}
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         if not order or not set(axes) - carried <= set(order):
             return None
-        ends = [label if label == UNIT else label + rank for label in order]
-        return Spelling(inputs={1: Pick([*order, *ends])})
+        after = [label if label == UNIT else label + rank for label in order]
+        return Spelling(inputs={1: Pick([*order, *after])})
 
-    return Axes([axes], [axes], respell, carried, any_rank=True)
+    return Axes([axes], [axes], adapt, carried, any_rank=True)
 
 
 @follows("Tile")
@@ -106,7 +106,7 @@ def gather(node: Node, target: Target) -> Axes:
     data_labels = [*range(axis + 1), *after]
     result_labels = [*range(axis), *block[: indices.rank], *after]
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         start = order.place(axis)
         if order[start : start + len(block)] != tuple(block):
             return None
@@ -115,7 +115,7 @@ def gather(node: Node, target: Target) -> Axes:
     def keep_table(order: Order) -> Spelling | None:
         return Spelling() if all(order[label] == label for label in [*range(axis), *after]) else None
 
-    general = Axes([data_labels], [result_labels], respell, carried=[*range(axis), *after])
+    general = Axes([data_labels], [result_labels], adapt, carried=[*range(axis), *after])
     if data.is_stored and indices.rank:  # a table's rows stay whole, which is what makes a look-up quick
         return Axes([None, block[: indices.rank]], [result_labels], keep_table, regrouped=general)
     return general
@@ -142,11 +142,11 @@ def shape(node: Node, target: Target) -> Axes:
     axes = range(node.input(0).rank)
     asked = axes[node.attr("start") : node.attr("end")]
 
-    def respell(order: Order) -> Spelling:
+    def adapt(order: Order) -> Spelling:
         places = order.places(asked)
         return Spelling(build=lambda data: op("Gather", op("Shape", data), places), added_nodes=1)
 
-    return Axes([axes], [None], respell, carried=axes, any_rank=True)
+    return Axes([axes], [None], adapt, carried=axes, any_rank=True)
 
 
 @follows("Size")
@@ -169,7 +169,7 @@ def resize(node: Node, target: Target) -> Axes | None:
     if len(axes) == 4 and node.attr("mode") == "linear" and not node.attr("antialias"):
         fast += [_MIDDLE_TWO] if node.output.dtype == np.float32 else []
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         if interpolates and not any(set(order.places(resized)) <= allowed for allowed in fast):
             return None
         if listed:
@@ -179,7 +179,7 @@ def resize(node: Node, target: Target) -> Axes | None:
     # These two shift even an axis that keeps its size.
     shifts = node.attr("coordinate_transformation_mode") == "tf_half_pixel_for_nn"
     shifts |= node.attr("keep_aspect_ratio_policy") != "stretch"
-    return Axes([axes], [axes], respell, carried=() if shifts else set(axes) - resized)
+    return Axes([axes], [axes], adapt, carried=() if shifts else set(axes) - resized)
 
 
 def _resized_axes(node: Node, factors: Value, axes: Sequence[int]) -> set[int]:

@@ -1,7 +1,7 @@
 """Operators described as an Einsum is: by a label for each axis of each operand and result.
 
 Labels are the numbers from 0, rising along each port. A new layout at one port is a new order of its labels,
-and that order decides the layout at every other port. What is left to the operator is to respell its own
+and that order decides the layout at every other port. What is left to the operator is to adapt its own
 parameters for the order, or to refuse it.
 """
 
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphport.graph import Array, Shape, Value
-from graphport.ops.layout.followers import Follower, Plan, Spelling, Tie
+from graphport.ops.layout.followers import Follower, LayoutPlan, Spelling, Tie
 from graphport.ops.layout.layouts import UNIT, Layout, plain
 
 _MOST_ATTEMPTS = 8
@@ -51,7 +51,7 @@ class Axes(NamedTuple):
     #: Labels per input. `None`, or no entry, is a parameter that is passed as it is.
     inputs: Sequence[Sequence[int] | None]
     outputs: Sequence[Sequence[int] | None]
-    respell: Callable[[Order], Spelling | None] = lambda order: _UNCHANGED
+    adapt: Callable[[Order], Spelling | None] = lambda order: _UNCHANGED
     #: Labels along which the operator treats every index alike.
     carried: Collection[int] = ()
     ties: Sequence[Tie] = ()
@@ -66,9 +66,9 @@ class Axes(NamedTuple):
     #: The description for movement that splits and merges axes, where that is not this one.
     regrouped: Axes | None = None
 
-    def spelling(self, order: Order) -> Spelling | None:
+    def change_for(self, order: Order) -> Spelling | None:
         try:
-            return self.respell(order)
+            return self.adapt(order)
         except _Dropped:
             return None
 
@@ -122,10 +122,10 @@ class Labelled(Follower):
     def is_spread(self, port: int) -> bool:
         return _is_spread(self._signature, port)
 
-    def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterator[Plan]:
+    def plans(self, port: int, layout: Layout, known: Sequence[LayoutPlan]) -> Iterator[LayoutPlan]:
         for order, layouts in _arrangements(self._signature, port, layout):
-            if (spelling := self._axes.spelling(order)) is not None:
-                yield Plan(layouts, spelling)
+            if (change := self._axes.change_for(order)) is not None:
+                yield LayoutPlan(layouts, change)
                 return
 
 

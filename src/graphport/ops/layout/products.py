@@ -10,7 +10,7 @@ import numpy as np
 from graphport.graph import Node, Value, sizes
 from graphport.ops.build import constant, op
 from graphport.ops.layout.broadcasting import aligned
-from graphport.ops.layout.followers import OUTPUT, Follower, Listed, Pinned, Plan, Spelling
+from graphport.ops.layout.followers import OUTPUT, Follower, LayoutPlan, Listed, Pinned, Spelling
 from graphport.ops.layout.labels import Axes, Order
 from graphport.ops.layout.layouts import UNIT, Layout, plain
 from graphport.ops.layout.registry import follows
@@ -34,7 +34,7 @@ def matmul(node: Node, target: Target) -> Axes | Follower | None:
     axes = range(node.output.rank)
     rows, columns = axes[-2:]
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         if order[-2:] == (rows, columns):
             return Spelling()
         if order[-2:] != (columns, rows) or _is_weights(right):
@@ -44,7 +44,7 @@ def matmul(node: Node, target: Target) -> Axes | Follower | None:
     ties = [[(0, -2), (OUTPUT, -2)], [(0, -1), (1, -2)], [(1, -1), (OUTPUT, -1)]]
     by_rows = _pointwise(node, target) if right.rank == 2 else None
     operands = aligned(node.inputs, len(axes))
-    return Axes(operands, [axes], respell, axes[:-2], ties, broadcasts=True, regrouped=by_rows)
+    return Axes(operands, [axes], adapt, axes[:-2], ties, broadcasts=True, regrouped=by_rows)
 
 
 def _is_weights(value: Value) -> bool:
@@ -67,7 +67,7 @@ def _pointwise(node: Node, target: Target) -> Axes:
         kernel = weights.array.T
         return op("Conv", data, kernel.reshape(kernel.shape + (1,) * (data.rank - 2)))
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         if order.place(row) == len(order) - 1:
             return Spelling() if len(order) > 1 else None
         if not can_convolve or _is_mostly_weights(node, order):
@@ -81,7 +81,7 @@ def _pointwise(node: Node, target: Target) -> Axes:
         return None
 
     ties = [[(0, -1), (1, 0)], [(OUTPUT, -1), (1, 1)]]
-    return Axes([axes], [axes], respell, axes[:-1], ties, any_rank=target.second_spellings)
+    return Axes([axes], [axes], adapt, axes[:-1], ties, any_rank=target.second_spellings)
 
 
 def _is_mostly_weights(node: Node, order: Order) -> bool:
@@ -123,7 +123,9 @@ def gemm(node: Node, target: Target) -> Follower:
         turned = [*turns, turns[2]][: len(operands)]
         layouts = tuple(_matrix(value, turn) for value, turn in zip(operands, turned, strict=True))
         plans.append(
-            Plan(layouts, Spelling(build=partial(build, turns), reluctant=turns[2] and fixed[1], rounds=True))
+            LayoutPlan(
+                layouts, Spelling(build=partial(build, turns), reluctant=turns[2] and fixed[1], rounds=True)
+            )
         )
     return Listed(plans, ties)
 
@@ -141,9 +143,9 @@ def _as_matmul(gemm: Node) -> Axes | None:
         product = op("MatMul", x, matrix)
         return product if bias is None else op("Add", product, bias)
 
-    spelling, axes = Spelling(build=build, added_nodes=bias is not None), range(2)
+    change, axes = Spelling(build=build, added_nodes=bias is not None), range(2)
     return Axes(
-        [axes], [axes], lambda order: spelling if 0 < order.place(1) == len(order) - 1 else None, carried=[0]
+        [axes], [axes], lambda order: change if 0 < order.place(1) == len(order) - 1 else None, carried=[0]
     )
 
 

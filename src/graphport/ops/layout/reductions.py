@@ -6,7 +6,7 @@ import numpy as np
 
 from graphport.graph import Facts, Node, Value
 from graphport.ops.layout.broadcasting import aligned
-from graphport.ops.layout.followers import OUTPUT, Follower, Plan, Spelling
+from graphport.ops.layout.followers import OUTPUT, Follower, LayoutPlan, Spelling
 from graphport.ops.layout.labels import Axes, Labelled, Order
 from graphport.ops.layout.layouts import UNIT, Layout, plain, shape_in, within
 from graphport.ops.layout.registry import follows
@@ -43,14 +43,14 @@ class _Reduction(Follower):
         node, axes = self._node, range(self._node.input(0).rank)
         rounds = node.kind not in _EXTREMES and node.output.dtype.kind not in "iu"
 
-        def respell(order: Order) -> Spelling:
+        def adapt(order: Order) -> Spelling:
             return Spelling({"keepdims": keepdims}, {1: np.sort(order.places(self._reduced))}, rounds=rounds)
 
         kept = [axis for axis in axes if keepdims or axis not in self._reduced]
         # The order of the entries along a reduced axis does not matter either.
-        return Labelled(Axes([axes], [kept], respell, carried=axes, any_rank=True), node.inputs, [result])
+        return Labelled(Axes([axes], [kept], adapt, carried=axes, any_rank=True), node.inputs, [result])
 
-    def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterator[Plan]:
+    def plans(self, port: int, layout: Layout, known: Sequence[LayoutPlan]) -> Iterator[LayoutPlan]:
         yield from self._written.plans(port, layout, known)
         if port != OUTPUT:
             return
@@ -85,13 +85,13 @@ def along_one_axis(node: Node, target: Target) -> Axes:
     )
     selects = node.kind in ("Hardmax", "TopK")
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         if last_only and order.place(axis) != len(order) - 1:
             return None
         return Spelling({"axis": order.place(axis)}, rounds=not selects)
 
     carried = [label for label in axes if label != axis or not selects]
-    return Axes([axes], [axes, axes], respell, carried, any_rank=True)
+    return Axes([axes], [axes, axes], adapt, carried, any_rank=True)
 
 
 @follows("CumSum", "CumProd")
@@ -99,10 +99,10 @@ def cumulative(node: Node, target: Target) -> Axes:
     axes, given = range(node.input(0).rank), node.input(1).array
     axis = int(given.item()) % len(axes)
 
-    def respell(order: Order) -> Spelling:
+    def adapt(order: Order) -> Spelling:
         return Spelling(inputs={1: order.places([axis]).astype(given.dtype).reshape(given.shape)})
 
-    return Axes([axes], [axes], respell, set(axes) - {axis}, any_rank=True)
+    return Axes([axes], [axes], adapt, set(axes) - {axis}, any_rank=True)
 
 
 @follows("MeanVarianceNormalization")
@@ -122,10 +122,10 @@ def trailing_normalization(node: Node, target: Target) -> Axes | None:
     axes = range(node.input(0).rank)
     axis = axis_of(node)
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         start = int(order.places(axes[axis:]).min())
         if any(label == UNIT or label < axis for label in order[start:]):
             return None
         return Spelling({"axis": start - len(order)}, rounds=order[start:] != tuple(axes[axis:]))
 
-    return Axes(aligned(node.inputs, len(axes)), [axes] * 3, respell, axes, any_rank=True, broadcasts=True)
+    return Axes(aligned(node.inputs, len(axes)), [axes] * 3, adapt, axes, any_rank=True, broadcasts=True)

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphport.graph import Node, Shape, Size, Value
 from graphport.ops.build import op, reshape_target
-from graphport.ops.layout.followers import OUTPUT, Follower, Pick, Plan, Shuffle, Spelling
+from graphport.ops.layout.followers import OUTPUT, Follower, LayoutPlan, Pick, Shuffle, Spelling
 from graphport.ops.layout.layouts import UNIT, Layout, plain, shape_in, significant
 from graphport.ops.layout.registry import follows
 from graphport.ops.layout.targets import Target
@@ -44,7 +44,7 @@ class Regroup(Follower):
         self.loose: set[tuple[int, int]] = set()
         self.ties = [[(0, a[0]), (OUTPUT, b[0])] for a, b in groups if len(a) == len(b) == 1]
 
-    def plans(self, port: int, layout: Layout, known: Sequence[Plan]) -> Iterator[Plan]:
+    def plans(self, port: int, layout: Layout, known: Sequence[LayoutPlan]) -> Iterator[LayoutPlan]:
         if port not in (0, OUTPUT) or (order := self._group_order(port, layout)) is None:
             return
         other = ~port
@@ -72,17 +72,17 @@ class Regroup(Follower):
                 return None
         return order
 
-    def _plan(self, before: Layout, after: Layout) -> Iterator[Plan]:
+    def _plan(self, before: Layout, after: Layout) -> Iterator[LayoutPlan]:
         shuffles = [*self._shuffles(0, before), *self._shuffles(OUTPUT, after)]
         source, shape = shape_in(before, self._shapes[0]), shape_in(after, self._shapes[OUTPUT])
         layouts = (before, *[None] * (len(self._node.inputs) - 1), after)
         rounds = bool(shuffles)
         if (numbers := reshape_target(source, shape, nonempty=self._nonempty)) is not None:
-            yield Plan(layouts, Spelling(build=partial(_reshape, numbers), rounds=rounds), shuffles)
+            yield LayoutPlan(layouts, Spelling(build=partial(_reshape, numbers), rounds=rounds), shuffles)
         elif self._target_follows(source, after):
             unit = self._shapes[OUTPUT].index(1) if 1 in self._shapes[OUTPUT] else UNIT
             sizes = Pick([unit if axis == UNIT else axis for axis in after], fill=1)
-            yield Plan(layouts, Spelling(inputs={1: sizes}, rounds=rounds), shuffles)
+            yield LayoutPlan(layouts, Spelling(inputs={1: sizes}, rounds=rounds), shuffles)
 
     def _target_follows(self, source: Shape, after: Layout) -> bool:
         """Whether the target may be reordered. A 0 in it, computed or not, copies a size by its position."""

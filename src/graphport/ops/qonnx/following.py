@@ -12,7 +12,7 @@ follows(*kinds.QUANTIZERS)(elementwise)
 def multi_threshold(node: Node, target: Target) -> Axes:
     axes, channel = range(node.output.rank), channel_axis(node)
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         place = order.place(channel)
         is_usual = place == channel or (place > 0 and place in (1, len(order) - 1))  # FINN knows no other
         if not is_usual or len(order) < 2:
@@ -20,18 +20,18 @@ def multi_threshold(node: Node, target: Target) -> Axes:
         return Spelling({"data_layout": layout_name(len(order), place)})
 
     tie = [(0, channel), (1, 0), (OUTPUT, channel)]
-    return Axes([axes, None], [axes], respell, carried=set(axes) - {channel}, ties=[tie], any_rank=True)
+    return Axes([axes, None], [axes], adapt, carried=set(axes) - {channel}, ties=[tie], any_rank=True)
 
 
 @follows(kinds.QUANT_AVG_POOL)
 def quant_avg_pool(node: Node, target: Target) -> Axes:
     written = node.attr("data_layout", "NCHW")
 
-    def respell(order: Order) -> Spelling | None:
+    def adapt(order: Order) -> Spelling | None:
         wanted = "".join(Permutation(order).apply(written))
         return Spelling({"data_layout": wanted}) if wanted in ("NCHW", "NHWC") else None
 
-    return Axes([range(4)], [range(4)], respell, carried=[written.index("C")])
+    return Axes([range(4)], [range(4)], adapt, carried=[written.index("C")])
 
 
 @follows(*kinds.STANDARD_OF)

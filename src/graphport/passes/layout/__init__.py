@@ -6,7 +6,7 @@
 
 from graphport.ops.layout import target_of
 from graphport.passes.layout.choice import choose
-from graphport.passes.layout.ends import change_io_layout, change_state_layout
+from graphport.passes.layout.io_layout import change_io_layout, change_state_layout
 from graphport.passes.layout.network import Network, view_of
 from graphport.passes.layout.reasons import explain_transposes, note_reasons
 from graphport.passes.layout.rebuilding import rebuilt

@@ -7,9 +7,9 @@ at the tensor, and a site that can follow passes it on to its other tensors.
 
 from collections import defaultdict, deque
 
-from graphport.ops.layout import Pinned, Plan, Target
+from graphport.ops.layout import LayoutPlan, Pinned, Target
 from graphport.ops.layout.layouts import Layout, significant, within
-from graphport.passes.layout.network import End, Network, Site, Tensor
+from graphport.passes.layout.network import Edge, Network, Site, Tensor
 
 #: Enough for every order of four axes. Layouts that come from pinned sites are offered first.
 MOST_PLANS = 32
@@ -18,14 +18,14 @@ MOST_PLANS = 32
 def spread_layouts(network: Network) -> None:
     offered: dict[Tensor, set[Layout]] = defaultdict(set)
     reached: set[Site] = set()
-    queue: deque[tuple[End, Layout]] = deque()
+    queue: deque[tuple[Edge, Layout]] = deque()
 
-    def offer(site: Site, plan: Plan) -> None:
-        for end in site.ends.values():
-            layout, known = end.layout(plan), offered[end.tensor]
+    def offer(site: Site, plan: LayoutPlan) -> None:
+        for edge in site.edges.values():
+            layout, known = edge.layout(plan), offered[edge.tensor]
             if layout not in known and len(known) < 2 * MOST_PLANS:
                 known.add(layout)
-                queue.extend((other, layout) for other in end.tensor.ends if other is not end)
+                queue.extend((other, layout) for other in edge.tensor.edges if other is not edge)
 
     def reach(site: Site) -> None:
         if site not in reached:
@@ -36,52 +36,50 @@ def spread_layouts(network: Network) -> None:
     for seed in sorted(seeds, key=lambda site: not isinstance(site.follower, Pinned)):
         reach(seed)
         while queue:
-            end, layout = queue.popleft()
-            site = end.site
-            if layout == end.view:
+            edge, layout = queue.popleft()
+            site = edge.site
+            if layout == edge.view:
                 reach(site)
             elif len(site.plans) < MOST_PLANS:
-                for plan in plans_with(end, layout, network.target):
+                for plan in plans_with(edge, layout, network.target):
                     if not _is_known(site, plan):
                         site.plans.append(plan)
-                    if not _is_guess(end, plan):
+                    if not _is_guess(edge, plan):
                         offer(site, plan)
 
     for site in network.sites:  # a guess that no neighbour bore out can only add conversions
-        results = [end for end in site.ends.values() if end.port < 0] if len(site.plans) > 1 else []
+        results = [edge for edge in site.edges.values() if edge.port < 0] if len(site.plans) > 1 else []
         site.plans[1:] = [
-            p for p in site.plans[1:] if all(end.layout(p) in offered[end.tensor] for end in results)
+            p for p in site.plans[1:] if all(edge.layout(p) in offered[edge.tensor] for edge in results)
         ]
 
 
-def plans_with(end: End, layout: Layout, target: Target) -> list[Plan]:
+def plans_with(edge: Edge, layout: Layout, target: Target) -> list[LayoutPlan]:
     """The plans that the target allows and by which a site has its tensor in this layout."""
-    site = end.site
-    plans = site.follower.plans(end.port, within(end.view, layout), site.plans)
-    return [
-        plan for plan in plans if not (target.exact and plan.spelling.rounds) and _fits(site, plan, target)
-    ]
+    site = edge.site
+    plans = site.follower.plans(edge.port, within(edge.view, layout), site.plans)
+    return [plan for plan in plans if not (target.exact and plan.change.rounds) and _fits(site, plan, target)]
 
 
-def _is_guess(end: End, plan: Plan) -> bool:
-    """Whether the layout at this end says too little to be passed on. A mask of (batch, 1, time) has as many
+def _is_guess(edge: Edge, plan: LayoutPlan) -> bool:
+    """Whether the layout at this edge says too little to be passed on. A mask of (batch, 1, time) has as many
     layouts as the tensors that it is applied to have, and each would spread over the whole graph."""
-    site = end.site
-    if site.follower.is_spread(end.port):
+    site = edge.site
+    if site.follower.is_spread(edge.port):
         return True
 
-    def moves(own: End) -> bool:
+    def moves(own: Edge) -> bool:
         return significant(own.layout(plan)) != significant(own.view)
 
-    return not moves(end) and any(map(moves, site.ends.values()))
+    return not moves(edge) and any(map(moves, site.edges.values()))
 
 
-def _fits(site: Site, plan: Plan, target: Target) -> bool:
+def _fits(site: Site, plan: LayoutPlan, target: Target) -> bool:
     longest = max(len(layout) for layout in plan.layouts if layout is not None)
-    return longest <= target.highest_rank or any(longest <= len(end.view) for end in site.ends.values())
+    return longest <= target.highest_rank or any(longest <= len(edge.view) for edge in site.edges.values())
 
 
-def _is_known(site: Site, plan: Plan) -> bool:
+def _is_known(site: Site, plan: LayoutPlan) -> bool:
     if any(known.layouts == plan.layouts for known in site.plans):
         return True
-    return all(end.layout(plan) == end.view for end in site.ends.values())
+    return all(edge.layout(plan) == edge.view for edge in site.edges.values())

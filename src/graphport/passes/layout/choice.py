@@ -1,9 +1,9 @@
 """Poses the layout problem to the solver, and takes its answer where that is an improvement.
 
-The network falls into parts at the sites that have only one plan. In each part the solver first looks for the
-fewest Transposes, then the fewest nodes, then the fewest bytes moved. If that would move more bytes than the
-part does now, it looks for the fewest bytes instead. An answer is taken only if it has no more Transposes and
-moves no more bytes than what is written, and is better somewhere, so the pass always comes to rest.
+The network falls into independent components at the sites that have only one plan. In each, the solver first
+looks for the fewest Transposes, then the fewest nodes, then the fewest bytes moved. If that would move more
+bytes than the component does now, it looks for the fewest bytes instead. An answer is taken only if it has no
+more Transposes and moves no more bytes than what is written, and is better somewhere, so the pass terminates.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,18 +12,18 @@ from typing import NamedTuple
 
 from graphport import solve
 from graphport.graph import Shape
-from graphport.ops.layout import Plan
+from graphport.ops.layout import LayoutPlan
 from graphport.ops.layout.layouts import Layout, significant
 from graphport.passes.layout.candidates import spread_layouts
 from graphport.passes.layout.conversions import Price, bytes_of, price_of, route
-from graphport.passes.layout.network import End, Network, Site, Tensor
+from graphport.passes.layout.network import Edge, Network, Site, Tensor
 from graphport.passes.layout.shuffles import find_loose_axes
 
 #: The most nodes that one plan, or the way to one reader, can add.
-_MOST_NODES_PER_END = 4
+_MOST_NODES_PER_EDGE = 4
 
 
-class Part(NamedTuple):
+class Component(NamedTuple):
     sites: list[Site]
     tensors: list[Tensor]
 
@@ -50,88 +50,92 @@ def choose(network: Network) -> list[Tensor]:
     if not network.target.exact:
         find_loose_axes(network)
     spread_layouts(network)
-    return [tensor for part in parts(network) for tensor in _improve(network, part)]
+    return [tensor for component in components(network) for tensor in _improve(network, component)]
 
 
-def parts(network: Network) -> Iterator[Part]:
-    """The independent parts that hold a conversion. The others cannot get better."""
+def components(network: Network) -> Iterator[Component]:
+    """The components that hold a conversion. The others cannot get better."""
     seen: set[Tensor | Site] = set()
     for start in network.tensors:
         if not start.conversions or start in seen:
             continue
         seen.add(start)
-        part = Part([], [start])
-        for tensor in part.tensors:
-            for site in (end.site for end in tensor.ends):
+        component = Component([], [start])
+        for tensor in component.tensors:
+            for site in (edge.site for edge in tensor.edges):
                 if len(site.plans) > 1 and site not in seen:
                     seen.add(site)
-                    part.sites.append(site)
-                    fresh = dict.fromkeys(end.tensor for end in site.ends.values() if end.tensor not in seen)
+                    component.sites.append(site)
+                    fresh = dict.fromkeys(
+                        edge.tensor for edge in site.edges.values() if edge.tensor not in seen
+                    )
                     seen.update(fresh)
-                    part.tensors.extend(fresh)
-        yield part
+                    component.tensors.extend(fresh)
+        yield component
 
 
-def _improve(network: Network, part: Part) -> list[Tensor]:
-    written = {tensor: price_of(tensor.conversions, _size(network, tensor)) for tensor in part.tensors}
+def _improve(network: Network, component: Component) -> list[Tensor]:
+    written = {tensor: price_of(tensor.conversions, _size(network, tensor)) for tensor in component.tensors}
     before = Price.total(written.values())
-    for weights in _aims(network, part):
-        if part.sites:
+    for weights in _aims(network, component):
+        if component.sites:
             for site, option in zip(
-                part.sites, solve.solve(_problem(network, part, weights))[1:], strict=True
+                component.sites, solve.solve(_problem(network, component, weights))[1:], strict=True
             ):
                 site.chosen = option
         changed = {}
-        for tensor in part.tensors:
-            moved = any(end.site.chosen for end in tensor.ends)
+        for tensor in component.tensors:
+            moved = any(edge.site.chosen for edge in tensor.edges)
             if moved or tensor.conversions:
                 price = _chosen_price(network, tensor)
                 if moved or price.improves_on(written[tensor]):
                     changed[tensor] = price
-        own = [_plan_price(site, site.plan) for site in part.sites if site.chosen]
+        own = [_plan_price(site, site.plan) for site in component.sites if site.chosen]
         after = Price.total([*(written | changed).values(), *own])
         if after.improves_on(before):
             return list(changed)
-        for site in part.sites:
+        for site in component.sites:
             site.chosen = 0
         if after.bytes_moved <= before.bytes_moved:
             break
     return []
 
 
-def _aims(network: Network, part: Part) -> tuple[Weights, Weights]:
+def _aims(network: Network, component: Component) -> tuple[Weights, Weights]:
     """Weights for the fewest Transposes, and for the fewest bytes. They are kept small, which is quicker."""
-    changes = len(part.sites) + 1
-    nodes = _MOST_NODES_PER_END * sum(len(tensor.readers) + 1 for tensor in part.tensors)
-    moved = 1 + sum(_size(network, tensor) * len(tensor.readers) for tensor in part.tensors)
+    changes = len(component.sites) + 1
+    nodes = _MOST_NODES_PER_EDGE * sum(len(tensor.readers) + 1 for tensor in component.tensors)
+    moved = 1 + sum(_size(network, tensor) * len(tensor.readers) for tensor in component.tensors)
     return (
         Weights(half_transpose=changes * moved * nodes, node=changes * moved, byte=changes),
         Weights(byte=changes * nodes * nodes, half_transpose=changes * nodes, node=changes),
     )
 
 
-def _problem(network: Network, part: Part, weights: Weights) -> solve.Problem:
+def _problem(network: Network, component: Component, weights: Weights) -> solve.Problem:
     """Variable 0 stands for all pinned sites."""
-    variables = {site: index for index, site in enumerate(part.sites, start=1)}
+    variables = {site: index for index, site in enumerate(component.sites, start=1)}
     costs = [[0]] + [
-        [0, *(weights.of(_plan_price(site, plan)) for plan in site.plans[1:])] for site in part.sites
+        [0, *(weights.of(_plan_price(site, plan)) for plan in site.plans[1:])] for site in component.sites
     ]
 
-    def end_of(end: End, key: Callable[[Layout], Layout] = tuple) -> solve.End:
-        return solve.End(variables.get(end.site, 0), [key(end.layout(plan)) for plan in end.site.plans])
+    def edge_of(edge: Edge, key: Callable[[Layout], Layout] = tuple) -> solve.End:
+        return solve.End(variables.get(edge.site, 0), [key(edge.layout(plan)) for plan in edge.site.plans])
 
     links = []
-    for tensor in part.tensors:
-        ends = [end_of(end) for end in tensor.ends]
+    for tensor in component.tensors:
+        edges = [edge_of(edge) for edge in tensor.edges]
         size = _size(network, tensor)
-        layouts = {end.layout(plan) for end in tensor.ends for plan in end.site.plans}
+        layouts = {edge.layout(plan) for edge in tensor.edges for plan in edge.site.plans}
         if len(layouts) == len(set(map(significant, layouts))):
-            links.append(solve.Link(ends[0], ends[1:], _pricing(tensor.shape, size, weights, shared=False)))
+            links.append(solve.Link(edges[0], edges[1:], _pricing(tensor.shape, size, weights, shared=False)))
             continue
         # Layouts that differ only in axes of size 1 share a Transpose, and each needs a node of its own.
-        links.append(solve.Link(ends[0], ends[1:], _pricing(tensor.shape, size, weights, shared=True)))
-        ends = [end_of(end, significant) for end in tensor.ends]
-        links.append(solve.Link(ends[0], ends[1:], _flat(weights.of(Price(transposes=1, bytes_moved=size)))))
+        links.append(solve.Link(edges[0], edges[1:], _pricing(tensor.shape, size, weights, shared=True)))
+        edges = [edge_of(edge, significant) for edge in tensor.edges]
+        links.append(
+            solve.Link(edges[0], edges[1:], _flat(weights.of(Price(transposes=1, bytes_moved=size))))
+        )
     return solve.Problem(costs, links)
 
 
@@ -158,10 +162,10 @@ def _size(network: Network, tensor: Tensor) -> int:
 
 
 def _chosen_price(network: Network, tensor: Tensor) -> Price:
-    given, *wanted = (end.layout(end.site.plan) for end in tensor.ends)
+    given, *wanted = (edge.layout(edge.site.plan) for edge in tensor.edges)
     return price_of(route(tensor.shape, given, wanted), _size(network, tensor))
 
 
-def _plan_price(site: Site, plan: Plan) -> Price:
-    nodes = plan.spelling.added_nodes + plan.spelling.parameter_nodes(site.inputs)
-    return Price(nodes=nodes, reluctant=plan.spelling.reluctant, changes=1)
+def _plan_price(site: Site, plan: LayoutPlan) -> Price:
+    nodes = plan.change.added_nodes + plan.change.parameter_nodes(site.inputs)
+    return Price(nodes=nodes, reluctant=plan.change.reluctant, changes=1)

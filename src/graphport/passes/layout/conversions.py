@@ -21,7 +21,7 @@ class Price(NamedTuple):
     #: All nodes, Transposes included.
     nodes: int = 0
     bytes_moved: int = 0
-    #: Second spellings that may run a little slower.
+    #: Replacement operators that may run a little slower.
     reluctant: int = 0
     #: Nodes that differ from what is written. It breaks ties, so that nothing changes for nothing.
     changes: int = 0
@@ -34,13 +34,15 @@ class Price(NamedTuple):
         return self.bytes_moved <= other.bytes_moved and self[:3] < other[:3]
 
 
-def price_of(conversions: Iterable[Step | Node], size: int) -> Price:
+def price_of(conversions: Iterable[ConversionStep | Node], size: int) -> Price:
     """A Transpose copies the tensor, even if it moves only axes of size 1."""
     kinds = [conversion.kind for conversion in conversions]
     return Price(kinds.count("Transpose"), len(kinds), size * kinds.count("Transpose"))
 
 
-class Step(NamedTuple):
+class ConversionStep(NamedTuple):
+    """One node that takes a tensor from one layout to another, before it is built."""
+
     kind: str
     source: Layout
     result: Layout
@@ -57,9 +59,9 @@ class Step(NamedTuple):
         return op(self.kind, value, _extra_units(*sorted((self.source, self.result), key=len)))
 
 
-def route(shape: Shape, given: Layout, wanted: Iterable[Layout]) -> list[Step]:
+def route(shape: Shape, given: Layout, wanted: Iterable[Layout]) -> list[ConversionStep]:
     """One Transpose for each order of the elements that is wanted, and the Reshapes around them."""
-    steps: list[Step] = []
+    steps: list[ConversionStep] = []
     have = {given: None}
     for layout in sorted(wanted, key=lambda layout: len(layout) != len(given)):
         if layout in have:
@@ -71,27 +73,27 @@ def route(shape: Shape, given: Layout, wanted: Iterable[Layout]) -> list[Step]:
     return steps
 
 
-def _steps(shape: Shape, source: Layout, result: Layout) -> list[Step]:
+def _steps(shape: Shape, source: Layout, result: Layout) -> list[ConversionStep]:
     if significant(source) == significant(result):
         if reshaping := _reshaping(shape, source, result):
             return [reshaping]
         if len(source) != len(result):
             bare = significant(source)
-            return [Step("Squeeze", source, bare), Step("Unsqueeze", bare, result)]
+            return [ConversionStep("Squeeze", source, bare), ConversionStep("Unsqueeze", bare, result)]
     if len(source) == len(result):
-        return [Step("Transpose", source, result)]
+        return [ConversionStep("Transpose", source, result)]
     if len(source) > len(result):  # transposing is quicker at the lower rank
         middle = _with_rank(source, len(result))
-        return [*_steps(shape, source, middle), Step("Transpose", middle, result)]
+        return [*_steps(shape, source, middle), ConversionStep("Transpose", middle, result)]
     middle = _with_rank(result, len(source))
-    return [Step("Transpose", source, middle), *_steps(shape, middle, result)]
+    return [ConversionStep("Transpose", source, middle), *_steps(shape, middle, result)]
 
 
-def _reshaping(shape: Shape, source: Layout, result: Layout) -> Step | None:
+def _reshaping(shape: Shape, source: Layout, result: Layout) -> ConversionStep | None:
     if _extra_units(*sorted((source, result), key=len)):
-        return Step("Squeeze" if len(source) > len(result) else "Unsqueeze", source, result)
+        return ConversionStep("Squeeze" if len(source) > len(result) else "Unsqueeze", source, result)
     if reshape_target(shape_in(source, shape), shape_in(result, shape)):
-        return Step("Reshape", source, result)
+        return ConversionStep("Reshape", source, result)
     return None
 
 

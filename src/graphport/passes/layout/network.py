@@ -2,8 +2,8 @@
 
 A Transpose, or a Reshape that only adds, drops or moves axes of size 1, gives a *view* of its input. Here a
 tensor and all its views are one `Tensor`, which each reader wants in some layout. Every other node is a `Site`,
-and so is each end of the graph and each crossing of a subgraph's border. Constants belong to no tensor: they
-are stored in whatever layout their reader wants.
+and so is each input and output of the graph and each crossing of a subgraph's border. An `Edge` joins a site to
+a tensor. Constants belong to no tensor: they are stored in whatever layout their reader wants.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from graphport.graph import Graph, Node, Shape, Value
 from graphport.ops import traits
-from graphport.ops.layout import Follower, Pinned, Plan, Spelling, Target, follower_of
+from graphport.ops.layout import Follower, LayoutPlan, Pinned, Spelling, Target, follower_of
 from graphport.ops.layout.borders import Crossing, Slot, crossings
 from graphport.ops.layout.layouts import UNIT, Layout, plain, shape_in, significant, through
 from graphport.ops.parameters import permutation
@@ -30,22 +30,22 @@ _PINNED = Pinned()
 class Site:
     """A place that reads and gives tensors, with the plans that it can follow. The first is as written."""
 
-    #: The node that it is, or whose border it crosses. `None` at an end of the main graph.
+    #: The node that it is, or whose border it crosses. `None` at an input or output of the main graph.
     node: Node | None
     inputs: Sequence[Value | None]
     outputs: Sequence[Value]
     follower: Follower
     #: Where its inputs are read, unless they are simply the inputs of its node.
     slots: Sequence[Slot] | None = None
-    ends: dict[int, End] = field(default_factory=dict)
-    plans: list[Plan] = field(default_factory=list)
+    edges: dict[int, Edge] = field(default_factory=dict)
+    plans: list[LayoutPlan] = field(default_factory=list)
     chosen: int = 0
 
     def __post_init__(self) -> None:
-        self.plans.append(Plan((None,) * (len(self.inputs) + len(self.outputs)), _AS_WRITTEN))
+        self.plans.append(LayoutPlan((None,) * (len(self.inputs) + len(self.outputs)), _AS_WRITTEN))
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> LayoutPlan:
         return self.plans[self.chosen]
 
     def value(self, port: int) -> Value | None:
@@ -54,7 +54,7 @@ class Site:
         return self.inputs[port] if port < len(self.inputs) else None
 
 
-class End(NamedTuple):
+class Edge(NamedTuple):
     """Where a site touches a tensor. `view` is the layout that it has there as written."""
 
     site: Site
@@ -62,7 +62,7 @@ class End(NamedTuple):
     tensor: Tensor
     view: Layout
 
-    def layout(self, plan: Plan) -> Layout:
+    def layout(self, plan: LayoutPlan) -> Layout:
         """The tensor's layout here, if the site follows this plan."""
         own = plan.layouts[self.port]
         return self.view if own is None else through(self.view, own)
@@ -72,8 +72,8 @@ class End(NamedTuple):
 class Tensor:
     root: Value
     graph: Graph
-    giver: End = field(init=False)
-    readers: list[End] = field(default_factory=list)
+    giver: Edge = field(init=False)
+    readers: list[Edge] = field(default_factory=list)
     #: The nodes that make its views in the graph as written.
     conversions: list[Node] = field(default_factory=list)
 
@@ -83,7 +83,7 @@ class Tensor:
         return self.root.facts.shape or ()
 
     @property
-    def ends(self) -> list[End]:
+    def edges(self) -> list[Edge]:
         return [self.giver, *self.readers]
 
 
@@ -104,7 +104,7 @@ def view_of(node: Node) -> Layout | None:
 
 class Network:
     def __init__(self, graph: Graph, nodes: Sequence[Node], target: Target, joined: Sequence[Crossing] = ()):
-        """`joined` names ends of the main graph that may take any layout, as long as it is the same."""
+        """`joined` names inputs and outputs of the main graph that may take any layout, if it is the same."""
         self.target = target
         self.nodes = nodes
         self.sites: list[Site] = []
@@ -158,8 +158,8 @@ class Network:
     def _connect(self, site: Site) -> None:
         for port, value in enumerate(site.inputs):
             if value is not None and not value.is_stored:
-                end = site.ends[port] = End(site, port, *self.views[value])
-                end.tensor.readers.append(end)
+                edge = site.edges[port] = Edge(site, port, *self.views[value])
+                edge.tensor.readers.append(edge)
         for index, value in enumerate(site.outputs):
-            end = site.ends[~index] = End(site, ~index, *self.views[value])
-            end.tensor.giver = end
+            edge = site.edges[~index] = Edge(site, ~index, *self.views[value])
+            edge.tensor.giver = edge

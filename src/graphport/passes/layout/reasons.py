@@ -13,14 +13,14 @@ from graphport.ops.layout import Pinned, Target, target_of
 from graphport.ops.layout.layouts import Layout, significant
 from graphport.ops.traits import HEAVY, RESHAPES
 from graphport.passes.layout.candidates import plans_with
-from graphport.passes.layout.network import End, Network, Tensor
+from graphport.passes.layout.network import Edge, Network, Tensor
 from graphport.rewrite import Editor, Journal
 
 _MOST_VISITS = 256
 
 
 def note_reasons(editor: Editor) -> None:
-    """Note in the journal, for each Transpose, the two operators or ends of the graph that it stands between."""
+    """Note in the journal, for each Transpose, the two operators, inputs or outputs that it stands between."""
     name_nodes(editor.nodes())
     if not editor.journal.is_spent:  # a run that was stopped early makes no report
         editor.journal.reasons = dict(_reasons(editor.model, editor.nodes()))
@@ -29,7 +29,7 @@ def note_reasons(editor: Editor) -> None:
 def explain_transposes(nodes: Iterable[Node], journal: Journal) -> list[str]:
     """A sentence for each Transpose of a result. One that has no note was made after the layouts were chosen."""
     return [
-        f"{node.label} {journal.reasons.get(node.name, 'is part of how the target spells another operator')}"
+        f"{node.label} {journal.reasons.get(node.name, 'comes from lowering another operator for the target')}"
         for node in nodes
         if node.op_type in ("Transpose", "TRANSPOSE")
     ]
@@ -40,10 +40,10 @@ def _reasons(model: Model, nodes: Sequence[Node]) -> Iterator[tuple[str | None, 
     if not transposes:
         return
     network = Network(model.graph, nodes, target_of(model, nodes))
-    readers: dict[tuple[Tensor, Layout], list[End]] = {}
+    readers: dict[tuple[Tensor, Layout], list[Edge]] = {}
     for tensor in network.tensors:
-        for end in tensor.readers if tensor.conversions else ():
-            readers.setdefault((tensor, significant(end.view)), []).append(end)
+        for edge in tensor.readers if tensor.conversions else ():
+            readers.setdefault((tensor, significant(edge.view)), []).append(edge)
 
     for node in transposes:
         tensor, view = network.views[node.output]
@@ -58,58 +58,58 @@ def _reasons(model: Model, nodes: Sequence[Node]) -> Iterator[tuple[str | None, 
         yield node.name, f"stands between {_name(before, model)} and {_name(behind, model)}"
 
 
-def _nearest_refusal(ends: Iterable[End], layout: Layout, target: Target) -> End:
+def _nearest_refusal(edges: Iterable[Edge], layout: Layout, target: Target) -> Edge:
     """The nearest site that cannot follow as the operator that it is. If all can, but at no gain, the last."""
-    queue = deque((end, layout) for end, _ in zip(ends, range(_MOST_VISITS), strict=False))
+    queue = deque((edge, layout) for edge, _ in zip(edges, range(_MOST_VISITS), strict=False))
     seen = {queue[0][0].tensor}
     for _ in range(_MOST_VISITS):
-        end, layout = queue.popleft()
-        plans = plans_with(end, layout, target)
-        if not plans or (end.site.node and end.site.node.kind in HEAVY and plans[0].spelling.build):
+        edge, layout = queue.popleft()
+        plans = plans_with(edge, layout, target)
+        if not plans or (edge.site.node and edge.site.node.kind in HEAVY and plans[0].change.build):
             break
-        for own in end.site.ends.values():
+        for own in edge.site.edges.values():
             moved = own.layout(plans[0])
             if own.tensor not in seen and significant(moved) != significant(own.view):
                 seen.add(own.tensor)
-                others = [other for other in own.tensor.ends[:_MOST_VISITS] if other.site is not end.site]
+                others = [other for other in own.tensor.edges[:_MOST_VISITS] if other.site is not edge.site]
                 queue += [(o, moved) for o in others if significant(o.view) != significant(moved)]
         if not queue:
             break
-    return end
+    return edge
 
 
-def _name(end: End, model: Model) -> str:
+def _name(edge: Edge, model: Model) -> str:
     """A Reshape refuses only because of what lies beyond it, so that is named too."""
-    node = end.site.node
+    node = edge.site.node
     if node is None or node.kind not in RESHAPES:
-        return _own_name(end, model)
-    return f"{_own_name(_pin_beyond(end), model)} (through a Reshape that mixes the axes)"
+        return _own_name(edge, model)
+    return f"{_own_name(_pin_beyond(edge), model)} (through a Reshape that mixes the axes)"
 
 
-def _pin_beyond(end: End) -> End:
-    """The nearest site that is pinned or heavy, going on in the direction in which `end` was reached."""
-    upstream, queue = end.port < 0, deque([end])
+def _pin_beyond(edge: Edge) -> Edge:
+    """The nearest site that is pinned or heavy, going on in the direction in which `edge` was reached."""
+    upstream, queue = edge.port < 0, deque([edge])
     for _ in range(_MOST_VISITS):
-        end = queue.popleft()
-        site = end.site
+        edge = queue.popleft()
+        site = edge.site
         kind = site.node.kind if site.node else None
         if kind in HEAVY or (isinstance(site.follower, Pinned) and kind not in RESHAPES):
             break
-        for own in site.ends.values():
+        for own in site.edges.values():
             if upstream and own.port >= 0 and not (kind in RESHAPES and own.port):
                 queue.append(own.tensor.giver)
             elif not upstream and own.port < 0:
                 queue += own.tensor.readers[:_MOST_VISITS]
         if not queue:
             break
-    return end
+    return edge
 
 
-def _own_name(end: End, model: Model) -> str:
-    site = end.site
+def _own_name(edge: Edge, model: Model) -> str:
+    site = edge.site
     if site.node is not None:
         return site.node.label
     if not site.slots:
-        return f"input {end.tensor.root.label}"
+        return f"input {edge.tensor.root.label}"
     _, index = site.slots[0]
     return f"output {model.output_names[index]!r}"

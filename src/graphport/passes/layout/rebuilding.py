@@ -9,7 +9,7 @@ from graphport.ops import constant, rebuild
 from graphport.ops.layout.borders import Slot
 from graphport.ops.layout.layouts import LAYOUT_NOTE, Layout, plain, shape_in, significant
 from graphport.passes.layout.conversions import route
-from graphport.passes.layout.network import End, Network, Site, Tensor
+from graphport.passes.layout.network import Edge, Network, Site, Tensor
 from graphport.passes.layout.shuffles import Entries, reach_of
 
 
@@ -29,7 +29,7 @@ class _Builder:
         self._find_shuffles()
 
         changed = [site for site in network.sites if site.chosen]
-        changed += [end.site for tensor in self._shuffled for end in tensor.ends]
+        changed += [edge.site for tensor in self._shuffled for edge in tensor.edges]
         self._nodes = {site.node for site in changed}
         #: A subgraph cannot get new inputs, so a node whose border changes gets new subgraphs.
         self._graphs: dict[Graph, Graph] = {}
@@ -39,7 +39,7 @@ class _Builder:
             if node in self._nodes:
                 self._graphs.update({graph: Graph((), ()) for graph in node.subgraphs})
         touched = {
-            end.tensor for site in network.sites if site.node in self._nodes for end in site.ends.values()
+            edge.tensor for site in network.sites if site.node in self._nodes for edge in site.edges.values()
         }
         # A view that stayed with a computed shape would keep alive the old nodes that compute it.
         computed = (
@@ -55,7 +55,7 @@ class _Builder:
     def _find_shuffles(self) -> None:
         for site in self._network.sites:
             for port, axis, indices in site.plan.shuffles:
-                reach = reach_of(site.ends[port], axis, set())
+                reach = reach_of(site.edges[port], axis, set())
                 assert reach is not None
                 self._shuffled.update(tensor for tensor, _ in reach.axes)
                 for entries in reach.constants:
@@ -72,12 +72,12 @@ class _Builder:
                 for old_value, new_value in zip(node.outputs, results, strict=True):
                     self._give(old_value, new_value)
         staying = (
-            end for tensor in self._network.tensors if tensor in self._tensors for end in tensor.readers
+            edge for tensor in self._network.tensors if tensor in self._tensors for edge in tensor.readers
         )
         return {
-            value: self._copy(end)
-            for end in staying
-            if end.site.node not in self._nodes and (value := end.site.value(end.port))
+            value: self._copy(edge)
+            for edge in staying
+            if edge.site.node not in self._nodes and (value := edge.site.value(edge.port))
         }
 
     def _give(self, old: Value, new: Value) -> Value:
@@ -94,7 +94,7 @@ class _Builder:
     def _operator(self, site: Site) -> Sequence[Value]:
         assert site.node is not None
         operands = [self._operand(site, port) for port in range(len(site.inputs))]
-        return site.plan.spelling.apply(site.node, operands)
+        return site.plan.change.apply(site.node, operands)
 
     def _border(self, node: Node) -> Sequence[Value]:
         read: dict[Slot, Value | None] = {
@@ -118,8 +118,8 @@ class _Builder:
         value = site.value(port)
         if value is None:
             return None
-        if port in site.ends:
-            return self._copy(site.ends[port])
+        if port in site.edges:
+            return self._copy(site.edges[port])
         layout = site.plan.layouts[port]
         layout = plain(value.shape) if layout is None else layout
         if shuffles := self._shuffles.get((site, port)):
@@ -133,25 +133,25 @@ class _Builder:
             self._constants[value, layout] = _laid_out(value, value.array, layout)
         return self._constants[value, layout]
 
-    def _copy(self, end: End) -> Value:
+    def _copy(self, edge: Edge) -> Value:
         """The tensor in the layout that this reader wants. The first reader makes the copies for all."""
-        tensor = end.tensor
+        tensor = edge.tensor
         if tensor not in self._copies:
-            given, *wanted = (other.layout(other.site.plan) for other in tensor.ends)
+            given, *wanted = (other.layout(other.site.plan) for other in tensor.edges)
             copies = self._copies[tensor] = {given: self._roots.get(tensor, tensor.root)}
             home = self._home(tensor)
             for step in route(tensor.shape, given, wanted):
                 copies[step.result] = step.build(copies[step.source], tensor.shape)
                 _inherit(copies[step.result], tensor.root, step.result)
                 self._settle([copies[step.result]], home, next(iter(tensor.conversions), None))
-        return self._copies[tensor][end.layout(end.site.plan)]
+        return self._copies[tensor][edge.layout(edge.site.plan)]
 
     def _home(self, tensor: Tensor) -> Graph:
         """Conversions stand beside their tensor, or in the one branch that reads it."""
-        graphs = {end.site.node.graph if end.site.node else None for end in tensor.readers}
+        graphs = {edge.site.node.graph if edge.site.node else None for edge in tensor.readers}
         only = graphs.pop() if len(graphs) == 1 else None
         is_branch = only is not None and self._network.runs[only] == self._network.runs[tensor.graph]
-        at_border = any(end.site.slots is not None for end in tensor.readers)
+        at_border = any(edge.site.slots is not None for edge in tensor.readers)
         return only if only and is_branch and not at_border else tensor.graph
 
     def _settle(self, results: Sequence[Value], graph: Graph | None, like: Node | None) -> None:

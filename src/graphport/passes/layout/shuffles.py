@@ -22,7 +22,7 @@ from graphport.ops.layout import OUTPUT, Target, follower_of
 from graphport.ops.layout.images import CHANNELS
 from graphport.ops.layout.reshapes import Regroup
 from graphport.ops.parameters import axis_of, cuts
-from graphport.passes.layout.network import End, Network, Site, Tensor
+from graphport.passes.layout.network import Edge, Network, Site, Tensor
 from graphport.passes.movement.selection import Selection, shuffle_of
 from graphport.rewrite import Editor
 
@@ -55,19 +55,19 @@ class Reach:
 def find_loose_axes(network: Network) -> None:
     tried: set[tuple[Tensor, int]] = set()
     for site in network.sites:
-        if not isinstance(site.follower, Regroup) or 0 not in site.ends:
+        if not isinstance(site.follower, Regroup) or 0 not in site.edges:
             continue
         for group in site.follower.groups:
             for port in (0, OUTPUT):
-                end, other = site.ends[port], site.value(~port)
+                edge, other = site.edges[port], site.value(~port)
                 assert other is not None
                 if len(group[port]) == 1 < len(group[~port]):
                     known = all(isinstance(other.shape[axis], int) for axis in group[~port])
-                    if known and reach_of(end, group[port][0], tried):
+                    if known and reach_of(edge, group[port][0], tried):
                         site.follower.loose.add((port, group[port][0]))
 
 
-def reach_of(origin: End, axis: int, failed: set[tuple[Tensor, int]]) -> Reach | None:
+def reach_of(origin: Edge, axis: int, failed: set[tuple[Tensor, int]]) -> Reach | None:
     """What changes with this axis of a Reshape's port, or `None` if something depends on its order.
 
     `failed` gathers the axes of failed searches, so that all searches together take linear time.
@@ -82,19 +82,19 @@ def reach_of(origin: End, axis: int, failed: set[tuple[Tensor, int]]) -> Reach |
         if (site, port, own) in followed:
             return followed[site, port, own] == start
         followed[site, port, own] = start
-        if (end := site.ends.get(port)) is None:
+        if (edge := site.edges.get(port)) is None:
             reach.constants.append(entries)
             return True
-        if (key := (end.tensor, end.view[own])) not in reach.axes:
+        if (key := (edge.tensor, edge.view[own])) not in reach.axes:
             pending.append(key)
         return reach.axes.setdefault(key, start) == start
 
     while pending:
         tensor, root_axis = key = pending.pop()
-        for end in tensor.ends:
-            own = end.view.index(root_axis)
-            if (end.site, end.port, own) not in followed:
-                entries = Entries(end.site, end.port, own, reach.axes[key])
+        for edge in tensor.edges:
+            own = edge.view.index(root_axis)
+            if (edge.site, edge.port, own) not in followed:
+                entries = Entries(edge.site, edge.port, own, reach.axes[key])
                 tied = [] if key in failed else list(_tied(entries, tensor.shape[root_axis]))
                 if not (tied and all(map(follow, tied))):
                     failed.update(reach.axes)

@@ -7,7 +7,7 @@ from graphport.graph import DType, Node
 from graphport.ops import cast, rebuild, replayed, traits
 from graphport.ops.matching import scalar_of
 from graphport.passes.cleanup.logic import bounds_of
-from graphport.passes.movement.spelling import BLOCK_OPERATORS, KINDS
+from graphport.passes.movement.decomposition import BLOCK_OPERATORS, KINDS
 from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 
 #: They pick or repeat elements of their first input and never look at them.

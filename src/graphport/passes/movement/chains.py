@@ -5,7 +5,7 @@ from collections import Counter
 from graphport.graph import Node, Value
 from graphport.ops import rebuild, traits
 from graphport.passes.movement.algebra import Movement
-from graphport.passes.movement.spelling import KINDS, Step, step_of
+from graphport.passes.movement.decomposition import KINDS, MovementStep, step_of
 from graphport.passes.movement.trees import Forest, Tree, Want, moved_notes
 from graphport.rewrite import Editor, graph_pass
 
@@ -75,7 +75,7 @@ def _ignores_shape(node: Node, x: Value) -> bool:
 def _join(chain: list[Node], forest: Forest) -> None:
     """Do the chain's operators first and then all its movement, if that is cheaper."""
     root = last = chain[0].input(0)
-    steps: dict[Value, tuple[Value, Step]] = {}
+    steps: dict[Value, tuple[Value, MovementStep]] = {}
     for link in chain:
         if step := step_of(link):
             steps[link.output], last = (last, step), link.output

@@ -47,7 +47,7 @@ def follow(node: Node, frame: Movement) -> Move | None:
     ports = [port for port, labels in enumerate(axes.inputs) if labels is not None and node.optional(port)]
     try:
         order = _order(node, axes, frame)
-        if (spelling := axes.spelling(order)) is None or spelling.parameter_nodes(node.inputs):
+        if (change := axes.change_for(order)) is None or change.parameter_nodes(node.inputs):
             return None
         reads = tuple([(node.input(port), _frame_of(node.input(port).shape, frame)) for port in ports])
         if axes.reduced:
@@ -61,9 +61,9 @@ def follow(node: Node, frame: Movement) -> Move | None:
 
     def build(*moved: Value) -> Sequence[Value]:
         operands = dict(enumerate(node.inputs)) | dict(zip(ports, moved, strict=True))
-        return spelling.apply(node, list(operands.values()))
+        return change.apply(node, list(operands.values()))
 
-    return Move((node,), reads, makes, build, spelling.added_nodes)
+    return Move((node,), reads, makes, build, change.added_nodes)
 
 
 def _order(node: Node, axes: Axes, frame: Movement) -> Order:

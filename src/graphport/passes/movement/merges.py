@@ -3,7 +3,14 @@
 from graphport.graph import Node
 from graphport.ops import rebuild, traits, transpose
 from graphport.ops.parameters import permutation
-from graphport.passes.movement.spelling import BLOCK_OPERATORS, KINDS, Latitude, nonzero_sizes, spell, step_of
+from graphport.passes.movement.decomposition import (
+    BLOCK_OPERATORS,
+    KINDS,
+    Latitude,
+    decompose,
+    nonzero_sizes,
+    step_of,
+)
 from graphport.rewrite import NO_MATCH, Outcome, rule
 
 
@@ -49,7 +56,7 @@ def merge_reshapes(outer: Node) -> Outcome:
     if first and second:
         computed = second if outer.kind == "Reshape" and second.is_computed else None
         latitude = Latitude(nonzero=nonzero_sizes([first, second]), computed=computed)
-        steps = spell(first.movement._replace(target=second.movement.target), latitude)
+        steps = decompose(first.movement._replace(target=second.movement.target), latitude)
         if steps is not None and len(steps) < 2:
             return steps[0].apply(x) if steps else x
     if outer.kind == "Reshape" and (outer.attr("allowzero") or 0 not in outer.input(1).ints):

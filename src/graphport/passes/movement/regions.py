@@ -15,8 +15,8 @@ from graphport.graph import Node, Value
 from graphport.ops import traits
 from graphport.ops.layout import REGROUPING
 from graphport.passes.movement.algebra import Movement
+from graphport.passes.movement.decomposition import KINDS, runs_to
 from graphport.passes.movement.following import Move, follow
-from graphport.passes.movement.spelling import KINDS, runs_to
 from graphport.passes.movement.trees import Forest
 from graphport.passes.movement.trial import Trial
 from graphport.rewrite import Editor, graph_pass

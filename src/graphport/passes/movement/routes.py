@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from graphport.graph import Shape, Value, sizes
 from graphport.passes.movement.algebra import REMEMBERED
-from graphport.passes.movement.spelling import Step
+from graphport.passes.movement.decomposition import MovementStep
 
 #: Accelerators take tensors up to this rank.
 COMMON_RANK = 4
@@ -17,7 +17,7 @@ COMMON_RANK = 4
 NOMINAL_SIZE = 32
 
 
-class Cost(NamedTuple):
+class MovementCost(NamedTuple):
     nodes: int = 0
     transposes: int = 0
     #: How many elements change their place in memory.
@@ -26,24 +26,24 @@ class Cost(NamedTuple):
     excess: int = 0
 
     @staticmethod
-    def of(step: Step) -> Cost:
+    def of(step: MovementStep) -> MovementCost:
         movement, transposes = step.movement, step.kind == "Transpose"
         excess = transposes * max(0, len(movement.source) - COMMON_RANK)
-        return Cost(1, transposes, _amount(movement.blocks) if movement.blocks else 0, excess)
+        return MovementCost(1, transposes, _amount(movement.blocks) if movement.blocks else 0, excess)
 
-    def within(self, other: Cost) -> bool:
+    def within(self, other: MovementCost) -> bool:
         """Whether it is no higher in any respect."""
         return self.nodes <= other.nodes and self.transposes <= other.transposes and self.moved <= other.moved
 
-    def gains_on(self, other: Cost) -> bool:
+    def gains_on(self, other: MovementCost) -> bool:
         """Whether it is no higher in any respect, with fewer nodes or fewer Transposes."""
         return self.within(other) and (self.nodes < other.nodes or self.transposes < other.transposes)
 
-    def plus(self, other: Cost, sign: int = 1) -> Cost:
-        return Cost._make(map(operator.add if sign > 0 else operator.sub, self, other))
+    def plus(self, other: MovementCost, sign: int = 1) -> MovementCost:
+        return MovementCost._make(map(operator.add if sign > 0 else operator.sub, self, other))
 
 
-NO_COST = Cost()
+NO_COST = MovementCost()
 
 
 class Route:
@@ -51,30 +51,30 @@ class Route:
 
     __slots__ = ("children", "cost", "free", "last", "paid", "value")
 
-    def __init__(self, last: tuple[Route, Step] | None = None) -> None:
+    def __init__(self, last: tuple[Route, MovementStep] | None = None) -> None:
         self.last = last
         #: Of the last step alone.
-        self.cost = Cost.of(last[1]) if last else NO_COST
+        self.cost = MovementCost.of(last[1]) if last else NO_COST
         self.children: dict[object, Route] = {}
         self.paid = False
         #: Whether something needs it anyway, so that going on from here costs only the further steps.
         self.free = False
         self.value: Value | None = None
 
-    def along(self, steps: Iterable[Step]) -> Route:
+    def along(self, steps: Iterable[MovementStep]) -> Route:
         route = self
         for step in steps:
             key = step if step.is_computed else (step.movement, step.kind == "Transpose")
             route = route.children.get(key) or route.children.setdefault(key, Route((route, step)))
         return route
 
-    def cost_from(self, base: Route) -> Cost:
+    def cost_from(self, base: Route) -> MovementCost:
         cost, route = NO_COST, self
         while route is not base and not route.free and route.last:
             cost, route = cost.plus(route.cost), route.last[0]
         return cost
 
-    def pay(self) -> Cost:
+    def pay(self) -> MovementCost:
         """The cost of the steps that no route before has paid for."""
         cost, route = NO_COST, self
         while not route.paid and route.last:

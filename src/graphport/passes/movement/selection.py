@@ -14,7 +14,7 @@ from graphport.graph import Array, Node, NotKnown, Value, sizes
 from graphport.ops import constant, op, traits
 from graphport.ops.parameters import Cut, axis_of, cuts, indices_of
 from graphport.passes.movement.algebra import numbers
-from graphport.passes.movement.spelling import runs_to
+from graphport.passes.movement.decomposition import runs_to
 from graphport.rewrite import NO_MATCH, Editor, Outcome, graph_pass, rule
 
 #: From rows of about this many bytes, ONNX Runtime's Gather is faster than the nodes that it replaces.

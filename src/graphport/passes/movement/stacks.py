@@ -11,8 +11,8 @@ from graphport.graph import Node, NotKnown, Permutation, Value, sizes
 from graphport.ops import multi, op
 from graphport.ops.parameters import axis_of
 from graphport.passes.movement.algebra import Movement
+from graphport.passes.movement.decomposition import KINDS, runs_to, step_of
 from graphport.passes.movement.following import Move
-from graphport.passes.movement.spelling import KINDS, runs_to, step_of
 from graphport.passes.movement.trees import Forest
 from graphport.passes.movement.trial import Trial
 from graphport.rewrite import Editor, graph_pass

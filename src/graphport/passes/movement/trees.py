@@ -18,8 +18,15 @@ from graphport.graph import Graph, Node, Shape, Value
 from graphport.ops import op, placeholder
 from graphport.ops.layout.layouts import LAYOUT_NOTE
 from graphport.passes.movement.algebra import REMEMBERED, Movement
-from graphport.passes.movement.routes import NO_COST, Cost, Route
-from graphport.passes.movement.spelling import BLOCK_OPERATORS, Latitude, Step, nonzero_sizes, spell, step_of
+from graphport.passes.movement.decomposition import (
+    BLOCK_OPERATORS,
+    Latitude,
+    MovementStep,
+    decompose,
+    nonzero_sizes,
+    step_of,
+)
+from graphport.passes.movement.routes import NO_COST, MovementCost, Route
 from graphport.rewrite import Editor
 
 #: How far back a route is composed: two movements of three nodes each.
@@ -32,8 +39,10 @@ Frame = Movement | None
 Want = tuple[Value, Frame]
 
 
-class Plan(NamedTuple):
-    cost: Cost
+class RoutePlan(NamedTuple):
+    """A route to everything that is wanted of a tree, and what they cost together."""
+
+    cost: MovementCost
     routes: dict[Want, Route]
 
 
@@ -47,7 +56,7 @@ class Forest:
         self._trees: dict[tuple[Value, Graph | None], Tree] = {}
         self._in_vast_trees: set[Value] = set()
 
-    def step_of(self, node: Node) -> Step | None:
+    def step_of(self, node: Node) -> MovementStep | None:
         """For TFLite a DepthToSpace stays whole: it is a builtin there, and the Transposes around it will go."""
         return None if self.editor.target == "tflite" and node.kind in BLOCK_OPERATORS else step_of(node)
 
@@ -77,7 +86,7 @@ class Forest:
         self._trees = {}
 
     def _grow(self, root: Value, graph: Graph | None) -> Tree:
-        steps: dict[Value, tuple[Value, Step]] = {}
+        steps: dict[Value, tuple[Value, MovementStep]] = {}
         wants: Counter[Want] = Counter()
         members = [root]
         for value in members:
@@ -93,14 +102,18 @@ class Forest:
 
 class Tree:
     def __init__(
-        self, forest: Forest, root: Value, steps: dict[Value, tuple[Value, Step]], wants: Counter[Want]
+        self,
+        forest: Forest,
+        root: Value,
+        steps: dict[Value, tuple[Value, MovementStep]],
+        wants: Counter[Want],
     ) -> None:
         self.root = root
         #: For each value but the root, from which it is made and how: parents first.
         self.steps = steps
         #: How many readers outside the tree each value has.
         self.wants = wants
-        self.cost = reduce(Cost.plus, (Cost.of(step) for _, step in steps.values()), NO_COST)
+        self.cost = reduce(MovementCost.plus, (MovementCost.of(step) for _, step in steps.values()), NO_COST)
         # Runtimes have DepthToSpace for few other types.
         self._block_operators = forest.block_operators and root.facts.dtype == np.float32
 
@@ -113,14 +126,14 @@ class Tree:
         return {value: place for place, value in enumerate((self.root, *self.steps))}
 
     @cached_property
-    def _costs(self) -> dict[object, Cost | None]:
+    def _costs(self) -> dict[object, MovementCost | None]:
         form = tuple((self._places[parent], step) for parent, step in self.steps.values())
         holds_values = any(step.is_computed for _, step in form)  # which must not outlive their model
         return (
             {} if holds_values else _costs_of_trees_like(self.root.facts.shape, form, self._block_operators)
         )
 
-    def cost_of(self, wants: Sequence[Want], frame: Frame = None) -> Cost | None:
+    def cost_of(self, wants: Sequence[Want], frame: Frame = None) -> MovementCost | None:
         """The cost of `plan`, remembered."""
         if not self.steps and all(wanted == frame for _, wanted in wants):
             return NO_COST
@@ -130,8 +143,8 @@ class Tree:
             self._costs[key] = plan.cost if plan else None
         return self._costs[key]
 
-    def plan(self, wants: Iterable[Want], frame: Frame = None) -> Plan | None:
-        """Routes to `wants` from a root that is made in `frame`, or `None` if one cannot be spelled."""
+    def plan(self, wants: Iterable[Want], frame: Frame = None) -> RoutePlan | None:
+        """Routes to `wants` from a root that is made in `frame`, or `None` if no nodes can do one."""
         frames: dict[Value, list[Frame]] = {}
         for value, wanted in wants:
             frames.setdefault(value, []).append(wanted)
@@ -143,11 +156,13 @@ class Tree:
                 return other
         return plan
 
-    def _plan(self, frames: dict[Value, list[Frame]], frame: Frame, forks: Container[Value]) -> Plan | None:
+    def _plan(
+        self, frames: dict[Value, list[Frame]], frame: Frame, forks: Container[Value]
+    ) -> RoutePlan | None:
         """Each route is the cheapest given those before it. It helps at times to take `forks` as given."""
         start = Route()
         start.value = None if frame else self.root
-        # A way back from the frame need not have a spelling if all that follows composes with it.
+        # A way back from the frame need not be decomposable if all that follows composes with it.
         reached: dict[Value, tuple[Route, Frame]] = {self.root: (start, frame and frame.inverse)}
         cost, routes = NO_COST, {}
         for value in (self.root, *self.steps):
@@ -165,12 +180,12 @@ class Tree:
                     return None
                 routes[value, wanted] = place[0]
                 cost = cost.plus(place[0].pay())
-        return Plan(cost, routes)
+        return RoutePlan(cost, routes)
 
     def _advance(
-        self, route: Route, pending: Frame, movement: Movement, literal: Step | None = None
+        self, route: Route, pending: Frame, movement: Movement, literal: MovementStep | None = None
     ) -> tuple[Route, Frame] | None:
-        """Go on by `movement`. The second of the pair is what is still to be done, for want of a spelling."""
+        """Go on by `movement`. The second of the pair is the rest, which could not be decomposed yet."""
         if pending is None:
             if literal is None and movement.is_identity:
                 return route, None
@@ -186,14 +201,14 @@ class Tree:
         return (found, None) if found else (route, whole)
 
     def _cheapest(
-        self, route: Route, movement: Movement, literal: Step | None, options: list[Route]
+        self, route: Route, movement: Movement, literal: MovementStep | None, options: list[Route]
     ) -> Route | None:
         """The cheapest of `options` and of the routes that do `movement` together with some of the last steps."""
         latitude = self._latitude
         if literal and literal.kind == "Reshape" and literal.is_computed:
             latitude = latitude._replace(computed=literal)
         for _ in range(WINDOW):
-            if (steps := spell(movement, latitude)) is not None:
+            if (steps := decompose(movement, latitude)) is not None:
                 options.append(route.along(steps))
             if route.last is None or (longer := route.last[1].movement.then(movement)) is None:
                 break
@@ -210,7 +225,7 @@ def moved_notes(value: Value) -> Mapping[str, str]:
 
 @lru_cache(REMEMBERED)
 def _costs_of_trees_like(
-    shape: Shape | None, form: tuple[tuple[int, Step], ...], block_operators: bool
-) -> dict[object, Cost | None]:
+    shape: Shape | None, form: tuple[tuple[int, MovementStep], ...], block_operators: bool
+) -> dict[object, MovementCost | None]:
     """Layers repeat, and so do passes, so trees of one form share what they have worked out."""
     return {}

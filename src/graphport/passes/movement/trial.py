@@ -9,11 +9,11 @@ from graphport.graph import Facts, Value
 from graphport.ops import constant
 from graphport.passes.movement.algebra import numbers
 from graphport.passes.movement.following import Move
-from graphport.passes.movement.routes import NO_COST, Cost
+from graphport.passes.movement.routes import NO_COST, MovementCost
 from graphport.passes.movement.trees import Forest, Frame, Tree, Want, moved_notes
 
-#: The cost of a tree that has no spelling.
-IMPOSSIBLE = Cost(10**9, 10**9, 10**30)
+#: The cost of a tree that no nodes can build.
+IMPOSSIBLE = MovementCost(10**9, 10**9, 10**30)
 
 
 @dataclass
@@ -21,7 +21,7 @@ class _Outlook:
     """What would become of one tree."""
 
     wants: Counter[Want]
-    cost: Cost
+    cost: MovementCost
     #: The frame that its root would be made in.
     frame: Frame = None
 
@@ -106,7 +106,7 @@ class Trial:
     def _count(self, move: Move, sign: int) -> None:
         """Put a move in, or take it out if `sign` is -1."""
         if move.added:
-            self.change = self.change.plus(Cost(move.added), sign)
+            self.change = self.change.plus(MovementCost(move.added), sign)
         for value, frame in move.makes:
             self._outlooks[self._trees[value]].frame = frame if sign > 0 else None
         # The first node's operands stand for the reads; a further node has the same, and its reading goes too.

@@ -22,20 +22,20 @@ _PICTURE_RANK = 4
 
 
 def change_io_layout(model: Model, layout: IoLayout) -> Model:
-    """The model with each image at its ends in this layout.
+    """The model with each image among its inputs and outputs in this layout.
 
-    Which axis of an end holds the channels shows in how it reaches the nearest convolution or pool. An end of
-    four axes that reaches none is taken to lie as the other ends do.
+    Which axis holds the channels shows in how a tensor reaches the nearest convolution or pool. One of four
+    axes that reaches none is taken to have the layout of the others.
     """
     if layout == "keep":
         return model
     network = Network(model.graph, model.nodes(), Target(second_spellings=False))
     images, kernels = _image_layouts(network)
-    ends = {value.name or "": value for value in model.graph.inputs}
-    ends |= dict(zip(model.output_names, model.graph.outputs, strict=True))
+    io = {value.name or "": value for value in model.graph.inputs}
+    io |= dict(zip(model.output_names, model.graph.outputs, strict=True))
     weights = {*model.defaults, *model.state, *model.state.values()}
     found: dict[str, IoLayout | None] = {}
-    for name, value in ends.items():
+    for name, value in io.items():
         if name not in weights and not value.is_stored and len(value.facts.shape or ()) in _IMAGE_RANKS:
             tensor, view = network.views[value]
             if tensor not in kernels:
@@ -45,7 +45,7 @@ def change_io_layout(model: Model, layout: IoLayout) -> Model:
     usual = conventions.pop() if len(conventions) == 1 else None
     orders, warnings = {}, []
     for name, own in found.items():
-        rank = ends[name].rank
+        rank = io[name].rank
         present = own or (usual if rank == _PICTURE_RANK else None)
         if present is None and (rank == _PICTURE_RANK or not any(found.values())):
             warnings.append(
@@ -54,7 +54,7 @@ def change_io_layout(model: Model, layout: IoLayout) -> Model:
         elif present not in (None, layout):
             to_last = Permutation.channels_last(rank)
             orders[name] = to_last if layout == "channels-last" else to_last.inverse
-    return _with_permuted_ends(replace(model, warnings=[*model.warnings, *warnings]), orders)
+    return _with_permuted_io(replace(model, warnings=[*model.warnings, *warnings]), orders)
 
 
 def change_state_layout(editor: Editor) -> None:
@@ -69,9 +69,9 @@ def change_state_layout(editor: Editor) -> None:
     choose(network)
     orders = {}
     for name, after in pairs.items():
-        if perm := network.views[inputs[name]][0].giver.site.plan.spelling.attributes.get("perm"):
+        if perm := network.views[inputs[name]][0].giver.site.plan.change.attributes.get("perm"):
             orders[name] = orders[after] = Permutation(perm)
-    editor.open(_with_permuted_ends(model, orders))
+    editor.open(_with_permuted_io(model, orders))
 
 
 def _image_layouts(network: Network) -> tuple[dict[Tensor, Layout], set[Tensor]]:
@@ -80,20 +80,20 @@ def _image_layouts(network: Network) -> tuple[dict[Tensor, Layout], set[Tensor]]
     kernels = set()
     for site in network.sites:
         if site.node and site.node.kind in CHANNELS_FIRST:
-            for port, end in site.ends.items():
+            for port, edge in site.edges.items():
                 if port in (0, OUTPUT):
-                    images.setdefault(end.tensor, end.view)
+                    images.setdefault(edge.tensor, edge.view)
                 else:
-                    kernels.add(end.tensor)
+                    kernels.add(edge.tensor)
     queue = deque(images)
     while queue:
         tensor = queue.popleft()
-        for end in tensor.ends:
-            site, layout = end.site, images[tensor]
+        for edge in tensor.edges:
+            site, layout = edge.site, images[tensor]
             if isinstance(site.follower, Regroup) or (site.node and site.node.kind in CHANNELS_FIRST):
                 continue
-            for plan in plans_with(end, layout, network.target)[:1]:
-                for other in site.ends.values():
+            for plan in plans_with(edge, layout, network.target)[:1]:
+                for other in site.edges.values():
                     own = plan.layouts[other.port]
                     if other.tensor not in images and own is not None and len(own) == len(layout):
                         images[other.tensor] = other.layout(plan)
@@ -118,7 +118,7 @@ def _convention(value: Value, channels_first: Layout) -> IoLayout | None:
     return next(iter(exact + near), None)
 
 
-def _with_permuted_ends(model: Model, orders: Mapping[str, Permutation]) -> Model:
+def _with_permuted_io(model: Model, orders: Mapping[str, Permutation]) -> Model:
     if not orders:
         return model
     inputs, arguments = [], []

@@ -1,7 +1,7 @@
 """Between nodes and movements: what a node does, and the fewest nodes that do a movement.
 
 The hard part is a Reshape with symbolic sizes. Its constant target can copy a size (0) or leave one open (-1),
-and the two together fail on an empty tensor. Where no spelling holds at every size, there is none.
+and the two together fail on an empty tensor. A decomposition must hold at every size, so there may be none.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ KINDS = traits.RESHAPES | BLOCK_OPERATORS | {"Transpose"}
 LONGEST_RUN = 3
 
 
-class Step(NamedTuple):
+class MovementStep(NamedTuple):
     """One node, before it is built. `operand` is its second input."""
 
     movement: Movement
@@ -42,21 +42,21 @@ class Step(NamedTuple):
         return result
 
 
-Steps = tuple[Step, ...]
+Steps = tuple[MovementStep, ...]
 
 
 class Latitude(NamedTuple):
-    """What a spelling may use."""
+    """What a decomposition may use."""
 
     #: DepthToSpace and SpaceToDepth.
     block_operators: bool = False
     #: Symbolic sizes at which the source fails if they are 0.
     nonzero: frozenset[Size] = frozenset()
     #: A Reshape whose computed target may serve another input.
-    computed: Step | None = None
+    computed: MovementStep | None = None
 
 
-def step_of(node: Node) -> Step | None:
+def step_of(node: Node) -> MovementStep | None:
     """What a node does, if it only moves data and the ranks are known."""
     if node.kind not in KINDS or node.input(0).facts.shape is None or node.output.facts.shape is None:
         return None
@@ -71,7 +71,7 @@ def step_of(node: Node) -> Step | None:
         movement = Movement.reshape(source, target)
     second = node.optional(1)
     operand = second.ints if second is not None and second.constant is not None else second
-    return movement and Step(movement, node.kind, operand, tuple(node.attributes.items()))
+    return movement and MovementStep(movement, node.kind, operand, tuple(node.attributes.items()))
 
 
 def runs_to(value: Value, starts_at: Callable[[Value], object] = bool) -> Iterator[tuple[Value, Movement]]:
@@ -95,7 +95,7 @@ def runs_to(value: Value, starts_at: Callable[[Value], object] = bool) -> Iterat
             yield node.input(0), whole
 
 
-def nonzero_sizes(steps: Iterable[Step]) -> frozenset[Size]:
+def nonzero_sizes(steps: Iterable[MovementStep]) -> frozenset[Size]:
     """The symbolic sizes that stand beside a -1 in these Reshapes."""
     found: set[Size] = set()
     for step in steps:
@@ -104,13 +104,13 @@ def nonzero_sizes(steps: Iterable[Step]) -> frozenset[Size]:
     return frozenset(size for size in found if not isinstance(size, int))
 
 
-def spell(movement: Movement, latitude: Latitude) -> Steps | None:
+def decompose(movement: Movement, latitude: Latitude) -> Steps | None:
     """The fewest nodes that do `movement` at every size, and of those the Transpose of the lowest rank."""
     # Remembering a computed target would keep its whole model in memory.
-    return (_spell if latitude.computed else _remembered_spell)(movement, latitude)
+    return (_decompose if latitude.computed else _remembered_decompose)(movement, latitude)
 
 
-def _spell(movement: Movement, latitude: Latitude) -> Steps | None:
+def _decompose(movement: Movement, latitude: Latitude) -> Steps | None:
     if not movement.blocks:
         return _reshape(movement.source, movement.target, latitude)
     if latitude.block_operators and (single := _block_operator(movement)):
@@ -120,14 +120,16 @@ def _spell(movement: Movement, latitude: Latitude) -> Steps | None:
         before = _reshape(movement.source, shape, latitude)
         after = _reshape(order.apply(shape), movement.target, latitude)
         if before is not None and after is not None:
-            step = Step(Movement.transpose(shape, order), "Transpose", None, (("perm", tuple(order)),))
+            step = MovementStep(
+                Movement.transpose(shape, order), "Transpose", None, (("perm", tuple(order)),)
+            )
             if not before and not after:
                 return (step,)
             found.append(((len(before) + 1 + len(after), len(shape)), (*before, step, *after)))
     return min(found, key=itemgetter(0))[1] if found else None
 
 
-_remembered_spell = lru_cache(REMEMBERED)(_spell)
+_remembered_decompose = lru_cache(REMEMBERED)(_decompose)
 
 
 def _transposes(movement: Movement) -> Iterator[tuple[Shape, Permutation]]:
@@ -172,16 +174,16 @@ def _reshape(source: Shape, target: Shape, latitude: Latitude) -> Steps | None:
     )
     asked = reshape_target(source, target, nonempty=latitude.nonzero.issuperset(copied))
     if asked is not None:
-        return (Step(movement, "Reshape", asked),)
+        return (MovementStep(movement, "Reshape", asked),)
     if (numbers := tuple(size for size in target if isinstance(size, int))) == target:  # one of them is 0
-        return (Step(movement, "Reshape", numbers, (("allowzero", 1),)),)
+        return (MovementStep(movement, "Reshape", numbers, (("allowzero", 1),)),)
     if (axes := _extra_ones(source, target)) is not None:
-        return (Step(movement, "Squeeze", axes),)
+        return (MovementStep(movement, "Squeeze", axes),)
     if (axes := _extra_ones(target, source)) is not None:
-        return (Step(movement, "Unsqueeze", axes),)
+        return (MovementStep(movement, "Unsqueeze", axes),)
     for axis in range(len(source) + 1):
         if target == (sizes.product(source[:axis]), sizes.product(source[axis:])):
-            return (Step(movement, "Flatten", None, (("axis", axis),)),)
+            return (MovementStep(movement, "Flatten", None, (("axis", axis),)),)
     if latitude.computed and _serves(latitude.computed, movement):
         return (latitude.computed._replace(movement=movement),)
     if (bare := tuple(_without_ones(source))) == tuple(_without_ones(target)):
@@ -201,7 +203,7 @@ def _extra_ones(longer: Shape, shorter: Shape) -> tuple[int, ...] | None:
     return tuple(extra) if len(longer) - len(extra) == len(shorter) else None
 
 
-def _serves(computed: Step, movement: Movement) -> bool:
+def _serves(computed: MovementStep, movement: Movement) -> bool:
     """Whether a computed target means the same for another input. An element that turns out 0 copies a size."""
     old, new, asked = computed.movement.source, movement.source, _asked(computed)
     if computed.movement.target != movement.target:
@@ -212,7 +214,7 @@ def _serves(computed: Step, movement: Movement) -> bool:
     return asked is not None and all(map(serves_too, asked, movement.target, *owns))
 
 
-def _asked(reshape: Step) -> tuple[Size, ...] | None:
+def _asked(reshape: MovementStep) -> tuple[Size, ...] | None:
     try:
         return reshape.operand.elements if isinstance(reshape.operand, Value) else reshape.operand
     except NotKnown:
@@ -232,7 +234,7 @@ def _block_operator(movement: Movement) -> Steps | None:
             for mode in modes:
                 if _block_movement(kind, block, mode, source, target) == movement:
                     given = (("blocksize", block), ("mode", "CRD" if mode == "CRD" else None))
-                    return (Step(movement, kind, None, given),)
+                    return (MovementStep(movement, kind, None, given),)
     return None
 
 

@@ -44,14 +44,14 @@ def channels_last(channels):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_images_change_and_other_ends_stay(channels):
+def test_images_change_and_other_tensors_stay(channels):
     result = converted(channels_last(channels), io_layout="channels-first")
     assert result.permuted_ends == {"x": (0, 3, 1, 2), "image": (0, 3, 1, 2)}
     assert op_counts(to_proto(result))["Transpose"] == 1  # for the boxes
     assert_same_but_permuted(parse(channels_last(channels)), result)
 
 
-def test_ends_that_are_in_the_layout_already_stay():
+def test_images_that_are_in_the_layout_already_stay():
     assert converted(channels_last(3), io_layout="channels-last").permuted_ends == {}
 
 
@@ -67,7 +67,7 @@ def test_a_sequence_is_an_image_but_a_kernel_and_a_spectrogram_are_not():
     assert_same_but_permuted(parse(text), result)
 
 
-def test_a_picture_behind_reshapes_lies_as_the_other_ends_do():
+def test_a_picture_behind_reshapes_lies_as_the_other_images_do():
     text = """g (float[1,3,4,4] x, float[8,3,1,1] W) => (float[1,2,8,8] y) <int64[4] shape = {1,2,8,8}> {
         a = Conv(x, W)
         y = Reshape(a, shape)
@@ -75,7 +75,7 @@ def test_a_picture_behind_reshapes_lies_as_the_other_ends_do():
     assert set(converted(text, io_layout="channels-last").permuted_ends) == {"x", "y"}
 
 
-def test_an_end_that_nothing_explains_stays_with_a_warning():
+def test_an_input_that_nothing_explains_stays_with_a_warning():
     result = converted(
         "g (float[1,3,4,4] x) => (float[1,3,4,4] y) { y = Relu(x) }", io_layout="channels-last"
     )
