@@ -78,7 +78,7 @@ def use_types_with_kernels(editor: Editor) -> None:
         if name is None:
             continue
         other = np.dtype(name)
-        if own.kind in "iu" and not _holds(other, node, own, ranges):
+        if own.kind in "iu" and not _holds(other, node, ranges):
             losses[node] = f"it has no {own} kernel, and its values are not known to fit {other}"
         plans[node] = own, other
     refuse_losses(losses, editor.options)
@@ -86,11 +86,11 @@ def use_types_with_kernels(editor: Editor) -> None:
         editor.replace(dict(zip(node.outputs, _in_type(node, *types), strict=True)))
 
 
-def _holds(other: DType, node: Node, own: DType, ranges: Ranges) -> bool:
+def _holds(other: DType, node: Node, ranges: Ranges) -> bool:
     """Whether a type is proven to hold a builtin's integers. Few results outgrow their operands."""
     room = Range.of_type(other) if other.kind == "i" else Range(-EXACT_INTEGERS, EXACT_INTEGERS, integer=True)
     results = node.outputs if traits.meaning(node) in _OUTGROWING else ()
-    return all(room.holds(ranges.of(value)) for value in (*node.given, *results) if value.dtype == own)
+    return all(room.holds(ranges.of(value)) for value in (*node.given, *results))
 
 
 def _in_type(node: Node, own: DType, other: DType) -> Sequence[Value]:
@@ -99,7 +99,17 @@ def _in_type(node: Node, own: DType, other: DType) -> Sequence[Value]:
     for value in results:
         if value.dtype == own:
             value.facts = value.facts._replace(dtype=other)
+    if node.op_type in ("REDUCE_MAX", "REDUCE_MIN") and own.kind == "i" and not node.input(0).is_static:
+        results = (_within(results[0], own, node.op_type),)
     return [
         new if new.dtype == old.dtype else _cast(new, old.dtype)
         for old, new in zip(node.outputs, results, strict=True)
     ]
+
+
+def _within(extreme: Value, own: DType, reduction: str) -> Value:
+    """The extreme of no elements is the end of the stand-in's range, and must be that of the own type's."""
+    name, end = (
+        ("MAXIMUM", np.iinfo(own).min) if reduction == "REDUCE_MAX" else ("MINIMUM", np.iinfo(own).max)
+    )
+    return builtin(name, extreme, constant(end, extreme.dtype), facts=extreme.facts)

@@ -38,9 +38,6 @@ def constant_target(y: Value) -> list[int] | None:
 
 def reshaped(x: Value, shape: Sequence[Size], *near: Value) -> Value:
     """`x` in a shape whose symbolic sizes are products of the sizes of `x` and of `near`."""
-    if sum(not isinstance(size, int) for size in shape) < 2 and 0 not in shape:
-        target = [size if isinstance(size, int) else -1 for size in shape]
-        return x if x.facts.shape == tuple(shape) else op("Reshape", x, target)
     try:
         return reshape(x, shape)
     except NotKnown:
