@@ -119,7 +119,7 @@ def select_mod(node: Node) -> Outcome:
     return builtin("FLOOR_MOD", *node.given)
 
 
-def is_huge(bound: Value) -> bool:
+def _is_huge(bound: Value) -> bool:
     return abs(scalar_of(bound) or 0) >= float(np.finfo(np.float32).max)
 
 
@@ -128,8 +128,8 @@ def select_clip(node: Node) -> Outcome:
     """RELU, RELU6 or RELU_N1_TO_1, or else MAXIMUM and MINIMUM"""
     x, low, high = node.input(0), node.optional(1), node.optional(2)
     if x.dtype.kind == "f":
-        if low and high and is_huge(low) != is_huge(high):  # opsets before 11 have that for "no bound"
-            low, high = (None, high) if is_huge(low) else (low, None)
+        if low and high and _is_huge(low) != _is_huge(high):  # opsets before 11 have that for "no bound"
+            low, high = (None, high) if _is_huge(low) else (low, None)
         bounds = scalar_of(low) if low else -math.inf, scalar_of(high) if high else math.inf
         for known, name in CLAMPS.items():
             if bounds == known:

@@ -19,7 +19,7 @@ from graphport.graph import Node, Value
 from graphport.ops import constant, op, rebuild, traits
 from graphport.ops.matching import scalar_of
 from graphport.ops.tflite import respelled
-from graphport.passes.tflite.elementwise import CLAMPS, is_huge
+from graphport.passes.tflite.elementwise import CLAMPS
 from graphport.passes.tflite.floats import (
     COMPARISONS,
     FUNCTIONS,
@@ -117,7 +117,7 @@ def _asked(node: Node, needs: dict[Value, _Need], specials: Specials) -> Iterato
     for index, x in enumerate(node.inputs):
         if x is None or x.constant is not None:
             continue
-        if node.kind == "Where" and index and avoids_pole(node, index) and not is_tested:
+        if node.kind == "Where" and avoids_pole(node, index) and not is_tested:
             yield x, _Need(Reason.STATED, told)
         else:
             yield (
@@ -131,13 +131,13 @@ def _asked(node: Node, needs: dict[Value, _Need], specials: Specials) -> Iterato
 def _tells(node: Node, index: int, infinite: int, reason: Reason, specials: Specials) -> bool:
     """Whether the result may change if an infinity in one operand is replaced by the largest float."""
     if node.kind == "Clip":
-        return node.optional(1 if infinite == LOW else 2) is None or is_huge(
-            node.input(1 + (infinite == HIGH))
-        )
+        return _bound(node, infinite) == _INFINITY[infinite]
     if node.kind not in FUNCTIONS and node.kind not in COMPARISONS:
         return node.output.facts.dtype is not None and traits.is_float(node.output.dtype)
-    if len(node.inputs) == 1 or specials.is_test(node):
-        return specials.is_test(node) or _differs(node.kind, index, infinite, None)
+    if specials.is_test(node):
+        return True
+    if len(node.inputs) == 1:
+        return _differs(node.kind, index, infinite, None)
     others = specials[node.input(1 - index)]
     return _differs(node.kind, index, infinite, tuple(c for c, why in enumerate(others) if why <= reason))
 
@@ -193,24 +193,26 @@ def _mending(node: Node, need: _Need, specials: Specials) -> Mending | None:
 def _mending_of_choice(node: Node, may_hold: Callable[..., bool]) -> Mending | None:
     if node.kind == "Clip" and tuple(map(scalar_of, node.inputs[1:])) in CLAMPS:
         return None
-    operands = node.inputs[:1] if node.kind in traits.REDUCTIONS else node.inputs
-    if indices := [index for index, x in enumerate(operands) if x and may_hold(x, NAN)]:
+    if indices := [index for index, x in enumerate(node.inputs) if x and may_hold(x, NAN)]:
         return partial(_passing_nan, indices=indices)
     if node.kind == "Clip" and any(
-        bound and is_huge(bound) and may_hold(node.input(0), infinite)
-        for bound, infinite in zip(node.inputs[1:], INFINITE, strict=False)
+        abs(_bound(node, each) or 0) == LARGEST and may_hold(node.input(0), each) for each in INFINITE
     ):
         return _again
     return None
+
+
+def _bound(clip: Node, infinite: int) -> float | None:
+    """The bound on the side of one infinity, if it is a constant. Without one, it is the largest float."""
+    given = clip.optional(1 if infinite == LOW else 2)
+    return scalar_of(given) if given else math.copysign(LARGEST, _INFINITY[infinite])
 
 
 def _again(node: Node) -> Value:
     """The same result from a new node. A Clip becomes two, since its selection would leave out a huge bound."""
     if node.kind != "Clip":
         return (respelled if node.domain else rebuild)(node)[0]
-    x, low, high = node.input(0), node.optional(1), node.optional(2)
-    x = op("Max", x, low) if low else x
-    return op("Min", x, high) if high else x
+    return op("Min", op("Max", node.input(0), node.optional(1) or -LARGEST), node.optional(2) or LARGEST)
 
 
 def _unclamped(y: Value, lost: Sequence[int], only: Value | None = None) -> Value:

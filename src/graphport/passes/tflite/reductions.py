@@ -15,6 +15,7 @@ from graphport.passes.opset.attributes import search_backward
 from graphport.passes.tflite.extents import INT32, int32
 from graphport.passes.tflite.floats import LARGEST
 from graphport.passes.tflite.phases import primitive, selection
+from graphport.passes.tflite.specials import of_nothing
 from graphport.rewrite import NO_MATCH, Decline, Outcome
 
 _BUILTINS = {
@@ -68,6 +69,11 @@ def select_reduction(node: Node) -> Outcome:
     if given and not given.is_static:
         return Decline("the number of its axes is not known")
     axes = int32(given) if given and given.constant is None else reduced_axes(node)
+    if x.dtype.kind in "iu" and x.dtype.itemsize < INT32.itemsize and of_nothing(node) is not None:
+        # It runs in int32, whose extreme would not survive the cast back.
+        wide, limits = op(node.kind, cast(x, INT32), given, **node.attributes), np.iinfo(x.dtype)
+        kind, extreme = ("Max", limits.min) if node.kind == "ReduceMax" else ("Min", limits.max)
+        return cast(op(kind, wide, extreme), x.dtype)
     name = (_OF_BOOLEANS if x.dtype == bool else _BUILTINS)[node.kind]
     return builtin(name, x, axes, keep_dims=bool(node.attr("keepdims"))) if axes else x
 

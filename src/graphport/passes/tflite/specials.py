@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
 
 import numpy as np
 
@@ -121,8 +120,11 @@ class Specials:
         if node.kind == "Where":
             return either(self.branch(node, 1), self.branch(node, 2))
         if node.kind == "Clip":
-            bounds = [(kind, self[x]) for kind, x in zip(("Max", "Min"), node.inputs[1:], strict=False) if x]
-            return reduce(lambda x, bound: applied(bound[0], x, bound[1]), bounds, self[node.input(0)])
+            low, high = (
+                self[bound] if (bound := node.optional(index)) else holding([huge])
+                for index, huge in enumerate(HUGE, 1)
+            )
+            return applied("Min", applied("Max", self[node.input(0)], low), high)
         if node.kind == "Cast" and not operands:
             x = node.input(0)  # a size of 0 leaves no elements to divide
             return (
