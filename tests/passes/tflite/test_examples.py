@@ -17,6 +17,11 @@ def test_examples_name_steps_that_exist():
     assert {example.rule for example in EXAMPLES} - STEPS == set()
 
 
+def test_every_step_has_an_example():
+    """A step that only refuses never counts as fired."""
+    assert STEPS - {e.rule for e in EXAMPLES if e.heading.fires or e.rule.startswith("refuse_")} == set()
+
+
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.label)
 def test_example(example):
     if refusals := example.stated("refused"):
