@@ -99,17 +99,7 @@ def _in_type(node: Node, own: DType, other: DType) -> Sequence[Value]:
     for value in results:
         if value.dtype == own:
             value.facts = value.facts._replace(dtype=other)
-    if node.op_type in ("REDUCE_MAX", "REDUCE_MIN") and own.kind == "i" and not node.input(0).is_static:
-        results = (_within(results[0], own, node.op_type),)
     return [
         new if new.dtype == old.dtype else _cast(new, old.dtype)
         for old, new in zip(node.outputs, results, strict=True)
     ]
-
-
-def _within(extreme: Value, own: DType, reduction: str) -> Value:
-    """The extreme of no elements is the end of the stand-in's range, and must be that of the own type's."""
-    name, end = (
-        ("MAXIMUM", np.iinfo(own).min) if reduction == "REDUCE_MAX" else ("MINIMUM", np.iinfo(own).max)
-    )
-    return builtin(name, extreme, constant(end, extreme.dtype), facts=extreme.facts)
