@@ -371,3 +371,22 @@ def test_codes_in_blocks_stay_in_their_shape():
 def test_a_quantizer_with_a_scale_of_zero_saturates():
     text = "g (float[20,3] x) => (int8[20,3] y) <float s = {0}, int8 z = {0}> { y = QuantizeLinear(x, s, z) }"
     Lite(text).checked()
+
+
+def test_scales_keep_their_rounding_between_large_offsets():
+    optimized("""g (float[4,6] x) => (float[4,6] y) <float big = {1e9}, float s = {-0.1}> {
+        a = Sub(x, big)  b = Div(a, s)  c = Mul(b, s)  y = Add(c, big) }""")
+
+
+@pytest.mark.parametrize("order", ["0,2,1", "1,0,2"])
+def test_a_transposed_matrix_times_a_vector_is_right_with_the_runtimes_optimizer(order):
+    model = parse(f"""g (float[3,3,3] x, float[3] V) => (float[3,3] y, float[3,3,3] t) {{
+        t = Transpose<perm = [{order}]>(x)  y = MatMul(t, V) }}""")
+    feed = feeds_for(model)
+    ((got, _),) = run_onnx(optimized(model), [feed], as_users_run=True)
+    np.testing.assert_allclose(got, run(model, feed)["y"], atol=1e-5)
+
+
+def test_a_result_without_elements_is_a_constant():
+    text = "g (float[1,0,2] x, float[2,4] w) => (float[1,0,4] y) { y = MatMul(x, w) }"
+    assert "MatMul" not in op_counts(optimized(text))

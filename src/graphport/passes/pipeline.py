@@ -75,7 +75,7 @@ def transform(
         if run_last_passes(editor) | onnx.avoid_false_fusions(editor) | onnx.fit_types(editor, source):
             fit_opset(editor)
         onnx.avoid_saturation(editor, source)
-        onnx.keep_loadable(editor)
+        onnx.avoid_faulty_fusions(editor)
     if target == "onnx":
         _name_blocked_folds(editor)
         layout.note_reasons(editor)  # it also names the nodes

@@ -85,6 +85,8 @@ def _sensitive_readers(
     for value in replaced:
         if (step := sensitivity.steps.get(value)) and origin_of(value).noise < Noise.RECTIFIED:
             yield f"other rounding could change what {step.label} makes of it"
+        if (offset := sensitivity.offsets.get(value)) and origin_of(value).noise < Noise.RECTIFIED:
+            yield f"the large offset of {offset.label} could leave little but other rounding"
         if pole := sensitivity.poles.get(value):
             shifts = any((line := line_of(node)) and line.shift.any() for node in old)
             is_rough = any(traits.meaning(node) in _ROUGH_IN_THE_TAIL for node in added)

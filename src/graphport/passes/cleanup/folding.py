@@ -12,7 +12,11 @@ from graphport.rewrite import ANY, NO_MATCH, Context, Decline, Outcome, rule
 
 @rule(ANY, exact=True)
 def fold_constants(node: Node, context: Context) -> Outcome:
-    """An operator on constants = its result, within the byte budget"""
+    """An operator on constants, or with no elements to compute, = its result, within the byte budget"""
+    if all(0 in (value.facts.shape or ()) and value.is_static for value in node.outputs) and traits.is_pure(
+        node
+    ):
+        return [constant(np.zeros(value.static_shape, value.dtype)) for value in node.outputs]
     return folded(node, context.edit_bytes)
 
 

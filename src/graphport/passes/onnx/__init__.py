@@ -9,7 +9,7 @@ from collections.abc import Callable
 from graphport.graph import Model
 from graphport.passes.onnx import false_fusions  # noqa: F401
 from graphport.passes.onnx.element_types import lacks_kernel, use_types_of_onnx_runtime, widen_bfloat16
-from graphport.passes.onnx.moving import move_signed_codes
+from graphport.passes.onnx.moving import move_signed_codes, put_vector_first
 from graphport.passes.onnx.phase import KERNELS
 from graphport.passes.onnx.unsigned import prefer_unsigned_integers, saturating_layers
 from graphport.rewrite import Editor, run, steps_of
@@ -46,8 +46,10 @@ def avoid_saturation(editor: Editor, source: Model) -> None:
         _run(editor, prefer_unsigned_integers)
 
 
-def keep_loadable(editor: Editor) -> None:
-    """With ONNX Runtime's optimizer on."""
+def avoid_faulty_fusions(editor: Editor) -> None:
+    """Those of ONNX Runtime's optimizer. The last bits of a sum matter less, but `--exact` asks for them."""
+    if not editor.options.exact:
+        _run(editor, put_vector_first)
     _run(editor, move_signed_codes)
 
 

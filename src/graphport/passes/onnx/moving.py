@@ -1,14 +1,13 @@
-"""Moving int8 codes ahead of their DequantizeLinear, where ONNX Runtime could not load the other order.
-
-Its optimizer puts a pair of quantizers behind a Reshape or the like that follows a DequantizeLinear. From opset 21
-on, it states int8 as their type; on x86 it then turns them into uint8, and rejects its own graph.
-"""
+"""Other orders of two nodes, where ONNX Runtime's optimizer mishandles the usual one."""
 
 from graphport.graph import Node
 from graphport.ops import rebuild, traits
+from graphport.ops.parameters import permutation
 from graphport.passes.onnx.phase import KERNELS
 from graphport.rewrite import Editor, graph_pass
 
+#: It puts a pair of quantizers behind a Reshape or the like that follows a DequantizeLinear. From this opset on it
+#: states int8 as their type; on x86 it then turns them into uint8, and rejects its own graph.
 _STATES_THE_TYPE = 21
 #: ONNX Runtime carries quantizers across these.
 _CROSSED = traits.kinds("MaxPool Reshape Slice Squeeze Transpose Unsqueeze")
@@ -33,3 +32,15 @@ def _is_of_signed_activations(dequantizer: Node) -> bool:
     is_signed = codes.facts.dtype is not None and codes.dtype.name == "int8" and not codes.is_stored
     has_one_scale = scale is not None and scale.size == 1 and not dequantizer.attr("block_size")
     return is_signed and has_one_scale and bool(dequantizer.input(1).array.item() > 0)
+
+
+@graph_pass(exact=False, phase=KERNELS)
+def put_vector_first(editor: Editor) -> None:
+    """Transpose(a) @ vector = vector @ a, since ONNX Runtime fuses the former into a product that is wrong"""
+    for node in editor.nodes():
+        turn = node.input(0).made_by("Transpose") if node.kind == "MatMul" else None
+        if turn is None or turn.output.facts.shape is None or len(node.input(1).facts.shape or ()) != 1:
+            continue
+        rank = turn.output.rank
+        if tuple(permutation(turn)) == (*range(rank - 2), rank - 1, rank - 2):
+            editor.replace({node.output: rebuild(node, node.input(1), turn.input(0))[0]})
