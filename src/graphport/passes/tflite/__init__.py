@@ -46,6 +46,7 @@ from graphport.passes.tflite import (  # noqa: F401
     standard,
     suppression,
     wide_integers,
+    zeros,
 )
 from graphport.passes.tflite.phases import (
     CONSTANTS,
@@ -99,6 +100,7 @@ def convert_for_tflite(editor: Editor) -> None:
         _apply(editor, share_equal_constants, share_common_subexpressions)
         _settle(editor, phase, SELECTION)
     _apply(editor, int8_limits.clamp_before_quantizing, high_ranks.broadcast_beforehand)
+    _apply(editor, zeros.spread_zero_factor)
     if options.io_type in ("int8", "uint8"):
         _apply(editor, ends.drop_quantizers_at_the_ends)
     if options.float16_weights or half.has_half_weights(editor.nodes()):
