@@ -10,8 +10,8 @@ import numpy as np
 
 from graphport.graph.traversal import upstream
 from graphport.ops import constant
-from graphport.ops.tflite import READS
 from graphport.rewrite import Editor, Step
+from graphport.targets.tflite.builtins import READS
 
 PAIRS = """Add:Sub Mul:Div Max:Min Sigmoid:Tanh ReduceMean:ReduceSum Floor:Ceil Less:Greater ADD:SUB MUL:DIV
     MAXIMUM:MINIMUM LOGISTIC:TANH MEAN:SUM RELU:RELU6 MAX_POOL_2D:AVERAGE_POOL_2D"""

@@ -19,8 +19,8 @@ import onnx
 
 import graphport
 from graphport.api import formats
-from graphport.passes.pipeline import all_steps
-from graphport.rewrite.steps import STEPS
+from graphport.api.pipeline import all_steps
+from graphport.rewrite.registry import STEPS
 from graphport.verify import Subject, verify
 
 RANDOM = np.random.default_rng(0)
@@ -39,7 +39,7 @@ def without(step):
 
 
 REGROUPING = patched("ops.ranges.regrouping.objection", None)
-NARROWING = patched("passes.tflite.narrowing._may_narrow", True)
+NARROWING = patched("targets.tflite.lowering.narrowing._may_narrow", True)
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ UNDONE = [
            faulty="a = Add(one, x) b = Sub(one, x) q = Div(a, b) l = Log(q) y = Mul(l, half)"),
     Undone("an index that repeats in a scatter", "(int64[1,5] x) => (float[1,90] y)",
            "y = ScatterElements<axis=1>(blank, x, ones)", {"blank": np.zeros((1, 90)), "ones": np.ones((1, 5))},
-           undo=patched("passes.tflite.scatters._are_distinct", True)),
+           undo=patched("targets.tflite.lowering.scatters._are_distinct", True)),
     Undone("the clip of a recurrent cell", "(float[t,2] x) => (float[t,2] y)", CELL.format("Clip(t, low, high)"),
            {"start": [0.0, 0.0], "low": -10.0, "high": 10.0}, "onnx", faulty=CELL.format("Identity(t)")),
     Undone("a fused loop without steps", "(float[t,2,3] x, float[2,5] h) => (float[2,5] y)",
@@ -181,7 +181,7 @@ UNDONE = [
     Undone("an int8 sum beyond its kernel", "(float[8,32] a, float[8,32] b) => (float[8,32] y)",
            quantized("p", "a", "coarse") + quantized("q", "b", "coarse") + "s = Add(p, q) "
            + quantized("y", "s", "fine"),
-           ZERO | {"coarse": 0.04, "fine": 1e-4}, undo=patched("passes.tflite.int8.fits_kernel", True)),
+           ZERO | {"coarse": 0.04, "fine": 1e-4}, undo=patched("targets.tflite.lowering.int8.fits_kernel", True)),
     Undone("int8 products that saturate", "(float[4,64] x) => (float[4,8] y)",
            quantized("p", "x", "s") + "v = DequantizeLinear(w, s, z) m = MatMul(p, v) " + quantized("y", "m", "out"),
            ZERO | {"w": RANDOM.integers(90, 127, (64, 8), np.int8), "s": 0.02, "out": 1.0}, "onnx",

@@ -34,11 +34,11 @@ OLD_OPSETS = (9, 13)
 
 #: Where a fault lies, by the module of its rule. The first that fits counts.
 PLACES = {
-    "passes.tflite.int8": "int8 lowerings",
-    "passes.tflite.quantizers": "int8 lowerings",
-    "passes.tflite": "other TFLite lowerings",
+    "targets.tflite.lowering.int8": "int8 lowerings",
+    "targets.tflite.lowering.quantizers": "int8 lowerings",
+    "targets.tflite": "other TFLite lowerings",
     "passes.opset": "opset lowerings",
-    "passes.qonnx": "QONNX rules",
+    "targets.qonnx": "QONNX rules",
     "": "general rules",
 }
 COLUMNS = ("change an output", "of these caught", "change none", "of those caught")
@@ -200,7 +200,7 @@ class FaultCount:
 
 def blame_of(culprit, step):
     """A step that the target requires cannot be left out, so bisection cannot name it."""
-    if not step.phase.required:
+    if not step.required:
         return f"optional: {'named' if culprit.rule == step.name else 'not named'}"
     if culprit.stage == "lowering":
         return "required: the lowering is blamed"

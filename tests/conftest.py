@@ -1,13 +1,12 @@
 import pytest
 
-from graphport.passes.pipeline import all_steps
-from graphport.rewrite.steps import STEPS
+from graphport.rewrite.registry import PLUGINS, STEPS
 
 
 @pytest.fixture
 def own_rules():
     """Rules that a test registers go when it ends."""
-    built_in = {step.name for step in all_steps()}
     yield
-    for name in STEPS.keys() - built_in:
+    for name in PLUGINS:
         del STEPS[name]
+    PLUGINS.clear()

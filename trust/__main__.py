@@ -60,7 +60,7 @@ def finish(*tallies):
 @verbose
 def graphs(count, mode, start, jobs, verbose):
     """Random ONNX and QONNX graphs against ONNX Runtime and qonnx. `graphs 1 --start SEED` replays one."""
-    from graphport.passes.pipeline import all_steps
+    from graphport.api.pipeline import all_steps
     from trust.graphs.search import explain, trial
 
     names = sorted(step.name for step in all_steps())
@@ -132,7 +132,7 @@ def limits(pattern):
 
 @main.command()
 @click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--tests", multiple=True, default=["tests/passes/tflite"], show_default=True)
+@click.option("--tests", multiple=True, default=["tests/targets/tflite"], show_default=True)
 @click.option("-k", "pattern", default="", help="Only the tests that match this expression of pytest's.")
 @click.option("--again", is_flag=True, help="Only the mutants that no earlier run has killed.")
 @click.option(

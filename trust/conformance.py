@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.errors import InputError
-from graphport.options import Options
-from graphport.passes.pipeline import transform
 from graphport.readers.onnx import from_proto
 from trust import judging
 from trust.trials import Finding, gist, if_killed

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from graphport.api import formats
-from graphport.writers.onnx import to_proto
+from graphport import targets
+from graphport.targets.onnx.writer import to_proto
 
 #: A result is right if it is this close, relative to the largest element, by the bytes of its type.
 CLOSE = {2: 2e-3, 4: 1e-5, 8: 1e-5}
@@ -88,7 +88,7 @@ def written(result, target):
     if target == "onnx":
         return to_proto(result)
     with tempfile.TemporaryDirectory() as folder:
-        formats.write(result, path := Path(folder, "result.tflite"))
+        targets.write(result, path := Path(folder, "result.tflite"))
         return path.read_bytes()
 
 

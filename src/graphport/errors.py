@@ -1,8 +1,9 @@
 """The failures that callers can tell apart. Any other exception is a bug in graphport."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+MAX_LISTED = 40
 OUT_OF_MEMORY = "the model needs more memory than this machine has."
 
 
@@ -25,6 +26,12 @@ class VerificationError(GraphportError):
         super().__init__(message)
         #: The report of the conversion whose result was withheld.
         self.report = report
+
+
+def listed(heading: str, lines: Sequence[str], way_out: str) -> str:
+    """A message that names many nodes, one to a line."""
+    more = [f"and {len(lines) - MAX_LISTED} more"] if len(lines) > MAX_LISTED else []
+    return "\n  ".join([heading, *lines[:MAX_LISTED], *more]) + f"\n{way_out}".rstrip()
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -1,50 +1,174 @@
-"""What the caller asked for. One frozen record, which every step reads and none changes."""
+"""What the caller asked for. Each flag is one field, from which the command and the keywords are built.
 
-from collections.abc import Mapping
+These are the flags of reading, rewriting and verifying. A target adds its own in a subclass of `RewriteOptions`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from graphport.errors import InputError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+T = TypeVar("T")
 
 #: Sizes as the user gives them: a number, or a word for a symbolic size.
 RequestedShape = tuple[int | str, ...]
-IoLayout = Literal["keep", "channels-first", "channels-last"]
+#: ONNX holds a size in an int64.
+MAX_SIZE = 2**63 - 1
+
+
+class Flag(NamedTuple):
+    help: str
+    #: What the command calls it, if not the field's name with dashes.
+    name: str | None = None
+    metavar: str | None = None
+    choices: tuple[str, ...] = ()
+    #: From what the command or the caller gives to what the field holds.
+    parse: Callable[[Any], Any] | None = None
+    #: The suffix of the only output that it applies to.
+    only_for: str | None = None
+
+
+def flag(default: T, help: str, **details: Any) -> T:
+    """A field. One whose default is a `bool` is a switch, and one whose default is a tuple or a dict is repeated."""
+    metadata = {"flag": Flag(help, **details)}
+    if isinstance(default, dict):
+        return field(default_factory=default.copy, metadata=metadata)  # type: ignore[return-value]
+    return field(default=default, metadata=metadata)
+
+
+def as_path(given: Any) -> Path:
+    from pathlib import Path  # only now, which saves `--help` a tenth of its time
+
+    return Path(given)
+
+
+def _words(words: Iterable[str]) -> tuple[str, ...]:
+    return (words,) if isinstance(words, str) else tuple(words)
+
+
+def _inputs(given: Any) -> dict[str, RequestedShape | None]:
+    pairs = given.items() if isinstance(given, Mapping) else map(_parse_input, _words(given))
+    return {name: None if shape is None else _shape(name, shape) for name, shape in pairs}
+
+
+def _consts(given: Any) -> Mapping[str, object]:
+    return given if isinstance(given, Mapping) else dict(map(_parse_const, _words(given)))
 
 
 @dataclass(frozen=True)
-class Options:
-    """The flags of `graphport convert`, parsed. docs/usage.md says what each one means."""
+class ReadOptions:
+    weights: Path | None = flag(
+        None, "Caffe weights, or a TensorFlow checkpoint.", metavar="FILE", parse=as_path
+    )
+    inputs: Mapping[str, RequestedShape | None] = flag(
+        {},
+        "Cut the graph here and/or set a shape. A word is a symbolic size; NAME= is a scalar.",
+        name="--input",
+        metavar="NAME[=1,3,h,w]",
+        parse=_inputs,
+    )
+    consts: Mapping[str, object] = flag(
+        {}, "Pin an input.", name="--const", metavar="NAME=VALUE", parse=_consts
+    )
+    outputs: tuple[str, ...] = flag(
+        (), "Keep only what these need.", name="--output", metavar="NAME", parse=_words
+    )
+    signature: str | None = flag(None, "Which signature of a SavedModel or TFLite file.", metavar="KEY")
+    freeze_initializers: bool = flag(False, "Treat ONNX inputs that have a stored value as constants.")
 
-    # Reading
-    weights: Path | None = None
-    inputs: Mapping[str, RequestedShape | None] = field(default_factory=dict)
-    outputs: tuple[str, ...] = ()
-    consts: Mapping[str, object] = field(default_factory=dict)
-    signature: str | None = None
-    freeze_initializers: bool = False
-    state_layout: Literal["keep", "native"] = "keep"
 
-    # Rewriting
-    opset: int | None = None
-    io_layout: IoLayout = "keep"
-    exact: bool = False
-    skip: tuple[str, ...] = ()
-    only: tuple[str, ...] = ()
-    allow_lossy_casts: bool = False
-    allow_narrowing: bool = False
-    streamline: bool = False
-    qonnx_channels_last: bool = False
-    expand_qonnx: bool = False
-    float16_weights: bool = False
-    split_transposes: bool = False
-    io_type: Literal["keep", "int8", "uint8", "int32"] = "keep"
-
-    # Verifying
-    verify: bool = True
-    require_verified: bool = False
-    data: Path | None = None
-    report: Path | None = None
+@dataclass(frozen=True)
+class RewriteOptions:
+    device: str | None = flag(None, "Where the result will run. Default: cpu.", metavar="NAME")
+    io_layout: str = flag(
+        "keep",
+        "The layout in which you feed and read images.",
+        choices=("keep", "channels-first", "channels-last"),
+    )
+    exact: bool = flag(False, "Use only rules that keep every bit.")
+    skip: tuple[str, ...] = flag((), "Do not use this rule.", metavar="RULE", parse=_words)
+    only: tuple[str, ...] = flag((), "Use only these rules.", metavar="RULE", parse=_words)
+    allow_lossy_casts: bool = flag(False, "Also drop round trips of Casts that round.")
 
     @property
     def lossy(self) -> bool:
         """Whether the caller allowed a result that differs from the source by more than rounding."""
-        return self.allow_lossy_casts or self.allow_narrowing or self.float16_weights
+        return self.allow_lossy_casts
+
+    @property
+    def halves_weights(self) -> bool:
+        """Whether the weights of layers will be rounded to 16 bits."""
+        return False
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    data: Path | None = flag(
+        None,
+        "Verify on these inputs and expected outputs. May be a folder.",
+        metavar="FILE.npz",
+        parse=as_path,
+    )
+    verify: bool = flag(True, "Do not run the result.", name="--no-verify")
+    require_verified: bool = flag(False, "Fail if the result could not be verified.")
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    report: Path | None = flag(
+        None, "Write a page that shows what was done.", metavar="FILE.html", parse=as_path
+    )
+
+
+def _parse_const(text: str) -> tuple[str, object]:
+    name, equals, contents = text.rpartition("=")
+    if not (equals and name):
+        raise InputError(f"--const {text}: write NAME=VALUE, as in is_training=false or scales=0.5,1,0.8.")
+    numbers = [_number(name, word.strip()) for word in contents.strip().strip("[]()").split(",")]
+    return name, numbers if len(numbers) > 1 else numbers[0]
+
+
+def _number(name: str, word: str) -> float:
+    if word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    try:
+        return int(word) if word.lstrip("+-").isdecimal() else float(word)
+    except ValueError:
+        raise InputError(f"--const {name}: {word!r} is not a number, true or false.") from None
+
+
+def _parse_input(text: str) -> tuple[str, RequestedShape | None]:
+    """`name`, `name=1,3,h,w`, or `name=` for a scalar."""
+    name, equals, sizes = text.rpartition("=")
+    if not equals:
+        if re.fullmatch(r"[\[(]?-?\d+(, ?-?\d+)+[\])]?", text):
+            raise InputError(
+                f"--input {text}: put the input's name first, as in image={text}. `graphport inspect` lists the names."
+            )
+        return text, None
+    words = [word.strip() for word in sizes.strip().strip("[]()").split(",")]
+    return name, tuple(int(word) if word.lstrip("-").isdecimal() else word for word in words if word)
+
+
+def _shape(name: str, sizes: Iterable[Any]) -> RequestedShape:
+    """-1, `?` and `None` are common ways to say "any size". Each such axis gets a word of its own."""
+    shape: list[int | str] = []
+    for axis, size in enumerate(sizes):
+        if size in (-1, "?", None, "None"):
+            shape.append(f"{name}_{axis}")
+        elif isinstance(size, str) and size.isidentifier():
+            shape.append(size)
+        elif not isinstance(size, str) and int(size) == size and 0 <= size <= MAX_SIZE:
+            shape.append(int(size))
+        else:
+            raise InputError(
+                f"--input {name}: {size!r} is neither a size nor a word. Write {name}=1,3,height,width."
+            )
+    return tuple(shape)

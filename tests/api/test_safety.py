@@ -8,12 +8,12 @@ import onnx
 import pytest
 
 import graphport
-from graphport.api import formats
+from graphport import targets
 from graphport.cli import main
 from graphport.errors import InputError, VerificationError
-from graphport.passes.tflite import int8_operands
-from graphport.writers.onnx import file
-from graphport.writers.tflite import delegation
+from graphport.targets.onnx.writer import file
+from graphport.targets.tflite.lowering import int8_operands
+from graphport.targets.tflite.writer import delegation
 from support import assert_same, parse
 from support.lite import Lite
 from support.lite_examples import from_shorthand
@@ -28,13 +28,13 @@ HIGH_GAIN = """g (float[%s,2] x) { q = QuantizeLinear(x, #1., #int8:0); a = Dequ
 @pytest.fixture
 def faulty_writer(monkeypatch):
     """Every result names an operator that does not exist."""
-    write = formats.write
+    write = targets.write
 
     def spoiled(model, path):
         write(model, path)
         path.write_bytes(path.read_bytes().replace(b"Relu", b"Rulu"))
 
-    monkeypatch.setattr(formats, "write", spoiled)
+    monkeypatch.setattr(targets, "write", spoiled)
 
 
 def saved(text, path, data=None):

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from graphport.api.batch import convert_all
-from graphport.options import Options
+from graphport.api.options import Options
 from support import assert_same, parse
 
 MODELS = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from graphport.passes.pipeline import all_steps
+from graphport.api.pipeline import families
 from graphport.report.rules import describe
 from support import assert_table_is_current
 
@@ -79,7 +79,7 @@ def test_rules_shows_each_identity_and_whether_it_is_exact(command):
 
 def test_the_table_of_rules_is_current():
     lines, family = [], None
-    for entry in describe(all_steps()):
+    for entry in describe(families()):
         if entry.family != "plugin" and not entry.required:
             if entry.family != family:
                 lines += ["", f"## {entry.family}", "", "| Rule | Result | Identity |", "| --- | --- | --- |"]

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from graphport.options import Options
+from graphport.api.options import Options
 from graphport.readers.onnx import from_proto
 from support import feeds_for, parse, run
 

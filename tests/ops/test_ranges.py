@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from graphport.api.options import Options
 from graphport.ops.ranges import Ranges
-from graphport.options import Options
 from graphport.readers.onnx import from_proto
 from support.lite_examples import from_shorthand
 from support.models import run

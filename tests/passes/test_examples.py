@@ -3,12 +3,13 @@
 import onnx
 import pytest
 
-from graphport.options import Options
-from graphport.passes.pipeline import transform
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
+from graphport.passes.stages import SIMPLIFY
 from graphport.readers.onnx import from_proto
-from graphport.rewrite import OPTIMIZE, Journal, steps_of
-from graphport.rewrite.steps import STEPS
-from graphport.writers.onnx import to_proto
+from graphport.rewrite import Journal
+from graphport.rewrite.registry import STEPS
+from graphport.targets.onnx.writer import to_proto
 from support import assert_same, op_counts, optimized
 from support.examples import examples, forks
 
@@ -24,7 +25,7 @@ def fired(example, **options):
 
 
 def test_every_general_rule_has_an_example():
-    own = {step.name for step in steps_of(OPTIMIZE) if step.function.__module__.startswith("graphport.")}
+    own = {step.name for step in SIMPLIFY.steps}
     assert own - {example.rule for example in EXAMPLES if example.fires} == set()
 
 

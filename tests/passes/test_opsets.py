@@ -5,12 +5,11 @@ import onnx
 import pytest
 
 from graphport import InputError
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.graph import schemas
-from graphport.options import Options
-from graphport.passes.opset.phase import FIT_OPSET
-from graphport.passes.pipeline import transform
+from graphport.passes.opset import FIT_OPSET
 from graphport.readers.onnx import from_proto
-from graphport.rewrite import steps_of
 from support import assert_same, op_counts, optimized, parse, run, to_proto
 from support.examples import examples
 
@@ -94,7 +93,7 @@ def test_squeezed_axes_ascend_before_opset_11():
 
 def test_every_spelling_rule_has_an_example():
     shown = {example.rule for example in examples() if example.fires}
-    assert {step.name for step in steps_of(FIT_OPSET)} - shown == {
+    assert {step.name for step in FIT_OPSET.steps} - shown == {
         "spell_out_near_one",
         "time_major_recurrence",
     }  # no runtime runs these: see below

@@ -2,8 +2,8 @@
 
 import pytest
 
+from graphport.api.options import Options
 from graphport.errors import InputError
-from graphport.options import Options
 from graphport.readers.onnx import from_proto
 from support import op_counts, optimized, parse
 

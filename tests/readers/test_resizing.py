@@ -9,9 +9,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 import graphport
 from graphport.api.formats import from_proto
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.errors import InputError, VerificationError
-from graphport.options import Options
-from graphport.passes.pipeline import transform
 from graphport.readers.resizing import ways
 from support import feeds_for, op_counts, parse, run
 from support.caffe_files import input_layer, text_layer, write_net

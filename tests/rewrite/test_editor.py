@@ -7,7 +7,7 @@ from onnx import helper
 
 import graphport
 from graphport.ops import op
-from graphport.rewrite import NO_MATCH, rule
+from graphport.rules import NO_MATCH, rule
 from support import op_counts, optimized, parse
 
 FORKED_CONV = """g (float[1,2,3,3] x, float[2,2,1,1] W, float[2,1,1] S) => (float[1,2,3,3] y, float[1,2,3,3] z) {

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 
+from graphport.api.options import Options
 from graphport.formats.wire import FIXED32, encode_varint, header
-from graphport.options import Options
 from graphport.readers.caffe import read
 from support.models import run, to_proto
 

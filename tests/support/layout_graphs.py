@@ -7,7 +7,7 @@ import numpy as np
 
 from graphport.graph import Graph, Model, NotKnown, sizes
 from graphport.ops import branch, constant, loop, multi, op, placeholder, reshape, transpose
-from graphport.writers.onnx import to_proto
+from graphport.targets.onnx.writer import to_proto
 
 
 class Maker:

@@ -8,11 +8,11 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from graphport.api.formats import from_proto
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.formats import tflite
-from graphport.options import Options
-from graphport.passes.pipeline import transform
 from graphport.rewrite import Journal
-from graphport.writers.tflite import write
+from graphport.targets.tflite.writer import write
 from support.models import feeds_for, parse, run
 
 

@@ -1,4 +1,4 @@
-"""The examples of TFLite's lowerings and fusions, in `tests/passes/tflite/examples/*.txt`.
+"""The examples of TFLite's lowerings and fusions, in `tests/targets/tflite/examples/*.txt`.
 
 They have the headings of `support.examples`, a shorter way to write a graph, and further lines that state
 inputs, a refusal or a warning. docs/extending.md describes the format.
@@ -16,7 +16,7 @@ from onnx.reference import ReferenceEvaluator
 from support.examples import Heading, blocks
 from support.models import feeds_for, parse, run
 
-FOLDER = Path(__file__).parents[1] / "passes" / "tflite" / "examples"
+FOLDER = Path(__file__).parents[1] / "targets" / "tflite" / "examples"
 TOLERANCES = ("tolerance", "absolute", "relative")
 #: Any other setting of a heading is an option of the conversion.
 SETTINGS = (*TOLERANCES, "alone", "fuzz", "opset", "reference")

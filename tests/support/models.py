@@ -10,10 +10,10 @@ import onnx.parser
 import onnxruntime
 from onnx import numpy_helper
 
-from graphport.options import Options
-from graphport.passes.pipeline import transform
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.readers.onnx import from_proto
-from graphport.writers.onnx import to_proto
+from graphport.targets.onnx.writer import to_proto
 
 __all__ = ["to_proto"]
 

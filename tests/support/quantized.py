@@ -10,14 +10,14 @@ import numpy as np
 from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.core.onnx_exec import execute_onnx
 
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.graph import Graph, Model
 from graphport.ops import constant, op, placeholder
 from graphport.ops.qonnx import kinds
-from graphport.options import Options
-from graphport.passes.pipeline import transform
 from graphport.readers.onnx import from_proto
 from graphport.rewrite import Journal
-from graphport.writers.onnx import to_proto
+from graphport.targets.onnx.writer import to_proto
 
 IMAGE = (1, 4, 6, 6)
 

@@ -6,8 +6,8 @@ import onnx
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from graphport.options import Options
-from graphport.passes.pipeline import transform
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.readers.tflite import read
 from support.models import run, to_proto
 

@@ -141,7 +141,7 @@ def test_an_invalid_node_is_named(nodes, cause):
 
 
 def test_a_bug_of_ours_is_not_blamed_on_a_valid_model(monkeypatch):
-    monkeypatch.setattr("graphport.passes.pipeline.simplify", lambda _: [][0])
+    monkeypatch.setattr("graphport.api.pipeline.run", lambda *_: [][0])
     with pytest.raises(IndexError):
         converted(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
 

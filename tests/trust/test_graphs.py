@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 import pytest
 
+from graphport.api.pipeline import all_steps
 from graphport.ops import op
 from graphport.ops.ranges import regrouping
-from graphport.passes.pipeline import all_steps
 from graphport.readers import resizing
-from graphport.rewrite.steps import STEPS
+from graphport.rewrite.registry import STEPS
 from support import feeds_for, parse
 from trust import judging
 from trust.graphs import cases, edges, search, shaking

@@ -10,7 +10,7 @@ import pytest
 
 import graphport
 from graphport.api import staging
-from graphport.writers.onnx import file as writer
+from graphport.targets.onnx.writer import file as writer
 from support import assert_same, parse
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -5,11 +5,11 @@ import onnx
 import pytest
 
 import graphport
+from graphport.api import pipeline
 from graphport.cli import main
 from graphport.errors import VerificationError
 from graphport.ops import op
-from graphport.passes import pipeline
-from graphport.rewrite import NO_MATCH, rule, steps
+from graphport.rules import NO_MATCH, rule
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = {"w": RANDOM.standard_normal((3, 3, 1, 1), np.float32), "b": np.float32([0.1, 0.2, 0.3])}
@@ -40,13 +40,9 @@ def spoil_one_branch(node):
 
 
 @pytest.fixture
-def plant():
+def plant(own_rules):
     """Registers a rule for the length of a test."""
-    before = dict(steps.STEPS)
-    yield lambda function, root, **traits: rule(root, exact=True, ties=True, **traits)(function)
-    for name, step in list(steps.STEPS.items()):
-        if name not in before and step.function.__module__ == __name__:
-            del steps.STEPS[name]
+    return lambda function, root: rule(root, exact=True, ties=True)(function)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 
 from graphport.api import formats
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.errors import InputError
-from graphport.options import Options
-from graphport.passes.pipeline import transform
 from trust import judging
 from trust.trials import Finding, gist, if_killed
 

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 
 from graphport import finn
-from graphport.options import Options
-from graphport.passes.pipeline import all_steps
+from graphport.api.options import Options
+from graphport.api.pipeline import all_steps
 from trust.graphs import arithmetic, control, layers, movement, quantized, rare  # noqa: F401
 from trust.graphs.batches import Rebatching, rebatching
 from trust.graphs.draft import Draft, Rejected
@@ -155,7 +155,7 @@ def with_flags(case, mode, settings):
         "freeze_initializers": g.chance(0.5),
     }
     if g.chance(0.1):  # rules that others usually get ahead of have their turn
-        flags["skip"] = tuple(g.shuffled(s.name for s in all_steps() if not s.phase.required)[:SKIPPED_RULES])
+        flags["skip"] = tuple(g.shuffled(s.name for s in all_steps() if not s.required)[:SKIPPED_RULES])
     if mode == "qonnx":
         flags |= {"streamline": g.chance(0.8), "expand_qonnx": g.chance(0.2)}
         flags["qonnx_channels_last"] = not to_tflite and g.chance(0.25)

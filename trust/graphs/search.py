@@ -9,10 +9,10 @@ import onnx
 
 from graphport import finn
 from graphport.api.formats import from_proto
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.errors import InputError
 from graphport.ops.validity import flaw
-from graphport.options import Options
-from graphport.passes.pipeline import transform
 from graphport.rewrite import Journal
 from trust import judging
 from trust.graphs.cases import FINN_ARGUMENTS, generate
@@ -80,7 +80,7 @@ def _standard_part(model, draft):
 def _after_finn(model, classes, journal):
     wrapper = SimpleNamespace(model=onnx.ModelProto.FromString(model.SerializeToString()))
     # The classes show their journal to nobody, so they are handed ours.
-    with mock.patch("graphport.passes.qonnx.selections.Journal", lambda: journal):
+    with mock.patch("graphport.targets.qonnx.selections.Journal", lambda: journal):
         for name in classes:
             wrapper, _ = getattr(finn, name)(*FINN_ARGUMENTS.get(name, ())).apply(wrapper)
     return wrapper.model

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from graphport.api.conversion import convert_with
+from graphport.api.options import Options
 from graphport.api.source_files import data_of
 from graphport.errors import OUT_OF_MEMORY, InputError, VerificationError
-from graphport.options import Options
 from graphport.report.summary import Report
 
 #: Windows allows a pool no more.

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from graphport import graph
 from graphport.api.model import Origin
+from graphport.api.options import Options
 from graphport.api.subjects import References, Scratch
 from graphport.errors import InputError
 from graphport.graph.model import Samples
 from graphport.graph.permutation import Permutation
-from graphport.options import Options
-from graphport.rewrite import Journal, steps
+from graphport.rewrite import Journal
+from graphport.rewrite.registry import STEPS
 from graphport.verify import DROWNED, Culprit, Subject, Verification, Verifier
 
 
@@ -176,4 +177,4 @@ class Check:
 
 def _has_inexact_rewrites(journal: Journal) -> bool:
     """Whether `--exact` would leave out a rewrite."""
-    return any(not steps.STEPS[name].exact for name, _ in journal.rewrites if name in steps.STEPS)
+    return any(not STEPS[name].exact for name, _ in journal.rewrites if name in STEPS)

@@ -6,27 +6,23 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import onnx
 
-from graphport import graph
-from graphport.api import formats
-from graphport.api.keywords import ConvertKeywords, ReadKeywords, RewriteKeywords, options_from
+from graphport import graph, targets
+from graphport.api import formats, pipeline
 from graphport.api.loading import why_withheld
 from graphport.api.model import Model, Origin, Source
+from graphport.api.options import CONVERTING, OPTIMIZING, Options, options_from
 from graphport.api.source_files import data_of, is_among, path_of, require_apart
 from graphport.api.staging import check_writable, scratch_folder, staged
 from graphport.errors import InputError, VerificationError
 from graphport.ops.refusal import require_runnable
 from graphport.ops.validity import blaming_invalid_nodes
-from graphport.options import Options
-from graphport.passes import pipeline
+from graphport.options import ReadOptions
 from graphport.report.summary import Report, Verdict, figures_of
 from graphport.rewrite import Journal
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 __all__ = ["Model", "Result", "compare", "convert", "load", "optimize", "save"]
 
@@ -41,14 +37,14 @@ class Result:
     report: Report
 
 
-def load(source: Source, **keywords: "Unpack[ReadKeywords]") -> Model:
+def load(source: Source, **keywords: Any) -> Model:
     """Read a model literally, from a path or an `onnx.ModelProto`."""
-    return _load(source, options_from(keywords, ReadKeywords))
+    return _load(source, options_from(keywords, ReadOptions))
 
 
-def optimize(model: Source, **keywords: "Unpack[RewriteKeywords]") -> Model:
+def optimize(model: Source, **keywords: Any) -> Model:
     """A leaner model that computes the same, verified unless `verify=False`. `model` is left as it is."""
-    options = options_from(keywords, RewriteKeywords)
+    options = options_from(keywords, *OPTIMIZING)
     pipeline.check_options(options, "onnx")
     with scratch_folder() as folder:
         draft = folder / "result.onnx" if options.verify else None
@@ -59,7 +55,7 @@ def optimize(model: Source, **keywords: "Unpack[RewriteKeywords]") -> Model:
 
 def save(model: Source, path: str | PathLike[str]) -> None:
     """Write `.onnx` as the model stands, or `.tflite`, for which it is lowered, optimized and verified."""
-    if formats.target_of(Path(path)) == "tflite":
+    if targets.name_for(Path(path)) == "tflite":
         convert(model, path)
         return
     with _staged_apart(model, Path(path), Options()) as draft:
@@ -69,14 +65,14 @@ def save(model: Source, path: str | PathLike[str]) -> None:
 def _save_draft(source: Source, draft: Path, output: Path) -> None:
     model = _load(source, Options())
     require_runnable(model._core)
-    formats.write(pipeline.literal(model._core), draft)
+    targets.write(pipeline.literal(model._core), draft)
     if is_among(output, [path_of(source)]) and (reason := why_withheld(model, draft, replaces_source=True)):
         raise VerificationError(f"{output} was left as it is, because {reason}.")
 
 
-def convert(source: Source, output: str | PathLike[str], **keywords: "Unpack[ConvertKeywords]") -> Result:
+def convert(source: Source, output: str | PathLike[str], **keywords: Any) -> Result:
     """What `graphport convert` does. Each flag is a keyword."""
-    return convert_with(source, Path(output), options_from(keywords, ConvertKeywords))
+    return convert_with(source, Path(output), options_from(keywords, *CONVERTING))
 
 
 def compare(first: Source, second: Source, *, data: str | PathLike[str] | None = None) -> Verdict:
@@ -94,9 +90,9 @@ def convert_with(
     needed: Collection[Path] = (),
 ) -> Result:
     """`needed` are files that other conversions of the same run read."""
-    target = formats.target_of(output)
+    target = targets.name_for(output)
     pipeline.check_options(options, target)
-    formats.check_installed(target)
+    targets.named(target).check_installed()
     if options.report:
         if options.report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--report {options.report}: the name must end in .html.")
@@ -166,7 +162,7 @@ def _convert(
 ) -> tuple[graph.Model, Report]:
     """Without a `draft` to write there is nothing to verify."""
     source, origin = model._core, model._origin
-    target = formats.target_of(draft) if draft else "onnx"
+    target = targets.name_for(draft) if draft else "onnx"
     verdict, delegation = None, ""
 
     def transform(journal: Journal) -> graph.Model:
@@ -187,12 +183,12 @@ def _convert(
             require_runnable(result, resized=resized)
         if draft:
             journal.progress("Writing", 0, 0)
-            formats.write(result, draft)
+            targets.write(result, draft)
         if draft and check:
             from concurrent.futures import ThreadPoolExecutor
 
             journal.progress("Verifying", 0, 0)
-            asked = stack.enter_context(ThreadPoolExecutor(1)).submit(formats.delegation, draft)
+            asked = stack.enter_context(ThreadPoolExecutor(1)).submit(targets.named(target).delegation, draft)
             verdict = check.judge(result, draft, journal, lambda count: transform(Journal(limit=count)))
             delegation = asked.result()
     return result, Report(

@@ -6,15 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from graphport.api.pipeline import with_known_shapes
 from graphport.errors import InputError
 from graphport.graph import Model
-from graphport.options import Options
+from graphport.options import ReadOptions
 
 if TYPE_CHECKING:
     import onnx
 
 Format = Literal["onnx", "caffe", "tensorflow", "tflite"]
-Target = Literal["onnx", "tflite"]
 
 SOURCE_SUFFIXES: dict[str, Format] = {
     ".onnx": "onnx",
@@ -27,7 +27,6 @@ SOURCE_SUFFIXES: dict[str, Format] = {
 PYTORCH_SUFFIXES = (".pt", ".pth", ".pt2", ".safetensors")
 #: The flags that only some formats have a use for.
 FORMAT_FLAGS = {"weights": ("caffe", "tensorflow"), "signature": ("tensorflow", "tflite")}
-TARGET_SUFFIXES: dict[str, Target] = {".onnx": "onnx", ".tflite": "tflite"}
 
 
 def format_of(path: Path) -> Format:
@@ -62,13 +61,7 @@ def _format_of_folder(folder: Path) -> Format:
     return "tensorflow"
 
 
-def target_of(path: Path) -> Target:
-    if found := TARGET_SUFFIXES.get(path.suffix.lower()):
-        return found
-    raise InputError(f"{path}: the output's name must end in .onnx or .tflite.")
-
-
-def read(path: Path, options: Options) -> Model:
+def read(path: Path, options: ReadOptions) -> Model:
     format_ = format_of(path)
     for name, formats in FORMAT_FLAGS.items():
         if format_ not in formats and getattr(options, name) is not None:
@@ -79,39 +72,18 @@ def read(path: Path, options: Options) -> Model:
     return _with_shapes(partial(reader.read, path), options, getattr(reader, "ANY_BATCH", ()))
 
 
-def from_proto(proto: "onnx.ModelProto", options: Options) -> Model:
+def from_proto(proto: "onnx.ModelProto", options: ReadOptions) -> Model:
     from graphport.readers import onnx as reader
 
     return _with_shapes(partial(reader.from_proto, proto), options)
 
 
-def _with_shapes(read: Callable[[Options], Model], options: Options, any_batch: Container[str] = ()) -> Model:
+def _with_shapes(
+    read: Callable[[ReadOptions], Model], options: ReadOptions, any_batch: Container[str] = ()
+) -> Model:
     """Where `--input` changes a size that the file fixes, more has to change with it."""
     if not any(options.inputs.values()):
         return read(options)
-    from graphport.passes.pipeline import with_known_shapes
     from graphport.readers.resizing import read_resized
 
     return read_resized(read, options, with_known_shapes, any_batch)
-
-
-def check_installed(target: Target) -> None:
-    """Refuse a target whose extra is missing, before the work and not after it."""
-    if target == "tflite":
-        from graphport.formats import tflite
-
-        tflite.schema()
-
-
-def write(model: Model, path: Path) -> None:
-    """Write a model that the pipeline made for this path's target."""
-    importlib.import_module(f"graphport.writers.{target_of(path)}").write(model, path)
-
-
-def delegation(path: Path) -> str:
-    """How much of a written model the runtime's accelerated kernels take, where that can be asked."""
-    if target_of(path) != "tflite":
-        return ""
-    from graphport.writers import tflite
-
-    return tflite.delegation(path)

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from graphport import graph
-from graphport.api import formats
+from graphport import graph, targets
+from graphport.api import formats, pipeline
+from graphport.api.options import Options
 from graphport.errors import InputError, UnsupportedError
 from graphport.ops.validity import blaming_invalid_nodes
-from graphport.options import Options
-from graphport.passes import pipeline
 from graphport.report.inspection import Inspection, Signatures
 
 #: What a file says in its own terms, even if its graph cannot be read: its signatures, and each node's operator.
@@ -23,7 +22,7 @@ def inspect(path: Path, options: Options) -> Inspection:
     try:
         model = formats.read(path, options)
     except UnsupportedError as error:
-        found = replace(found, blockers=dict.fromkeys(formats.TARGET_SUFFIXES.values(), str(error)))
+        found = replace(found, blockers=dict.fromkeys(targets.SUFFIXES.values(), str(error)))
     else:
         with blaming_invalid_nodes(model):
             found = replace(found.with_contents(model), blockers=_blockers(model, options))
@@ -42,7 +41,7 @@ def _blockers(model: graph.Model, options: Options) -> dict[str, str]:
     return {
         "onnx": obstacle(lambda: pipeline.literal(model)),
         "tflite": obstacle(lambda: pipeline.transform(model, options, "tflite"))
-        or obstacle(lambda: formats.check_installed("tflite")),
+        or obstacle(lambda: targets.named("tflite").check_installed()),
     }
 
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from graphport.api import formats
+from graphport import targets
+from graphport.api import pipeline
 from graphport.api.model import Model
 from graphport.api.staging import scratch_folder
 from graphport.errors import InputError
-from graphport.passes import pipeline
 
 #: What a runtime says when it is too old for a file, or the machine too small.
 _RUNTIME_LIMITS = (
@@ -27,7 +27,7 @@ def why_withheld(model: Model, draft: Path, *, replaces_source: bool) -> str | N
         return None
     if any(phrase in failure for phrase in _RUNTIME_LIMITS) and not replaces_source:
         return None
-    if formats.target_of(draft) == "onnx":
+    if targets.name_for(draft) == "onnx":
         if model._core.header is None:  # a plug-in may write operators of its own
             return None if _UNKNOWN_OPERATOR in failure else f"the result does not load: {failure}"
         if (before := _failure_of_source(model)) is not None:
@@ -41,7 +41,7 @@ def _failure_of_source(model: Model) -> str | None:
     if model._origin:
         return _failure(model._origin.path)
     with scratch_folder() as folder:
-        formats.write(pipeline.literal(model._core), folder / "source.onnx")
+        targets.write(pipeline.literal(model._core), folder / "source.onnx")
         return _failure(folder / "source.onnx")
 
 

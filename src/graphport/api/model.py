@@ -8,7 +8,8 @@ import onnx
 
 from graphport import graph
 from graphport.api import formats
-from graphport.options import Options
+from graphport.api.pipeline import literal
+from graphport.options import ReadOptions
 from graphport.report.summary import Report
 
 
@@ -18,7 +19,7 @@ class Origin:
 
     path: Path
     format: formats.Format
-    options: Options
+    options: ReadOptions
 
 
 class Model:
@@ -40,8 +41,7 @@ class Model:
 
     def to_proto(self) -> onnx.ModelProto:
         """The model as an ONNX message, with all its weights in memory."""
-        from graphport.passes.pipeline import literal
-        from graphport.writers.onnx import to_proto
+        from graphport.targets.onnx.writer import to_proto
 
         return to_proto(literal(self._core))
 

@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from graphport import graph
-from graphport.api import formats
+from graphport import graph, targets
+from graphport.api import formats, pipeline
 from graphport.api.model import Origin
+from graphport.api.options import Options
 from graphport.errors import InputError
-from graphport.options import Options
-from graphport.passes import pipeline
 from graphport.verify import Subject, Values
 
 RUNTIMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "tensorflow": "TensorFlow"}
@@ -37,14 +36,14 @@ class Scratch:
         """A new file, in a folder of its own, that holds a model which is ready for its writer."""
         folder = self._folder / str(next(self._numbers))
         folder.mkdir()
-        formats.write(model, folder / f"model{suffix}")
+        targets.write(model, folder / f"model{suffix}")
         return folder / f"model{suffix}"
 
     def imported(self, model: graph.Model, label: str) -> Subject:
         """A model as it was read, in standard ONNX. QONNX operators are spelled out."""
         if not is_qonnx(model):
             return Subject(self.written(pipeline.literal(model)), "onnx", label)
-        from graphport.passes.qonnx import expanded
+        from graphport.targets.qonnx.expanding import expanded
 
         codes = {node.output.name or "" for node in model.nodes() if node.domain == "qonnx.custom_op.general"}
         return Subject(self.written(expanded(model)), "onnx", label, codes=codes)
@@ -53,7 +52,7 @@ class Scratch:
         """A file that we wrote. One with QONNX operators is read back, so that its writer is checked too."""
         if is_qonnx(model):
             return self.imported(formats.read(path, Options()), label)
-        return Subject(path, formats.target_of(path), label)
+        return Subject(path, targets.for_path(path).runtime, label)
 
 
 class References:

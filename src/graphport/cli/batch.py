@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from graphport.api.batch import Attempt, convert_all, output_paths
+from graphport.api.options import Options
 from graphport.cli.flags import PLUGINS, load_plugins
 from graphport.cli.terminal import Exit, progress_bar, say, say_json
 from graphport.errors import InputError
-from graphport.options import Options
 from graphport.report.text import table
 
 #: The status of the run is that of the first of these that any model had.

@@ -8,6 +8,7 @@ import click
 
 from graphport.cli import flags
 from graphport.cli.terminal import Exit, say, say_json
+from graphport.options import ReadOptions
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 @click.command(short_help="Tell whether two models compute the same, and where they part.")
 @click.argument("first", type=flags.FILE)
 @click.argument("second", type=flags.FILE)
-@flags.reading
-@flags.data
+@flags.declared(ReadOptions, "data")
+@flags.plugin
 @flags.as_json
 def compare(first: Path, second: Path, *, data: Path | None, as_json: bool, **keywords: Any) -> int:
     """Tell whether two models compute the same, and if not, where they part.

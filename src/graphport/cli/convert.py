@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from graphport import targets
+from graphport.api.options import CONVERTING, Options, options_from
 from graphport.cli import flags
 from graphport.cli.terminal import Exit, progress_bar, say, say_json
 from graphport.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
     from pathlib import Path
-
-    from graphport.options import Options
-
-
-def _choice(name: str, *choices: str, help: str) -> Callable[[flags.F], flags.F]:
-    return click.option(name, type=click.Choice(["keep", *choices]), default="keep", help=help)
 
 
 @click.command()
@@ -28,36 +24,15 @@ def _choice(name: str, *choices: str, help: str) -> Callable[[flags.F], flags.F]
     "--out-dir", type=flags.FILE, metavar="DIR", help="For several sources: the folder to write to."
 )
 @click.option(
-    "--to", type=click.Choice(["onnx", "tflite"]), help="With --out-dir: the format. Default: onnx."
+    "--to",
+    type=click.Choice(list(targets.SUFFIXES.values())),
+    help="With --out-dir: the format. Default: onnx.",
 )
 @click.option(
     "--jobs", type=click.IntRange(1), default=1, metavar="N", help="With --out-dir: models at a time."
 )
-@flags.reading
-@_choice(
-    "--io-layout", "channels-first", "channels-last", help="The layout in which you feed and read images."
-)
-@click.option("--opset", type=int, metavar="N", help="Convert to this ONNX opset, up or down.")
-@click.option("--exact", is_flag=True, help="Use only rules that keep every bit.")
-@click.option("--skip", multiple=True, metavar="RULE", help="Do not use this rule.")
-@click.option("--only", multiple=True, metavar="RULE", help="Use only these rules.")
-@click.option("--allow-lossy-casts", is_flag=True, help="Also drop round trips of Casts that round.")
-@_choice("--state-layout", "native", help="TensorFlow training steps: the layout of variables.")
-@click.option("--streamline", is_flag=True, help="QONNX: leave integer layers and thresholds, for FINN.")
-@click.option("--qonnx-channels-last", is_flag=True, help="QONNX: write its channels-last operators.")
-@click.option("--expand-qonnx", is_flag=True, help="QONNX: write standard operators only.")
-@click.option(
-    "--split-transposes", is_flag=True, help="TFLite: keep Transposes at rank 4, for GPU delegates."
-)
-@click.option("--allow-narrowing", is_flag=True, help="TFLite: compute in 32 bits what may need 64.")
-@click.option("--float16-weights", is_flag=True, help="TFLite: store float weights at half the size.")
-@_choice("--io-type", "int8", "uint8", "int32", help="TFLite: drop quantizers at the ends, or narrow int64.")
-@flags.data
-@click.option(
-    "--no-verify", "verify", is_flag=True, flag_value=False, default=True, help="Do not run the result."
-)
-@click.option("--require-verified", is_flag=True, help="Fail if the result could not be verified.")
-@click.option("--report", type=flags.FILE, metavar="FILE.html", help="Write a page that shows what was done.")
+@flags.declared(*CONVERTING)
+@flags.plugin
 @flags.as_json
 @click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
 @click.option("-v", "--verbose", is_flag=True, help="Also list the rewrites, and why each Transpose stays.")
@@ -83,16 +58,14 @@ def convert(
         from graphport.runtimes.process import warm_up
 
         warm_up("onnx", *["tflite"] * (out.suffix.lower() == ".tflite"))
-    from graphport.api.keywords import ConvertKeywords, options_from
-
-    options = options_from(keywords, ConvertKeywords)
+    options = options_from(keywords, *CONVERTING)
     if out is not None:
         _convert_one(sources[0], out, options, as_json=as_json, quiet=quiet, verbose=verbose)
         return Exit.DONE
     from graphport.cli.batch import convert_batch
 
     assert out_dir is not None
-    return convert_batch(sources, out_dir, to or "onnx", jobs, options, as_json=as_json, quiet=quiet)
+    return convert_batch(sources, out_dir, to or targets.DEFAULT, jobs, options, as_json=as_json, quiet=quiet)
 
 
 def _check_destination(

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from graphport.api.options import flags_of
 from graphport.errors import InputError
+from graphport.options import Flag, as_path
 
 if TYPE_CHECKING:
+    from dataclasses import Field
     from pathlib import Path
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,46 +21,34 @@ PLUGINS = "graphport.plugins"
 
 
 class _File(click.Path):
-    """Gives a `Path`. Importing pathlib only now saves `--help` a tenth of its time."""
-
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
-        from pathlib import Path
-
-        return Path(value)
+        return as_path(value)
 
 
 FILE = _File()
 
 
-def _together(*flags: Callable[[F], F]) -> Callable[[F], F]:
+def declared(*groups: type[Any] | str) -> Callable[[F], F]:
+    """The flags that the fields of these groups of options declare."""
+
     def decorate(command: F) -> F:
-        for flag in reversed(flags):
-            command = flag(command)
+        for field, flag in reversed(list(flags_of(*groups))):
+            command = _option(field, flag)(command)
         return command
 
     return decorate
 
 
-def _parse_consts(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, object]:
-    consts: dict[str, object] = {}
-    for text in texts:
-        name, equals, contents = text.rpartition("=")
-        if not (equals and name):
-            raise InputError(
-                f"--const {text}: write NAME=VALUE, as in is_training=false or scales=0.5,1,0.8."
-            )
-        numbers = [_number(name, word.strip()) for word in contents.strip().strip("[]()").split(",")]
-        consts[name] = numbers if len(numbers) > 1 else numbers[0]
-    return consts
-
-
-def _number(name: str, word: str) -> float:
-    if word.lower() in ("true", "false"):
-        return word.lower() == "true"
-    try:
-        return int(word) if word.lstrip("+-").isdecimal() else float(word)
-    except ValueError:
-        raise InputError(f"--const {name}: {word!r} is not a number, true or false.") from None
+def _option(field: Field[Any], flag: Flag) -> Callable[[F], F]:
+    how: dict[str, Any]
+    if isinstance(field.default, bool):
+        how = {"is_flag": True, "flag_value": not field.default, "default": field.default}
+    elif flag.choices:
+        how = {"type": click.Choice(flag.choices), "default": field.default}
+    else:
+        kind = FILE if flag.parse is as_path else int if flag.metavar == "N" else str
+        how = {"type": kind, "metavar": flag.metavar, "multiple": field.default is not None}
+    return click.option(flag.name or f"--{field.name.replace('_', '-')}", field.name, help=flag.help, **how)
 
 
 def _on_plugins(context: click.Context, _: click.Parameter, files: Sequence[Path]) -> None:
@@ -91,28 +82,3 @@ plugin = click.option(
     help="Run this file first, to register your own layers, operators or rules.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
-data = click.option(
-    "--data",
-    type=FILE,
-    metavar="FILE.npz",
-    help="Verify on these inputs and expected outputs. May be a folder.",
-)
-reading = _together(
-    click.option("--weights", type=FILE, metavar="FILE", help="Caffe weights, or a TensorFlow checkpoint."),
-    click.option(
-        "--input",
-        "inputs",
-        multiple=True,
-        metavar="NAME[=1,3,h,w]",
-        help="Cut the graph here and/or set a shape. A word is a symbolic size; NAME= is a scalar.",
-    ),
-    click.option(
-        "--const", "consts", multiple=True, callback=_parse_consts, metavar="NAME=VALUE", help="Pin an input."
-    ),
-    click.option("--output", "outputs", multiple=True, metavar="NAME", help="Keep only what these need."),
-    click.option("--signature", metavar="KEY", help="Which signature of a SavedModel or TFLite file."),
-    click.option(
-        "--freeze-initializers", is_flag=True, help="Treat ONNX inputs that have a stored value as constants."
-    ),
-    plugin,
-)

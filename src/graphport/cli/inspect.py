@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from graphport.api.options import options_from
 from graphport.cli import flags
 from graphport.cli.terminal import say, say_json
+from graphport.options import ReadOptions
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -15,17 +17,17 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Show a model's inputs, outputs, operators and size.")
 @click.argument("model", type=flags.FILE)
-@flags.reading
+@flags.declared(ReadOptions)
+@flags.plugin
 @flags.as_json
 def inspect(model: Path, *, as_json: bool, **keywords: Any) -> None:
     """Show a model's inputs, outputs, operators and size, and what would block each target."""
     import dataclasses
 
     from graphport.api import inspecting
-    from graphport.api.keywords import ReadKeywords, options_from
     from graphport.report.inspection import inspection_lines
 
-    found = inspecting.inspect(model, options_from(keywords, ReadKeywords))
+    found = inspecting.inspect(model, options_from(keywords, ReadOptions))
     if as_json:
         say_json(dataclasses.asdict(found))
     else:

@@ -11,10 +11,10 @@ from graphport.cli.terminal import say, say_json
 @flags.as_json
 def rules(*, as_json: bool) -> None:
     """List every rule, its identity, and whether it keeps every bit."""
-    from graphport.passes.pipeline import all_steps
+    from graphport.api.pipeline import families
     from graphport.report.rules import describe, rule_lines
 
-    described = describe(all_steps())
+    described = describe(families())
     if as_json:
         say_json([rule._asdict() for rule in described])
     else:

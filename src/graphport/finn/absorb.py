@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from graphport.finn.transformation import Transformation
 from graphport.ops.qonnx import kinds
-from graphport.passes.qonnx import absorbing, linear, moves, reweighting
-from graphport.passes.qonnx import single_steps as single
-from graphport.passes.qonnx.linear import FACTORS, LINEAR, OFFSETS
-from graphport.passes.qonnx.selections import Selection
-from graphport.rewrite.steps import STEPS
+from graphport.rewrite.registry import STEPS
+from graphport.targets.qonnx import absorbing, linear, moves, reweighting
+from graphport.targets.qonnx import single_steps as single
+from graphport.targets.qonnx.linear import FACTORS, LINEAR, OFFSETS
+from graphport.targets.qonnx.selections import Selection
 
 
 class CollapseRepeatedOp(Transformation):

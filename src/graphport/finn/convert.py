@@ -9,10 +9,10 @@ from graphport.finn.transformation import Transformation
 from graphport.graph import Model
 from graphport.ops.qonnx import kinds
 from graphport.passes.cleanup.folding import fold_constants
-from graphport.passes.qonnx import absorbing, layers, linear, pools, quantizers
-from graphport.passes.qonnx import single_steps as single
-from graphport.passes.qonnx.selections import Selection, apply_selection, streamline
-from graphport.rewrite.steps import STEPS
+from graphport.rewrite.registry import STEPS
+from graphport.targets.qonnx import absorbing, layers, linear, pools, quantizers
+from graphport.targets.qonnx import single_steps as single
+from graphport.targets.qonnx.selections import Selection, apply_selection, streamline
 
 _WEIGHTS = (
     fold_constants,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphport.finn.transformation import Transformation
-from graphport.passes.qonnx import absorbing, channels_last, joins, layers, linear, moves
-from graphport.passes.qonnx import single_steps as single
-from graphport.passes.qonnx.linear import FACTORS, LINEAR, OFFSETS
-from graphport.passes.qonnx.selections import Selection
+from graphport.targets.qonnx import absorbing, channels_last, joins, layers, linear, moves
+from graphport.targets.qonnx import single_steps as single
+from graphport.targets.qonnx.linear import FACTORS, LINEAR, OFFSETS
+from graphport.targets.qonnx.selections import Selection
 
 _SUMS = (joins.move_offsets_past_sum, joins.move_factors_past_sum)
 

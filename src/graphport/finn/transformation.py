@@ -5,10 +5,10 @@ from typing import Any
 import onnx
 
 from graphport.graph import Model
-from graphport.options import Options
-from graphport.passes.qonnx.selections import Selection, apply_selection
+from graphport.options import ReadOptions
 from graphport.readers.onnx import from_proto
-from graphport.writers.onnx import to_proto
+from graphport.targets.onnx.writer import to_proto
+from graphport.targets.qonnx.selections import Selection, apply_selection
 
 
 class Transformation:
@@ -18,7 +18,7 @@ class Transformation:
 
     def apply(self, model: Any) -> tuple[Any, bool]:
         """Rewrite a `ModelWrapper` to a fixed point. The flag says that there is no need to call again."""
-        proto = to_proto(self._rewrite(from_proto(model.model, Options(freeze_initializers=True)), model))
+        proto = to_proto(self._rewrite(from_proto(model.model, ReadOptions(freeze_initializers=True)), model))
         shaped = {info.name for info in proto.graph.value_info}
         proto.graph.value_info.extend(  # QONNX looks up the shape of a constant there
             onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)

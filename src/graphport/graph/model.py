@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     import onnx
 
-    from graphport.options import Options
+    from graphport.options import ReadOptions
 
 #: The opset of a model that was not read from ONNX, unless one of its operators needs a later one.
 DEFAULT_OPSET = 17
@@ -27,7 +27,7 @@ class Samples:
 
     #: The source at its own batch size, which is `count`, and the flags that read it so.
     source: Model
-    options: Options
+    options: ReadOptions
     count: int
     #: The axis of the batch, by name. An output with `None` has a new first axis. Others are shared by all samples.
     inputs: Mapping[str, int]
@@ -53,6 +53,8 @@ class Model:
     state: dict[str, str] = field(default_factory=dict)
     #: Ends whose axes were reordered on request, by name: the result's tensor is the source's, transposed so.
     permuted_ends: dict[str, Permutation] = field(default_factory=dict)
+    #: Whether inlined functions brought operators that the model's opset lacks.
+    mixes_opsets: bool = False
     #: What the reader has to tell the user.
     warnings: list[str] = field(default_factory=list)
     #: Set by the reader if `--input` changed the batch size.
@@ -61,6 +63,9 @@ class Model:
     @property
     def opset(self) -> int:
         return self.opsets.get("", DEFAULT_OPSET)
+
+    def uses_domain(self, prefix: str) -> bool:
+        return any(node.domain.startswith(prefix) for node in self.nodes())
 
     def nodes(self) -> list[Node]:
         """Every node, those of subgraphs too, each after all that it needs."""

@@ -1,6 +1,31 @@
-"""How much arithmetic a node does."""
+"""What a node costs, and how much arithmetic it does."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from graphport.graph import Node, NotKnown, Size, sizes
+from graphport.ops.traits import HEAVY
+
+
+class Cost(NamedTuple):
+    """Compared in this order."""
+
+    #: Convolutions, matrix products and loops.
+    heavy: float = 0
+    nodes: float = 0
+    transposes: float = 0
+
+    @staticmethod
+    def total(costs: Iterable["Cost"]) -> "Cost":
+        return Cost(*map(sum, zip(*costs, strict=True)))
+
+
+_HEAVY, _LIGHT, _TRANSPOSE = Cost(1, 1), Cost(0, 1), Cost(0, 1, 1)
+
+
+def counted(node: Node) -> Cost:
+    """The cost on a device of which nothing more is known."""
+    return _HEAVY if node.kind in HEAVY else _TRANSPOSE if node.kind == "Transpose" else _LIGHT
 
 
 def multiply_adds(node: Node) -> Size | None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from graphport.graph.traversal import upstream
 from graphport.ops import op, traits
-from graphport.passes.last import LAST
 from graphport.rewrite import Editor, graph_pass
 
 #: These keep a small number small.
@@ -16,7 +15,7 @@ _BETWEEN = traits.RESHAPES | traits.kinds(
 )
 
 
-@graph_pass(exact=False, phase=LAST)
+@graph_pass(exact=False, required=True)
 def keep_tail_of_sigmoid(editor: Editor) -> None:
     """From another format, a Sigmoid whose logarithm is taken = 1 / (1 + exp(-x))"""
     if editor.model.header is not None:

@@ -10,7 +10,7 @@ from graphport.graph import Array, DType, Facts, Graph, Model, Shape, Size, Valu
 from graphport.graph.traversal import upstream
 from graphport.ops import constant
 from graphport.ops.control import retraced
-from graphport.options import Options, RequestedShape
+from graphport.options import ReadOptions, RequestedShape
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -86,7 +86,7 @@ def _fitted(array: Array, target: list[int]) -> Array:
     return array.reshape(target)
 
 
-def choose_ends(model: Model, named: Mapping[str, Value], options: Options) -> Model:
+def choose_ends(model: Model, named: Mapping[str, Value], options: ReadOptions) -> Model:
     """The part of the model that `options` ask for. `named` has the main graph's values by their names.
 
     It takes `model` apart, so use only the result.

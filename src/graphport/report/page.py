@@ -18,7 +18,7 @@ from graphport.report.inspection import end_of
 from graphport.report.summary import Report
 from graphport.report.text import NOT_VERIFIED, in_units
 from graphport.rewrite.journal import Rewrite
-from graphport.rewrite.steps import STEPS
+from graphport.rewrite.registry import STEPS
 
 MAX_ATTRIBUTE_CHARACTERS = 120
 #: A constant of at most this many elements is shown with its contents.

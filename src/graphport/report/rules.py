@@ -1,7 +1,7 @@
 """The table of rules, as the command and the docs show it."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphport.report.text import section, table
@@ -18,14 +18,12 @@ class RuleEntry(NamedTuple):
     identity: str
 
 
-def describe(steps: Iterable[Step]) -> list[RuleEntry]:
-    def entry(step: Step) -> RuleEntry:
-        module = step.function.__module__
-        family = module.split(".")[2] if module.startswith("graphport.passes.") else "plugin"
+def describe(families: Mapping[str, Iterable[Step]]) -> list[RuleEntry]:
+    def entry(family: str, step: Step) -> RuleEntry:
         accuracy = "lossy" if step.lossy else "exact" if step.exact else "rounding"
-        return RuleEntry(family, step.name, accuracy, step.phase.required, step.identity)
+        return RuleEntry(family, step.name, accuracy, step.required, step.identity)
 
-    return sorted(map(entry, steps))
+    return sorted(entry(family, step) for family, steps in families.items() for step in steps)
 
 
 def rule_lines(entries: Sequence[RuleEntry]) -> Iterator[str]:

@@ -5,11 +5,13 @@ is replaced, or when a fork that made its rewrite too dear loses a reader.
 """
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import suppress
 
 from graphport.graph import Node, NotKnown, Value
 from graphport.rewrite.editor import Editor
-from graphport.rewrite.steps import ANY, Context, Decline, Refused, Step
+from graphport.rewrite.registry import ANY, Context, Decline, Refused, Step
+from graphport.rewrite.stage import Stage
 
 #: Steps that undo each other are a bug. These bounds turn it into an error in place of a hang.
 MAX_EDITS_PER_NODE = 200
@@ -19,31 +21,44 @@ NEAR = 3
 PROGRESS_EVERY = 256
 
 
-def run(editor: Editor, steps: Iterable[Step]) -> bool:
-    """Alternate the rules among `steps` with each pass among them, to a fixed point. True if anything changed."""
-    enabled = [step for step in steps if step.is_enabled(editor.options)]
-    rules = [step for step in enabled if step.roots]
+def run(editor: Editor, stage: Stage) -> bool:
+    """Alternate the stage's rules with each of its passes, to a fixed point. True if anything changed."""
+    editor.stage = stage
+    enabled = [step for step in stage.all_steps if step.is_enabled(editor.options, editor.device)]
+    rules, passes = [step for step in enabled if step.roots], [step for step in enabled if not step.roots]
     start = editor.edits
+    while stage.once and passes:
+        with suppress(NotKnown):  # as behind an unknown operator, which the target's final check names
+            _run_pass(editor, passes.pop(0))
+    if not (rules or passes):
+        return editor.edits > start
     idle_since: dict[Step | None, int] = {}  # what last found nothing to do need not look again until an edit
     for _ in range(MAX_ROUNDS):
         before = editor.edits
-        for step in (None, *(step for step in enabled if not step.roots)):
+        for step in (None, *passes):
             if idle_since.get(step) == (edits := editor.edits):
                 continue
             if step is None:
-                run_rules(editor, rules)
+                _run_rules(editor, rules)
             elif _run_pass(editor, step):
-                run_rules(editor, rules, everywhere=False)
+                _run_rules(editor, rules, everywhere=False)
             if editor.edits == edits:
                 idle_since[step] = edits
         if editor.edits == before:
             return editor.edits > start
-        if editor.reinfer():
+        if stage.reinfers and not stage.once and editor.reinfer():
             idle_since.clear()
     raise RuntimeError(f"rewriting does not settle; the last rewrites were {editor.journal.rewrites[-4:]}")
 
 
-def run_rules(editor: Editor, rules: Sequence[Step], *, everywhere: bool = True) -> None:
+def changes(editor: Editor, stage: Stage) -> Generator[Stage, None, bool]:
+    """For a target's sequence of stages: `yield from` this has a stage run, and tells if it changed anything."""
+    before = editor.edits
+    yield stage
+    return editor.edits > before
+
+
+def _run_rules(editor: Editor, rules: Sequence[Step], *, everywhere: bool = True) -> None:
     """Work off one worklist: of all nodes, or of those near the last edits.
 
     `run` repeats this, for patterns that changed further upstream than an input.
@@ -114,7 +129,7 @@ def _try_rule(editor: Editor, step: Step, node: Node, context: Context) -> bool:
     except Refused as refusal:
         reason = str(refusal)
     except NotKnown as missing:
-        reason = str(missing) if step.phase.required else ""
+        reason = str(missing) if step.required else ""
     if reason:
         editor.journal.refuse(step.name, node, reason)
     return False

@@ -6,22 +6,23 @@ subgraph's outputs are operands of the node that owns it, and a capture is a use
 """
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import cast
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar, cast
 
 from graphport.graph import Facts, Graph, Model, Node, Value
 from graphport.graph.nodes import Deferred
 from graphport.graph.storage import RESIDENT_BYTES, Overflow, release
 from graphport.graph.traversal import stored, upstream
 from graphport.ops.control import is_settled, retraced
+from graphport.ops.device import Device
 from graphport.ops.ranges import regrouping
 from graphport.ops.ranges.sensitivity import Sensitivity
 from graphport.ops.shapes import infer
-from graphport.ops.spelling import obstacle
-from graphport.options import Options
+from graphport.options import RewriteOptions
+from graphport.rewrite.effect import Effect, effect_of
 from graphport.rewrite.journal import Journal, Rewrite
-from graphport.rewrite.price import Effect, effect_of
-from graphport.rewrite.steps import Context, Step
+from graphport.rewrite.registry import Context, Step
+from graphport.rewrite.stage import Stage
 
 #: How much constants may grow by priced edits: so many bytes, or that share of the weights if it is more.
 EDIT_BYTES, EDIT_SHARE = 16 * 1024, 0.02
@@ -29,20 +30,27 @@ MODEL_BYTES, MODEL_SHARE = 256 * 1024, 0.05
 
 #: A node that reads a value, or a graph that has it as an output.
 Reader = Node | Graph
+S = TypeVar("S", bound=RewriteOptions)
 
 
 class Editor:
     """Edits a model in place. `model` may be swapped for a copy, so do not hold on to it across `run`."""
 
-    def __init__(self, model: Model, options: Options, journal: Journal) -> None:
+    def __init__(
+        self,
+        model: Model,
+        options: RewriteOptions,
+        journal: Journal,
+        device: Device | None = None,
+        source: Model | None = None,
+    ) -> None:
         self.options = options
         self.journal = journal
-        #: What the result is for: `onnx`, `qonnx` or `tflite`.
-        self.target = "onnx"
-        #: Says why a priced edit may not add a node, or `None` if it may. A target narrows it.
-        self.objection: Callable[[Node], str | None] = lambda node: obstacle(node, self.model.opset)
-        #: A phase's own price: says why an optional edit may not be made, or `None` if it may.
-        self.veto: Callable[[Step, Mapping[Value, Value], Effect], str | None] | None = None
+        self.device = device or Device("any")
+        #: The model as it was read.
+        self.source = source or model
+        #: The stage at work. The driver sets it.
+        self.stage = Stage("none", ())
         #: The rule or pass at work. The driver sets it.
         self.step: Step | None = None
         #: Counts every change, so that a caller can tell whether anything happened.
@@ -87,7 +95,16 @@ class Editor:
 
     @property
     def context(self) -> Context:
-        return Context(self.options, self.model.opset, self._edit_bytes)
+        return Context(self.options, self.device, self.model.opset, self._edit_bytes)
+
+    def settings(self, kind: type[S]) -> S:
+        """The options, as a target's own group of them."""
+        assert isinstance(self.options, kind)
+        return self.options
+
+    def refuses(self, node: Node) -> str | None:
+        """Why a priced edit may not add a node, or `None` if it may."""
+        return (self.stage.excludes and self.stage.excludes(node)) or self.context.refuses(node)
 
     def nodes(self) -> list[Node]:
         """Every node, those of subgraphs too, each after all that it needs. Edits do not update the list."""
@@ -130,28 +147,28 @@ class Editor:
         step, self.blockers = self.step, []
         assert step is not None, "only a rule or a pass may edit"
         wanted = {old: new for old, new in replacements.items() if old is not new and old in self._uses}
-        if not wanted or (self.journal.is_spent and not step.phase.required):
+        if not wanted or (self.journal.is_spent and not step.required):
             return False
         added = upstream(wanted.values(), lambda node: node not in self._live)
         effect = effect_of(wanted, added, self.use_count)
-        if not step.priced or effect.pays(ties=step.ties):
+        if not step.priced or effect.pays(self.device.cost, ties=step.ties):
             deferred = [value for node in added for value in node.inputs if isinstance(value, Deferred)]
             if sum(value.settle() for value in deferred):
                 effect = effect_of(wanted, added, self.use_count)
         first = next(iter(wanted))
         reason = self._refusal(step, effect) if step.priced else None
-        if reason is None and self.veto and not step.phase.required:
-            reason = self.veto(step, wanted, effect)
+        if reason is None and self.stage.accept and not step.required:
+            reason = self.stage.accept(step, effect)
             self.blockers = [] if reason is None else effect.forks
-        if reason is None and not (step.exact or step.lossy or step.phase.required):
-            half = self.options.float16_weights
+        if reason is None and not (step.exact or step.lossy or step.required):
+            half = self.options.halves_weights
             reason = regrouping.objection(wanted, effect.dying, added, self.sensitivity, half_weights=half)
         if reason is not None:
             self._discard(effect)
             if first.node and reason:
                 self.journal.refuse(step.name, first.node, reason, at_fork=bool(self.blockers))
             return False
-        if step.phase.required:
+        if step.required:
             self.journal.lowerings[step.name] += 1
         else:
             self.journal.rewrites.append(Rewrite(step.name, first.node.label if first.node else first.label))
@@ -169,7 +186,7 @@ class Editor:
                 self._touch_readers(value)
 
     def _refusal(self, step: Step, effect: Effect) -> str | None:
-        if not effect.pays(ties=step.ties):
+        if not effect.pays(self.device.cost, ties=step.ties):
             self.blockers = [value for value in effect.forks if value.constant is None]
             return "; ".join(self._describe_fork(value, effect) for value in self.blockers[:2])
         if effect.repeats_effects:
@@ -177,7 +194,7 @@ class Editor:
         if effect.growth > min(self._edit_bytes, max(0, self._spare_bytes)):
             return f"it would add {effect.growth:,} bytes of constants"
         for node in effect.added:
-            if (reason := self.objection(node)) is not None:
+            if (reason := self.refuses(node)) is not None:
                 return f"the target cannot hold {node.op_type}: {reason}"
         return None
 

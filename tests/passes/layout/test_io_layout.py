@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from graphport.options import Options
+from graphport import rewrite
+from graphport.api.options import Options
+from graphport.api.pipeline import account, transform
 from graphport.passes.layout import change_state_layout
-from graphport.passes.pipeline import account, transform
-from graphport.passes.simplify import simplify
+from graphport.passes.stages import SIMPLIFY
 from graphport.readers.onnx import from_proto
 from graphport.rewrite import Editor, Journal
 from support import feeds_for, op_counts, parse, run, to_proto
@@ -96,7 +97,7 @@ def test_a_variable_and_its_slot_take_the_layout_of_the_convolution():
     stored = model.defaults["slot"] = feeds_for(before)["slot"]
     editor = Editor(model, Options(), Journal())
     change_state_layout(editor)
-    simplify(editor)
+    rewrite.run(editor, SIMPLIFY)
     assert "Transpose" not in op_counts(to_proto(editor.model))
     np.testing.assert_array_equal(editor.model.defaults["slot"], stored.transpose(3, 2, 0, 1))
     assert_same_but_permuted(before, editor.model)

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from graphport.options import Options
-from graphport.passes.pipeline import transform
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.readers.onnx import from_proto
 from graphport.rewrite import Journal
 from support import layout_oracle, op_counts, optimized

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
+from graphport.api.options import Options
+from graphport.api.pipeline import transform
 from graphport.errors import InputError
-from graphport.options import Options
-from graphport.passes.pipeline import transform
 from graphport.readers.caffe.registry import LAYER_TYPES
 from support import assert_table_is_current, caffe_numpy, op_counts, to_proto
 from support.caffe_examples import FORKS, STOCK, Example, pool

@@ -5,8 +5,8 @@ import contextlib
 import numpy as np
 import pytest
 
+from graphport.api.options import Options
 from graphport.errors import InputError
-from graphport.options import Options
 from graphport.readers.caffe import read
 from support import caffe_numpy
 from support.caffe_files import (

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as s
 
+from graphport.api.options import Options
 from graphport.cli import main
 from graphport.errors import InputError
-from graphport.options import Options
 from graphport.readers.tflite import read
 from support import op_counts, run
 from support.tflite_files import File, assert_agrees, converted
@@ -168,5 +168,5 @@ def test_a_size_that_a_fixed_reshape_cannot_take_is_refused(tmp_path):
     file = File()
     graph = file.main
     graph.output(graph.add("RESHAPE", [graph.input(floats(1, 6), name="x"), graph.constant([2, 3])]))
-    with pytest.raises(InputError, match=r"RESHAPE 't2'.*number of elements"):
+    with pytest.raises(InputError, match=r"RESHAPE 't2'.*24 elements do not fill"):
         read(file.save(tmp_path), Options(inputs={"x": (4, 6)}))

@@ -7,9 +7,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as s
 from flatbuffers import flexbuffers
 
+from graphport.api.options import Options
 from graphport.errors import InputError
 from graphport.formats.wire import header
-from graphport.options import Options
 from graphport.readers.tflite import read
 from support import op_counts, run
 from support.tflite_files import File, assert_agrees, converted, interpreter, invoke

@@ -5,7 +5,7 @@ from graphport.ops.layout.broadcasting import elementwise
 from graphport.ops.layout.followers import OUTPUT, Follower, LayoutPlan, Pinned, Spelling
 from graphport.ops.layout.labels import Axes, Order
 from graphport.ops.layout.registry import FOLLOWERS, REGROUPING, follower_of, follows, regrouping_of
-from graphport.ops.layout.targets import Target, target_of
+from graphport.ops.layout.targets import Target
 
 __all__ = [
     "FOLLOWERS",
@@ -22,5 +22,4 @@ __all__ = [
     "follower_of",
     "follows",
     "regrouping_of",
-    "target_of",
 ]

@@ -1,6 +1,6 @@
 """A BatchNormalization with a large mean subtracts it first, as Caffe and TensorFlow do.
 
-ONNX Runtime and the lowering for TFLite compute `x * scale + offset`, in which a large mean cancels after rounding.
+The runtimes of our results compute `x * scale + offset`, in which a large mean cancels after rounding.
 """
 
 import numpy as np
@@ -9,13 +9,10 @@ from graphport.graph import Node
 from graphport.ops import op, rebuild
 from graphport.ops.ranges.origins import Noise, origin_of
 from graphport.ops.ranges.regrouping import MAX_PIXEL_OFFSET
-from graphport.rewrite import NO_MATCH, Outcome, Phase, rule
-
-#: Runs first, for a source whose own runtime subtracts first.
-CENTERING = Phase("centering", priced=False, required=True)
+from graphport.rewrite import NO_MATCH, Outcome, rule
 
 
-@rule("BatchNormalization", exact=False, phase=CENTERING)
+@rule("BatchNormalization", exact=False, required=True)
 def subtract_large_mean_first(node: Node) -> Outcome:
     """BatchNormalization(x, g, b, m, v) = BatchNormalization(x - m, g, b, 0, v), for a large m"""
     x, gain, offset, mean, variance = node.given

@@ -8,7 +8,7 @@ from graphport.ops.ranges import lines
 from graphport.passes.affine.maps import Affine, affine_of, movable_affine
 from graphport.passes.affine.passage import passable_run, passed
 from graphport.passes.affine.weights import INTO_INPUT, INTO_RESULT
-from graphport.rewrite import NO_MATCH, Outcome, rule
+from graphport.rewrite import NO_MATCH, Context, Outcome, rule
 
 
 @rule(*lines.KINDS, exact=False)
@@ -32,21 +32,21 @@ def into_weights_before(affine: Affine) -> Value | None:
 
 
 @rule(*INTO_INPUT, exact=False, ties=True)
-def fold_affine_forward(node: Node) -> Outcome:
+def fold_affine_forward(node: Node, context: Context) -> Outcome:
     """Conv(x * s + t, W, b) = Conv(x, W s, b + W t), where padding allows; likewise ConvTranspose, Gemm and
     MatMul, also across reshapes, pools and Relu"""
     source, run = passable_run(node.input(0))
-    before = movable_affine(source)
+    before = movable_affine(source, context.device)
     affine = passed(before, run, forward=True)
     if before is None or affine is None:
         return NO_MATCH
     return INTO_INPUT[node.kind](node, affine.on(replayed(run, before.x))) or NO_MATCH
 
 
-@rule("Conv", "ConvTranspose", exact=False, late=True)
-def fold_scale_past_offset(node: Node) -> Outcome:
+@rule("Conv", "ConvTranspose", exact=False)
+def fold_scale_past_offset(node: Node, context: Context) -> Outcome:
     """Conv(x * s + t, W) = Conv(x + t / s, W s), where padding keeps the offset out"""
-    second = movable_affine(node.input(0))
+    second = movable_affine(node.input(0), context.device)
     first = second and affine_of(second.x)
     if second is None or first is None:
         return NO_MATCH

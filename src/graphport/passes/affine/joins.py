@@ -7,14 +7,14 @@ from graphport.ops import rebuild
 from graphport.ops.parameters import axis_of
 from graphport.ops.ranges import lines
 from graphport.passes.affine.maps import Affine, movable_affine
-from graphport.rewrite import NO_MATCH, Outcome, rule
+from graphport.rewrite import NO_MATCH, Context, Outcome, rule
 
 
-def _sides(node: Node) -> list[Affine] | None:
+def _sides(node: Node, context: Context) -> list[Affine] | None:
     """The map on each input. Not in half precision, where a sum without its scale may overflow."""
     if not all(value.made_by(*lines.KINDS) for value in node.given) or node.output.dtype.itemsize < 4:
         return None
-    sides = [side for value in node.given if (side := movable_affine(value))]
+    sides = [side for value in node.given if (side := movable_affine(value, context.device))]
     return sides if len(sides) == len(node.inputs) else None
 
 
@@ -37,23 +37,23 @@ def _past_sum(node: Node, left: Affine, right: Affine) -> Outcome:
 
 
 @rule("Add", "Sub", exact=False, ties=True)
-def move_equal_affine_past_add(node: Node) -> Outcome:
+def move_equal_affine_past_add(node: Node, context: Context) -> Outcome:
     """x * s + y * s = (x + y) * s, and (x + t) + (y + t) = (x + y) + 2 t"""
-    sides = _sides(node)
+    sides = _sides(node, context)
     return _past_sum(node, *sides) if sides and _same(sides[0].shift, sides[1].shift) else NO_MATCH
 
 
 @rule("Add", "Sub", exact=False)
-def move_offsets_past_add(node: Node) -> Outcome:
+def move_offsets_past_add(node: Node, context: Context) -> Outcome:
     """(x + s) + (y + t) = (x + y) + (s + t)"""
-    sides = _sides(node)
+    sides = _sides(node, context)
     return _past_sum(node, *sides) if sides and not _same(sides[0].shift, sides[1].shift) else NO_MATCH
 
 
 @rule("Concat", exact=False, ties=True)
-def move_affine_past_concat(node: Node) -> Outcome:
+def move_affine_past_concat(node: Node, context: Context) -> Outcome:
     """Concat(x * s, y * t) = Concat(x, y) * Concat(s, t); likewise for offsets"""
-    sides = _sides(node)
+    sides = _sides(node, context)
     if sides is None or len(sides) < 2:
         return NO_MATCH
     scale = _joined(node, [side.scale for side in sides])

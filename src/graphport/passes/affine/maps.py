@@ -8,6 +8,7 @@ import numpy as np
 
 from graphport.graph import Array, DType, Value
 from graphport.ops import op
+from graphport.ops.device import Device
 from graphport.ops.matching import fits_within
 from graphport.ops.ranges.lines import KINDS, ZERO, line_of
 from graphport.rewrite import Refused
@@ -99,7 +100,7 @@ def is_part_of_a_fused_pattern(value: Value) -> bool:
     )
 
 
-def movable_affine(value: Value) -> Affine | None:
+def movable_affine(value: Value, device: Device) -> Affine | None:
     """The map that makes `value`, if it may be moved toward the outputs."""
     found = affine_of(value)
-    return None if found is None or is_part_of_a_fused_pattern(value) else found
+    return None if found is None or (device.fuses_patterns and is_part_of_a_fused_pattern(value)) else found

@@ -8,13 +8,10 @@ from graphport.graph import Node, Value
 from graphport.ops import op
 from graphport.ops.ranges import lines
 from graphport.passes.affine.maps import Affine, affine_of, narrowed
-from graphport.rewrite import NO_MATCH, Outcome, Phase, rule
-
-#: Runs after the general fixed point, for ONNX. Its results are fewer nodes, but tied to one layout.
-FINISH = Phase("finish")
+from graphport.rewrite import NO_MATCH, Outcome, rule
 
 
-def _run(value: Value, length: int) -> Affine | None:
+def last_maps(value: Value, length: int) -> Affine | None:
     """The last `length` maps that lead to `value`, as one."""
     values = [value]
     while len(values) <= length:  # the operators first, since most runs end before any constant is read
@@ -30,18 +27,18 @@ def _run(value: Value, length: int) -> Affine | None:
 @rule(*lines.KINDS, exact=False)
 def collapse_affine_pair(node: Node) -> Outcome:
     """(x * a) * b = x * (a b), and (x + a) + b = x + (a + b); a BatchNormalization takes in the map before it"""
-    both = _run(node.output, 2)
+    both = last_maps(node.output, 2)
     if both is None:
         return NO_MATCH
     if node.kind == "BatchNormalization":
-        return _batch_norm(both) or NO_MATCH
+        return as_batch_norm(both) or NO_MATCH
     return NO_MATCH if both.scales and both.shifts else both.build()
 
 
 @rule(*lines.KINDS, exact=False)
 def collapse_affine_run(node: Node) -> Outcome:
     """Three scales and offsets in a row = x * s + t"""
-    total = _run(node.output, 3)
+    total = last_maps(node.output, 3)
     return total.build() if total else NO_MATCH
 
 
@@ -54,21 +51,7 @@ def merge_operand_scales(node: Node) -> Outcome:
     return op("MatMul", Affine(left.x, (left.scale * right.scale).reshape(()), np.zeros(())).build(), right.x)
 
 
-@rule("Mul", "Add", "Sub", "Div", exact=False, phase=FINISH)
-def batch_norm_for_pair(node: Node) -> Outcome:
-    """x * s + t over the channels of an image = BatchNormalization(x, s, t, 0, 1)"""
-    both = _run(node.output, 2)
-    if (
-        both is None
-        or both.x.rank < 4
-        or both.x.dtype != np.float32
-        or both.scale.size == both.shift.size == 1
-    ):
-        return NO_MATCH
-    return _batch_norm(both) or NO_MATCH
-
-
-def _batch_norm(affine: Affine) -> Value | None:
+def as_batch_norm(affine: Affine) -> Value | None:
     if (vectors := affine.along(1)) is None:
         return None
     scale, shift = (narrowed(np.array(vector), affine.x.dtype) for vector in vectors)

@@ -30,7 +30,7 @@ def fold_scales_before_split(editor: Editor) -> None:
         for part, run in map(passable_run, node.given):
             if part.node and part.node.kind == "Split" and part.constant is None:
                 with suppress(NotKnown):
-                    affine = passed(movable_affine(node.output), run, forward=False)
+                    affine = passed(movable_affine(node.output, editor.device), run, forward=False)
                     if affine and affine.scale.size == 1:
                         scaled.setdefault(part.node, {})[part] = _Scaled(
                             node.output, run, affine.scale.item()

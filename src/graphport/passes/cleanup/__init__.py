@@ -1,3 +1,42 @@
 """Clean-up: constants, operators that do nothing, and work that is done twice."""
 
-from graphport.passes.cleanup import duplicates, folding, logic, no_ops, parts, reductions, sequences  # noqa: F401
+from graphport.passes.cleanup import duplicates, folding, logic, no_ops, parts, reductions, sequences
+from graphport.rewrite import steps
+
+STEPS = steps(
+    duplicates.share_equal_constants,
+    duplicates.share_common_subexpressions,
+    folding.fold_constants,
+    folding.inline_constant_if,
+    folding.drop_loop_without_steps,
+    logic.cancel_negations,
+    logic.invert_comparison,
+    logic.swap_negated_where,
+    logic.absorb_negation,
+    logic.divide_for_reciprocal,
+    logic.prefer_plain_operator,
+    logic.merge_clamps,
+    logic.drop_index_wrapping,
+    no_ops.drop_identity,
+    no_ops.drop_neutral_operand,
+    no_ops.drop_added_zero,
+    no_ops.drop_decided_where,
+    no_ops.drop_lone_operand,
+    no_ops.drop_shape_keeper,
+    no_ops.drop_unit_resize,
+    no_ops.drop_pool_of_one,
+    no_ops.drop_reduction_of_one,
+    parts.merge_slices,
+    parts.slice_one_part,
+    parts.split_what_was_joined,
+    parts.join_what_was_split,
+    parts.merge_concats,
+    parts.tidy_concat,
+    parts.merge_pads,
+    parts.split_for_slices,
+    reductions.choose_kept_axes,
+    reductions.mean_for_scaled_sum,
+    reductions.merge_reductions,
+    sequences.take_known_item,
+    sequences.concat_known_items,
+)

@@ -11,7 +11,7 @@ def _is_matrix_product(node: Node) -> bool:
     return node.output.dtype.kind == "f" and node.input(0).rank == node.input(1).rank == 2
 
 
-@rule("Add", exact=False, late=True)
+@rule("Add", exact=False)
 def fuse_gemm(node: Node) -> Outcome:
     """MatMul(a, b) + c = Gemm(a, b, c), for matrices"""
     for result, bias in both_orders(node):

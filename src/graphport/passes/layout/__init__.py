@@ -4,23 +4,25 @@
 `choice` has the solver pick, and `rebuilding` makes the result with the conversions that it still needs.
 """
 
-from graphport.ops.layout import target_of
 from graphport.passes.layout.choice import choose
 from graphport.passes.layout.io_layout import change_io_layout, change_state_layout
 from graphport.passes.layout.network import Network, view_of
 from graphport.passes.layout.reasons import explain_transposes, note_reasons
 from graphport.passes.layout.rebuilding import rebuilt
-from graphport.rewrite import Editor, graph_pass
+from graphport.rewrite import Editor, graph_pass, steps
 
 __all__ = ["change_io_layout", "change_state_layout", "explain_transposes", "note_reasons", "solve_layouts"]
 
 
-@graph_pass(exact=True, priced=False, late=True)
+@graph_pass(exact=True, priced=False)
 def solve_layouts(editor: Editor) -> None:
     """Every operator runs in the layout that leaves the fewest Transposes in the whole graph"""
     if all(view_of(node) is None for node in editor.nodes()):
         return
-    target = target_of(editor.model, editor.nodes(), editor.target, exact=editor.options.exact)
+    target = editor.device.layouts.for_model(editor.model, editor.nodes(), exact=editor.options.exact)
     network = Network(editor.model.graph, editor.nodes(), target)
     if improved := choose(network):
         editor.replace(rebuilt(network, improved))
+
+
+STEPS = steps(solve_layouts)

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 from graphport.graph import Facts, Graph, Model, Permutation, Value
 from graphport.ops import inline, transpose
-from graphport.ops.layout import OUTPUT, Target, target_of
+from graphport.ops.layout import OUTPUT, Target
 from graphport.ops.layout.borders import Crossing
 from graphport.ops.layout.images import CHANNELS, CHANNELS_FIRST
 from graphport.ops.layout.layouts import LAYOUT_NOTE, Layout, plain, significant, within
 from graphport.ops.layout.reshapes import Regroup
-from graphport.options import IoLayout
 from graphport.passes.layout.candidates import plans_with
 from graphport.passes.layout.choice import choose
 from graphport.passes.layout.network import Network, Tensor
@@ -21,7 +20,7 @@ _IMAGE_RANKS = range(3, 6)
 _PICTURE_RANK = 4
 
 
-def change_io_layout(model: Model, layout: IoLayout) -> Model:
+def change_io_layout(model: Model, layout: str) -> Model:
     """The model with each image among its inputs and outputs in this layout.
 
     Which axis holds the channels shows in how a tensor reaches the nearest convolution or pool. One of four
@@ -34,7 +33,7 @@ def change_io_layout(model: Model, layout: IoLayout) -> Model:
     io = {value.name or "": value for value in model.graph.inputs}
     io |= dict(zip(model.output_names, model.graph.outputs, strict=True))
     weights = {*model.defaults, *model.state, *model.state.values()}
-    found: dict[str, IoLayout | None] = {}
+    found: dict[str, str | None] = {}
     for name, value in io.items():
         if name not in weights and not value.is_stored and len(value.facts.shape or ()) in _IMAGE_RANKS:
             tensor, view = network.views[value]
@@ -64,7 +63,7 @@ def change_state_layout(editor: Editor) -> None:
     places = {name: index for index, name in enumerate(model.output_names)}
     pairs = {name: after for name, after in model.state.items() if name in inputs and after in places}
     joined = [Crossing([(model.graph, places[after])], [inputs[name]]) for name, after in pairs.items()]
-    target = target_of(model, editor.nodes(), editor.target, exact=editor.options.exact)
+    target = editor.device.layouts.for_model(model, editor.nodes(), exact=editor.options.exact)
     network = Network(model.graph, editor.nodes(), target, joined)
     choose(network)
     orders = {}
@@ -101,10 +100,10 @@ def _image_layouts(network: Network) -> tuple[dict[Tensor, Layout], set[Tensor]]
     return images, kernels - set(images)
 
 
-def _convention(value: Value, channels_first: Layout) -> IoLayout | None:
+def _convention(value: Value, channels_first: Layout) -> str | None:
     """How a value lies, given the layout of it that has the channels first."""
     written = plain(value.shape)
-    candidates: dict[IoLayout, Layout] = {
+    candidates: dict[str, Layout] = {
         "channels-first": written,
         "channels-last": Permutation.channels_first(value.rank).apply(written),
     }

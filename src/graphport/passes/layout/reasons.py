@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from graphport.graph import Model, Node
 from graphport.graph.names import name_nodes
-from graphport.ops.layout import Pinned, Target, target_of
+from graphport.ops.layout import Pinned, Target
 from graphport.ops.layout.layouts import Layout, significant
 from graphport.ops.traits import HEAVY, RESHAPES
 from graphport.passes.layout.candidates import plans_with
@@ -23,7 +23,7 @@ def note_reasons(editor: Editor) -> None:
     """Note in the journal, for each Transpose, the two operators, inputs or outputs that it stands between."""
     name_nodes(editor.nodes())
     if not editor.journal.is_spent:  # a run that was stopped early makes no report
-        editor.journal.reasons = dict(_reasons(editor.model, editor.nodes()))
+        editor.journal.reasons = dict(_reasons(editor.model, editor.nodes(), editor.device.layouts))
 
 
 def explain_transposes(nodes: Iterable[Node], journal: Journal) -> list[str]:
@@ -35,11 +35,11 @@ def explain_transposes(nodes: Iterable[Node], journal: Journal) -> list[str]:
     ]
 
 
-def _reasons(model: Model, nodes: Sequence[Node]) -> Iterator[tuple[str | None, str]]:
+def _reasons(model: Model, nodes: Sequence[Node], layouts: Target) -> Iterator[tuple[str | None, str]]:
     transposes = [node for node in nodes if node.kind == "Transpose"]
     if not transposes:
         return
-    network = Network(model.graph, nodes, target_of(model, nodes))
+    network = Network(model.graph, nodes, layouts.for_model(model, nodes))
     readers: dict[tuple[Tensor, Layout], list[Edge]] = {}
     for tensor in network.tensors:
         for edge in tensor.readers if tensor.conversions else ():

@@ -1,5 +1,27 @@
 """Data movement and Casts: the fewest nodes that put the same elements in the same places."""
 
 from graphport.passes.movement import casts, chains, merges, needless, padding, regions, selection, stacks
+from graphport.rewrite import steps
 
-__all__ = ["casts", "chains", "merges", "needless", "padding", "regions", "selection", "stacks"]
+STEPS = steps(
+    casts.drop_idle_cast,
+    casts.merge_casts,
+    casts.drop_lossy_round_trip,
+    casts.drop_clamp_before_quantizer,
+    chains.join_interrupted_movement,
+    merges.drop_idle_movement,
+    merges.cancel_block_operators,
+    merges.merge_transposes,
+    merges.merge_reshapes,
+    needless.broadcast_without_reshape,
+    needless.reduce_without_reshape,
+    padding.drop_sliced_padding,
+    regions.carry_movement,
+    selection.reshape_indices,
+)
+#: Tried after the steps of every family.
+LATE = steps(
+    chains.shorten_movement,
+    selection.gather_selections,
+    stacks.move_stack_as_one,
+)

@@ -10,7 +10,7 @@ from graphport.passes.movement.trees import Forest, Tree, Want, moved_notes
 from graphport.rewrite import Editor, graph_pass
 
 
-@graph_pass(exact=True, ties=True, late=True)
+@graph_pass(exact=True, ties=True)
 def shorten_movement(editor: Editor) -> None:
     """A run of Transposes, Reshapes and their kin = at most Reshape, Transpose, Reshape; forks share theirs"""
     forest = Forest(editor)

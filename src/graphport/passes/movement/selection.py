@@ -1,7 +1,7 @@
 """Picking and reordering along one axis, done by one Gather: a channel shuffle, a roll, a Slice and its Squeeze.
 
-A Gather pays for each row that it copies, so it is chosen only where rows are long or few. LiteRT's delegates
-do not take it at all, so this is for ONNX alone.
+A Gather pays for each row that it copies, so it is chosen only where rows are long or few. Some devices
+do not take it at all.
 """
 
 import math
@@ -31,11 +31,9 @@ class Selection(NamedTuple):
     indices: Array
 
 
-@graph_pass(exact=True, ties=True, late=True)
+@graph_pass(exact=True, ties=True, tuning=True)
 def gather_selections(editor: Editor) -> None:
     """A shuffle, a roll, or a Slice or Split of a Gather, all along one axis = one Gather per result, if faster"""
-    if editor.target != "onnx":
-        return
     for node in editor.nodes():
         if node.kind in _COMPOSERS and editor.is_live(node):
             with suppress(NotKnown):

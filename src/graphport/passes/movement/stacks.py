@@ -21,7 +21,7 @@ from graphport.rewrite import Editor, graph_pass
 MAX_FRAMES = 4
 
 
-@graph_pass(exact=True, late=True)
+@graph_pass(exact=True)
 def move_stack_as_one(editor: Editor) -> None:
     """Concat(move(a), move(b)) = move(Concat(a, b)), and likewise for a Split or for Gathers of every index"""
     forest = Forest(editor)

@@ -52,13 +52,16 @@ class Forest:
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
         probe = op("DepthToSpace", placeholder(None, np.float32, (1, 4, 1, 1)), blocksize=2, mode="CRD")
-        self.block_operators = probe.node is not None and editor.objection(probe.node) is None
+        self.block_operators = probe.node is not None and editor.refuses(probe.node) is None
         self._trees: dict[tuple[Value, Graph | None], Tree] = {}
         self._in_vast_trees: set[Value] = set()
 
     def step_of(self, node: Node) -> MovementStep | None:
-        """For TFLite a DepthToSpace stays whole: it is a builtin there, and the Transposes around it will go."""
-        return None if self.editor.target == "tflite" and node.kind in BLOCK_OPERATORS else step_of(node)
+        return (
+            None
+            if self.editor.device.layouts.keeps_block_operators and node.kind in BLOCK_OPERATORS
+            else step_of(node)
+        )
 
     def tree(self, value: Value, graph: Graph | None) -> Tree:
         """The tree that `value` belongs to. It ends at the border of `graph`, so no work moves into a loop."""

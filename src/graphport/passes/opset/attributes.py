@@ -11,7 +11,7 @@ from graphport.ops.lengths import BEYOND, flipped
 from graphport.ops.parameters import axes_in, axis_of
 from graphport.ops.shapes.registry import elements_or_unknown
 from graphport.passes.cleanup.parts import constant_padding
-from graphport.passes.opset.phase import where_lacking
+from graphport.passes.opset.lacking import where_lacking
 from graphport.rewrite import NO_MATCH, Outcome
 
 
@@ -169,7 +169,7 @@ def count_in_float32(node: Node) -> Outcome:
     return cast(op("Range", *(cast(value, np.float32) for value in node.given)), dtype)
 
 
-@where_lacking("ReduceMax", "ReduceMin", late=True)
+@where_lacking("ReduceMax", "ReduceMin")
 def reduce_booleans(node: Node) -> Outcome:
     """An extreme of booleans = that of zeros and ones"""
     x = node.input(0)

@@ -9,11 +9,11 @@ from graphport.graph.protos import code_of
 from graphport.ops import cast, multi, op, rebuild, reshape, traits, transpose
 from graphport.ops.importing import function_body
 from graphport.ops.parameters import axis_of
-from graphport.passes.opset.phase import where_lacking
+from graphport.passes.opset.lacking import where_lacking
 from graphport.rewrite import ANY, NO_MATCH, Decline, Outcome
 
 
-@where_lacking("LayerNormalization", "RMSNormalization", exact=False)
+@where_lacking("LayerNormalization", "RMSNormalization", exact=False, for_devices=True)
 def spell_out_layer_norm(node: Node) -> Outcome:
     """LayerNormalization(x) = (x - mean) / sqrt(variance + e) * scale + bias, in the form that runtimes fuse"""
     x = cast(node.input(0), np.promote_types(node.input(0).dtype, np.float32))
@@ -27,7 +27,7 @@ def spell_out_layer_norm(node: Node) -> Outcome:
     return [op("Add", result, node.input(2)) if node.optional(2) else result, *statistics]
 
 
-@where_lacking("GroupNormalization", "legacy.GroupNormalization", exact=False)
+@where_lacking("GroupNormalization", "legacy.GroupNormalization", exact=False, for_devices=True)
 def spell_out_group_norm(node: Node) -> Outcome:
     """GroupNormalization = InstanceNormalization of the groups, then scale and bias"""
     x, scale, bias = node.given
@@ -41,7 +41,7 @@ def spell_out_group_norm(node: Node) -> Outcome:
     return op("Add", op("Mul", result, scale), bias)
 
 
-@where_lacking("Gelu", exact=False)
+@where_lacking("Gelu", exact=False, for_devices=True)
 def spell_out_gelu(node: Node) -> Outcome:
     """Gelu(x) = x (1 + erf(x / sqrt 2)) / 2, in the form that runtimes fuse"""
     x = node.input(0)
@@ -97,7 +97,7 @@ def restate_old_resize(node: Node) -> Outcome:
     return x
 
 
-@where_lacking("GreaterOrEqual", "LessOrEqual")
+@where_lacking("GreaterOrEqual", "LessOrEqual", for_devices=True)
 def spell_out_inclusive_comparison(node: Node) -> Outcome:
     """(a >= b) = (a > b) or (a == b); for integers, not (a < b)"""
     strict, opposite = ("Greater", "Less") if node.kind == "GreaterOrEqual" else ("Less", "Greater")
@@ -106,7 +106,7 @@ def spell_out_inclusive_comparison(node: Node) -> Outcome:
     return op("Or", op(strict, *node.inputs), op("Equal", *node.inputs))
 
 
-@where_lacking("Trilu")
+@where_lacking("Trilu", for_devices=True)
 def spell_out_trilu(node: Node) -> Outcome:
     """Trilu(x, k) = Where(column - row is on its side of k, x, 0)"""
     x = node.input(0)
@@ -118,7 +118,7 @@ def spell_out_trilu(node: Node) -> Outcome:
     return op("Where", outside, np.zeros((), x.dtype), x)
 
 
-@where_lacking("CastLike")
+@where_lacking("CastLike", for_devices=True)
 def spell_out_cast_like(node: Node) -> Outcome:
     """CastLike(x, y) = Cast(x) to the type of y"""
     return op("Cast", node.input(0), to=code_of(node.input(1).dtype), **node.attributes)
@@ -130,19 +130,19 @@ def drop_identity_of_container(node: Node) -> Outcome:
     return node.input(0)
 
 
-@where_lacking("Expm1", "Log1p", exact=False)
+@where_lacking("Expm1", "Log1p", exact=False, for_devices=True)
 def spell_out_near_one(node: Node) -> Outcome:
     """Expm1(x) = tanh(x / 2) (exp(x) + 1), and Log1p(x) = 2 atanh(x / (x + 2)): both precise near 0"""
     x = node.input(0)
     if node.kind == "Expm1":
         power = op("Exp", x)
         near = op("Mul", op("Tanh", op("Mul", x, 0.5)), op("Add", power, 1))
-        return op("Where", op("Greater", x, 40), power, near)  # LiteRT's MUL would clamp an overflow
+        return op("Where", op("Greater", x, 40), power, near)  # a runtime's Mul may clamp an overflow
     near = op("Mul", op("Atanh", op("Div", x, op("Add", x, 2))), 2)
     return op("Where", op("Less", op("Abs", x), 0.5), near, op("Log", op("Add", x, 1)))
 
 
-@where_lacking(ANY, exact=False, late=True)
+@where_lacking(ANY, exact=False, for_devices=True)
 def spell_out_by_definition(node: Node) -> Outcome:
     """Any other operator = the function by which the standard defines it"""
     if node.kind == "Bernoulli":

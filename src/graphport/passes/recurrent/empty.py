@@ -10,7 +10,6 @@ from graphport.graph import Node, Size, Value, sizes
 from graphport.graph.traversal import captures
 from graphport.ops import cast, constant, op, rebuild
 from graphport.ops.lengths import filled, joined, length, lengths, reshaped
-from graphport.passes.last import LAST
 from graphport.passes.recurrent.filling import collect_scan_outputs
 from graphport.passes.recurrent.fusion import fuse_recurrent_loop
 from graphport.passes.recurrent.loops import Loop, is_true
@@ -26,7 +25,7 @@ def _may_be_ours(editor: Editor, maker: str) -> bool:
     return editor.model.header is None or any(rewrite.rule == maker for rewrite in editor.journal.rewrites)
 
 
-@graph_pass(exact=True, phase=LAST)
+@graph_pass(exact=True, required=True)
 def keep_state_without_steps(editor: Editor) -> None:
     """A GRU, LSTM or RNN that stands for a loop gives its initial state for an empty sequence"""
     for node in editor.nodes() if _may_be_ours(editor, fuse_recurrent_loop.__name__) else ():
@@ -58,12 +57,12 @@ def _guarded(node: Node) -> dict[Value, Value]:
     return replacements
 
 
-@graph_pass(exact=True, phase=LAST)
+@graph_pass(exact=True, required=True)
 def keep_sizes_without_steps(editor: Editor) -> None:
     """A scan output that stands for a list keeps the sizes of its items when it is empty"""
     for node in editor.nodes() if _may_be_ours(editor, collect_scan_outputs.__name__) else ():
         for _, stack in Loop(node).scans if node.kind == "Loop" and _may_take_no_step(node) else ():
-            if editor.target == "tflite":  # the WHILE starts from the right shape
+            if editor.device.rebuilds_loops:  # the new loop starts from the right shape
                 stack.notes = {**stack.notes, KEEPS_SIZES: "yes"}
             elif (shape := item_shape(stack)) and not shape.is_stored:
                 editor.replace({stack: reshaped(stack, op("Shape", stack, end=1), shape)})

@@ -131,9 +131,9 @@ class _Fusion:
         )
         self.sequences.known[cell.slots[0].following] = Steps(op("Squeeze", y, [1]), self.lengths is None)
         if cell.limit < math.inf:
-            # TFLite would make a loop of the operator again.
+            # Some devices would make a loop of the operator again.
             clipping.check_fusable(
-                cell, self.loop, is_plain=self.editor.target == "onnx" and not self.lengths
+                cell, self.loop, is_plain=not self.editor.device.rebuilds_loops and not self.lengths
             )
             outputs = self.sequences.known[cell.slots[0].following].value
             self.clipped.append(clipping.passes_clip(cell, x, outputs, starts, self.limit.ints[0]))

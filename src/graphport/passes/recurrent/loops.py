@@ -143,7 +143,7 @@ def rewrite_loops(editor: Editor, rewrite: Callable[[Loop], Replacements]) -> No
         try:
             replacements = rewrite(found)
             for new in upstream(replacements.values(), lambda other: not editor.is_live(other)):
-                if (objection := editor.objection(new)) is not None:
+                if (objection := editor.refuses(new)) is not None:
                     raise Mismatch(f"the target cannot hold {new.op_type}: {objection}")
         except NotKnown:
             continue

@@ -6,7 +6,7 @@ from pathlib import Path
 from graphport.errors import InputError
 from graphport.formats import caffemodel, prototxt
 from graphport.graph import Model
-from graphport.options import Options
+from graphport.options import ReadOptions
 from graphport.readers.caffe import layers  # noqa: F401 (registers the built-in layers)
 from graphport.readers.caffe.definition import about, define
 from graphport.readers.caffe.net import build
@@ -18,7 +18,7 @@ ANY_BATCH = ("Compress", "MaxPool", "MaxRoiPool", "NonMaxSuppression")
 _WEIGHTS_SUFFIX = ".caffemodel"
 
 
-def read(path: Path, options: Options) -> Model:
+def read(path: Path, options: ReadOptions) -> Model:
     """Read a prototxt with its weights, or a `.caffemodel` that holds its net."""
     is_snapshot = path.suffix.lower() == _WEIGHTS_SUFFIX
     message = caffemodel.read_net(path) if is_snapshot else prototxt.read(path)

@@ -11,7 +11,7 @@ from graphport.graph import Facts, Graph, Model, NotKnown, Shape, Value
 from graphport.graph.traversal import upstream
 from graphport.ops import op, placeholder
 from graphport.ops.lengths import lengths
-from graphport.options import Options
+from graphport.options import ReadOptions
 from graphport.readers.caffe.definition import (
     TRAINING_FIELDS,
     InputDefinition,
@@ -30,7 +30,7 @@ _FLOAT = np.dtype(np.float32)
 _WRONG_IN_PLACE = frozenset({"Convolution", "Deconvolution", "Eltwise", "InnerProduct", "LRN", "Pooling"})
 
 
-def build(net: NetDefinition, weights: Weights, options: Options) -> Model:
+def build(net: NetDefinition, weights: Weights, options: ReadOptions) -> Model:
     fed = dict.fromkeys([*options.inputs, *options.consts])
     shaped = {name for name, shape in options.inputs.items() if shape is not None}
     steps, inputs, results = wire(net, fed, shaped, options.outputs)
@@ -65,7 +65,7 @@ def _refuse_unsupported(layers: Sequence[LayerDefinition]) -> None:
 
 
 class _Builder:
-    def __init__(self, weights: Weights, options: Options, steps: Sequence[Step]) -> None:
+    def __init__(self, weights: Weights, options: ReadOptions, steps: Sequence[Step]) -> None:
         self.warnings: list[str] = []
         self._weights, self._options = weights, options
         self._values: dict[Version, Value] = {}

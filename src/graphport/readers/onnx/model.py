@@ -13,7 +13,7 @@ from graphport.formats import wire
 from graphport.graph import Facts, Graph, Model, Size, Value, protos, schemas, sizes
 from graphport.ops.importing import FunctionKey, Importer, Scope, domain_of, opsets_of, subgraphs_of
 from graphport.ops.spelling import OLDEST_OPSET, obstacle
-from graphport.options import Options
+from graphport.options import ReadOptions
 from graphport.readers.ends import choose_ends
 from graphport.readers.onnx.tensors import Weights
 
@@ -27,7 +27,7 @@ MAX_NESTING = 32
 MAX_INLINED_NODES = 2_000_000
 
 
-def read(path: Path, options: Options) -> Model:
+def read(path: Path, options: ReadOptions) -> Model:
     weights = Weights(path)
     try:
         proto = weights.parse(wire.map_file(path))
@@ -37,25 +37,25 @@ def read(path: Path, options: Options) -> Model:
     return _model(proto, weights, options, str(path))
 
 
-def from_proto(proto: onnx.ModelProto, options: Options) -> Model:
+def from_proto(proto: onnx.ModelProto, options: ReadOptions) -> Model:
     return _model(proto, Weights(None), options, "The model")
 
 
-def _model(proto: onnx.ModelProto, weights: Weights, options: Options, source: str) -> Model:
+def _model(proto: onnx.ModelProto, weights: Weights, options: ReadOptions, source: str) -> Model:
     if not proto.graph.output:
         cause = "its graph has no outputs" if proto.HasField("graph") else "it holds no graph"
         raise InputError(f"{source} is not an ONNX model: {cause}.")
     scope: Scope = ChainMap()
     try:
         model = _whole_model(proto, weights, options, scope)
-        if proto.functions and options.opset in (None, model.opset):
+        if proto.functions:
             _hold_inlined_nodes(model, proto)
     except InputError as error:
         raise InputError(f"{source}: {str(error).removesuffix('.')}.") from None
     return choose_ends(model, {name: value for name, value in scope.items() if value}, options)
 
 
-def _whole_model(proto: onnx.ModelProto, weights: Weights, options: Options, scope: Scope) -> Model:
+def _whole_model(proto: onnx.ModelProto, weights: Weights, options: ReadOptions, scope: Scope) -> Model:
     functions = {(domain_of(f.domain), f.name, f.overload): f for f in proto.functions}
     _check_calls(proto.graph.node, functions)
     opsets = _opsets(proto, functions)
@@ -95,10 +95,7 @@ def _hold_inlined_nodes(model: Model, proto: onnx.ModelProto) -> None:
         if not any(obstacle(node, opset) for node in nodes):
             model.opsets[""] = opset
             return
-    raise InputError(
-        f"its functions have other opsets than its graph, and none of them holds all its operators. "
-        f"Convert it to one opset other than {model.opset} with --opset"
-    )
+    model.mixes_opsets = True
 
 
 def _opsets(proto: onnx.ModelProto, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> dict[str, int]:

@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from graphport.errors import InputError
 from graphport.graph import Graph, Model, Shape, Value, sizes
 from graphport.graph.model import Samples
-from graphport.options import Options, RequestedShape
+from graphport.options import ReadOptions, RequestedShape
 from graphport.readers.ends import WhereOpen, requested_shape
 from graphport.readers.faults import abridged
 from graphport.readers.resizing.carrying import Carrier
 from graphport.readers.resizing.places import STACKED, Batch, Batched, Place, Stopped, measured
 from graphport.readers.resizing.reshapes import misfit
 
-Read = Callable[[Options], Model]
+Read = Callable[[ReadOptions], Model]
 
 _BATCH_WORD = re.compile(r"batch", re.IGNORECASE)
 _LENGTH_WORD = re.compile(r"seq|time|len|step|frame|token|height|width|^[thw]$", re.IGNORECASE)
@@ -37,7 +37,7 @@ class _Change:
 
 
 def read_resized(
-    read: Read, options: Options, reveal: Callable[[Model], Model], any_batch: Container[str]
+    read: Read, options: ReadOptions, reveal: Callable[[Model], Model], any_batch: Container[str]
 ) -> Model:
     """The model that `read` gives, with the shapes that `options` ask for.
 
@@ -81,7 +81,7 @@ def read_resized(
     return at(asked)
 
 
-def _with_shapes(options: Options, shapes: Mapping[str, RequestedShape]) -> Options:
+def _with_shapes(options: ReadOptions, shapes: Mapping[str, RequestedShape]) -> ReadOptions:
     return replace(options, inputs={**options.inputs, **shapes})
 
 

@@ -12,7 +12,7 @@ from graphport.formats.tensorflow.tensors import Shape as DeclaredShape
 from graphport.graph import Facts, Shape, Value, sizes
 from graphport.ops import placeholder
 from graphport.ops.traits import kinds
-from graphport.options import Options
+from graphport.options import ReadOptions
 from graphport.readers.ends import open_shape, pinned, requested_shape
 
 #: Up to this version of the graph format, an empty shape on a Placeholder means an unknown one.
@@ -43,7 +43,7 @@ _RESULT_TYPES = {
 class Inputs:
     """Makes the values that stand for inputs."""
 
-    def __init__(self, function: FunctionDef, producer: int, options: Options) -> None:
+    def __init__(self, function: FunctionDef, producer: int, options: ReadOptions) -> None:
         self._nodes, self._producer, self._options = function.nodes, producer, options
         self._readers: dict[Ref, list[tuple[NodeDef, int]]] = defaultdict(list)
         for node in function.nodes.values():

@@ -9,7 +9,7 @@ from graphport.formats.tensorflow.sources import Source, open_source
 from graphport.graph import Facts, Graph, Model, Value
 from graphport.graph.traversal import upstream
 from graphport.ops.lengths import of_rank
-from graphport.options import Options
+from graphport.options import ReadOptions
 from graphport.readers.ends import next_name
 from graphport.readers.faults import MALFORMED, abridged
 from graphport.readers.tensorflow.call import Item
@@ -24,7 +24,7 @@ from graphport.readers.tensorflow.storage import Storage
 from graphport.readers.tensorflow.variables import VARIABLE_OPS, Variable, Variables
 
 
-def read(path: Path, options: Options) -> Model:
+def read(path: Path, options: ReadOptions) -> Model:
     """Read a GraphDef, a checkpoint or a SavedModel."""
     source = open_source(path)
     try:
@@ -34,7 +34,7 @@ def read(path: Path, options: Options) -> Model:
 
 
 class _Reading:
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: Source, options: ReadOptions) -> None:
         self.source, self.options = source, options
         self.library = Library(source.graph)
         self.ends = choose_ends(source, self.library, options)

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from graphport.errors import InputError
 from graphport.graph import Graph, Model, Value
-from graphport.options import Options
+from graphport.options import ReadOptions
 from graphport.readers.ends import next_name
 from graphport.readers.tflite.ends import choose_ends
 from graphport.readers.tflite.file import unpack
 from graphport.readers.tflite.importer import Importer, Scope, needed
 
 
-def read(path: Path, options: Options) -> Model:
+def read(path: Path, options: ReadOptions) -> Model:
     file = unpack(path)
     importer = Importer(file, options)
     try:

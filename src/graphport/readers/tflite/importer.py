@@ -16,7 +16,7 @@ from graphport.graph.storage import Overflow
 from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant
 from graphport.ops.shapes.registry import HANDLERS
-from graphport.options import Options
+from graphport.options import ReadOptions
 from graphport.readers.faults import FAULTS, NodeError, abridged, explained
 from graphport.readers.tensorflow.call import Item
 from graphport.readers.tflite.file import OMITTED
@@ -35,7 +35,7 @@ _CALLED = [f"{role}SubgraphIndex" for role in ("then", "else", "cond", "body", "
 class Importer:
     """What the subgraphs of one file share."""
 
-    def __init__(self, file: Any, options: Options) -> None:
+    def __init__(self, file: Any, options: ReadOptions) -> None:
         self.file = file
         self.options = options
         self.tensorflow = Handlers()

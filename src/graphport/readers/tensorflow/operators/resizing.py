@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from graphport.errors import InputError
-from graphport.graph import Array, NotKnown, Permutation, Value, sizes
+from graphport.graph import Array, Facts, Node, NotKnown, Permutation, Value, sizes
 from graphport.ops import cast, constant, op, transpose
 from graphport.ops.lengths import element, int64, joined, length, lengths, of_rank, positions, unsqueezed
-from graphport.ops.tflite import builtin
+from graphport.ops.shapes.registry import as_extent, elements_or_unknown, infers, like
 from graphport.readers.tensorflow.call import Call
 from graphport.readers.tensorflow.registry import operator, translates
 
 _TO_FIRST = Permutation.channels_first(4)
+#: No ONNX operator rounds as this does, so each target has a form of its own for it.
+NEAREST = "tensorflow.ResizeNearestNeighbor"
 _CUBIC_STEPS = 1024  # TensorFlow looks its cubic weights up in a table of this many offsets
 _LONGEST_AXIS = 1 << 20
 _SAMPLE_AXIS = 256
@@ -83,7 +85,13 @@ def resize_nearest(
         rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
         return _resized(x, size, coordinates, mode="nearest", nearest_mode=rounding)
     options: dict[str, Any] = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
-    return builtin("RESIZE_NEAREST_NEIGHBOR", of_rank(x, 4), cast(size, np.int32), **options)
+    return op(NEAREST, of_rank(x, 4), cast(size, np.int32), **options)
+
+
+@infers(NEAREST)
+def _nearest_facts(node: Node) -> Facts:
+    x = node.input(0)
+    return like(x, (x.shape[0], *map(as_extent, elements_or_unknown(node.input(1))), x.shape[3]))
 
 
 def _nearest_cells(old: int, new: int, coordinates: str) -> tuple[Array, bool]:

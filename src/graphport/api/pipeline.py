@@ -1,0 +1,108 @@
+"""From a model as it was read to one that its target's writer can map one to one."""
+
+from collections import Counter
+from typing import Any
+
+from graphport import targets
+from graphport.api.options import Options, flags_of
+from graphport.errors import InputError, UnsupportedError, listed, suggest
+from graphport.graph import Model, schemas
+from graphport.graph.names import name_nodes
+from graphport.ops.control import copied, is_settled, retraced
+from graphport.ops.spelling import OLDEST_OPSET
+from graphport.ops.validity import blaming_invalid_nodes
+from graphport.passes import layout
+from graphport.passes.stages import FAMILIES, REVEAL
+from graphport.rewrite import Editor, Journal, Step, run
+from graphport.rewrite.registry import PLUGINS, STEPS
+
+
+def transform(
+    source: Model, options: Options, target: str = targets.DEFAULT, journal: Journal | None = None
+) -> Model:
+    """The optimized model for the target of this name. `source` is left as it is."""
+    chosen = targets.for_model(target, source, options)
+    editor = Editor(copied(source), options, journal or Journal(), chosen.device(options.device), source)
+    if options.io_layout != "keep":
+        editor.open(layout.change_io_layout(editor.model, options.io_layout))
+    for stage in chosen.stages(editor):
+        run(editor, stage)
+    name_nodes(editor.nodes())
+    _require_accepted(editor)
+    return editor.model
+
+
+def _require_accepted(editor: Editor) -> None:
+    device = editor.device
+    if lines := [f"{node.label}: {why}" for node in editor.nodes() if (why := device.objection(node))]:
+        way_out = "Cut the graph before them with --output, or choose another --device."
+        raise UnsupportedError(listed(f"The device {device.name} cannot run these nodes:", lines, way_out))
+
+
+def literal(source: Model) -> Model:
+    """The model with no rewrite but those without which it cannot be written as ONNX."""
+    with blaming_invalid_nodes(source):
+        return transform(source, Options(), journal=Journal(limit=0))
+
+
+def with_known_shapes(source: Model) -> Model:
+    """The model without the constant Ifs, lists and computed constants that hide some of its shapes."""
+    if is_settled(source.nodes()):
+        return source
+    editor = Editor(copied(source), Options(), Journal())
+    run(editor, REVEAL)
+    return retraced(editor.model)
+
+
+def families() -> dict[str, list[Step]]:
+    """Every rule and pass that some stage runs, under its subject or the first target that has it."""
+    groups = {**FAMILIES, **{name: targets.named(name).steps for name in targets.ALL}}
+    homes: dict[Step, str] = {}
+    for name, steps in {**groups, "plugin": [STEPS[name] for name in PLUGINS]}.items():
+        homes = dict.fromkeys(steps, name) | homes
+    return {name: [step for step in homes if homes[step] == name] for name in set(homes.values())}
+
+
+def all_steps() -> list[Step]:
+    return sorted((step for steps in families().values() for step in steps), key=lambda step: step.name)
+
+
+def check_options(options: Options, target: str) -> None:
+    """Refuse flags that cannot be meant, before any work is done."""
+    for flag_name, names in (("--skip", options.skip), ("--only", options.only)):
+        known = [step.name for step in all_steps()] if set(names) - STEPS.keys() else list(STEPS)
+        for name in names:
+            if name not in known:
+                raise InputError(
+                    f"{flag_name} {name}: there is no such rule.{suggest(name, known)} See `graphport rules`."
+                )
+    if options.opset is not None and not OLDEST_OPSET <= options.opset <= schemas.NEWEST_OPSET:
+        raise InputError(
+            f"--opset {options.opset}: choose one from {OLDEST_OPSET} to {schemas.NEWEST_OPSET}."
+        )
+    suffix = targets.named(target).suffix
+    for field, flag in flags_of(Options):
+        if flag.only_for not in (None, suffix) and getattr(options, field.name) != field.default:
+            raise InputError(
+                f"--{field.name.replace('_', '-')} applies only to an output that ends in {flag.only_for}."
+            )
+
+
+def account(result: Model, journal: Journal) -> dict[str, Any]:
+    """The fields of a report that tell what the pipeline did."""
+    nodes = result.nodes()
+    live = set(nodes)
+    return {
+        "rewrites": dict(
+            (Counter(rewrite.rule for rewrite in journal.rewrites) + journal.lowerings).most_common()
+        ),
+        "declined": [
+            r._replace(node=n.label)
+            for n, found in journal.refusals.items()
+            if n in live
+            for r in found.values()
+        ],
+        "transposes": layout.explain_transposes(nodes, journal),
+        "remarks": journal.remarks,
+        "warnings": [*result.warnings, *journal.warnings],
+    }

@@ -1,0 +1,34 @@
+"""Where a model runs: what that takes, what is quick there, and what it costs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from graphport.graph import Node
+from graphport.ops import layout
+from graphport.ops.cost import Cost, counted
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    #: Why a node cannot run there, or `None` if it can.
+    refuses: Callable[[Node], str | None] = lambda node: None
+    #: What a node costs there. An optional edit must lower the sum.
+    cost: Callable[[Node], Cost] = counted
+    layouts: layout.Target = field(default_factory=layout.Target)
+    #: The highest rank of any tensor, if there is one.
+    max_rank: int | None = None
+    #: The names of the rules marked `tuning` that pay there.
+    tuning: frozenset[str] = frozenset()
+    #: Whether a spelled-out Gelu or LayerNormalization must stay whole, because it is fused later.
+    fuses_patterns: bool = False
+    #: Whether loops and recurrent operators are rebuilt for it as loops that only carry state.
+    rebuilds_loops: bool = False
+
+    def objection(self, node: Node) -> str | None:
+        """`refuses`, and the limit on ranks."""
+        if self.max_rank is not None:
+            rank = max(len(value.facts.shape or ()) for value in (*node.given, *node.outputs))
+            if rank > self.max_rank:
+                return f"it has rank {rank}, and {self.name} stops at {self.max_rank}"
+        return self.refuses(node)

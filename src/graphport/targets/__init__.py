@@ -1,0 +1,73 @@
+"""Which file is written. Each target is a folder here, which is imported only when a conversion needs it."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from graphport.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from graphport.graph import Model
+    from graphport.ops.device import Device
+    from graphport.rewrite import Editor, Stage, Step
+    from graphport.targets.qonnx.settings import QonnxSettings
+
+#: By an output's suffix. QONNX shares that of ONNX, so the model and the flags choose it.
+SUFFIXES = {".onnx": "onnx", ".tflite": "tflite"}
+ALL = ("onnx", "qonnx", "tflite")
+DEFAULT = "onnx"
+
+
+@dataclass(frozen=True)
+class Target:
+    suffix: str
+    #: The verifier's name for what runs the file.
+    runtime: Literal["onnx", "tflite"]
+    #: By name. The first is the default.
+    devices: dict[str, Device]
+    #: The stages in their order. Each has run by the time the next is asked for, so the choice may follow the graph.
+    stages: Callable[[Editor], Iterator[Stage]]
+    #: All that these stages may run.
+    steps: Sequence[Step]
+    write: Callable[[Model, Path], None]
+    #: Raises `InputError` if the writer needs a package that is missing.
+    check_installed: Callable[[], object] = lambda: None
+    #: How much of a written file the runtime's accelerated kernels take, where that can be asked.
+    delegation: Callable[[Path], str] = lambda path: ""
+
+    def device(self, name: str | None = None) -> Device:
+        if name is not None and name not in self.devices:
+            raise InputError(
+                f"--device {name}: this model can be written as {self.suffix} for {', '.join(self.devices)}."
+                + suggest(name, list(self.devices))
+            )
+        return self.devices[name or next(iter(self.devices))]
+
+
+def named(name: str) -> Target:
+    target: Target = importlib.import_module(f"{__name__}.{name}.target").TARGET
+    return target
+
+
+def name_for(path: Path) -> str:
+    if name := SUFFIXES.get(path.suffix.lower()):
+        return name
+    raise InputError(f"{path}: the output's name must end in {' or '.join(SUFFIXES)}.")
+
+
+def for_path(path: Path) -> Target:
+    return named(name_for(path))
+
+
+def for_model(name: str, model: Model, settings: QonnxSettings) -> Target:
+    return named("qonnx" if name == "onnx" and settings.apply_to(model) else name)
+
+
+def write(model: Model, path: Path) -> None:
+    """Write a model that the pipeline made for this path's target."""
+    for_path(path).write(model, path)

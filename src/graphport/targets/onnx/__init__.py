@@ -1,0 +1,1 @@
+"""Standard ONNX, fitted to ONNX Runtime. `stages` has the order of work."""

@@ -1,0 +1,7 @@
+"""TFLite's builtin operators, as a domain of the graph."""
+
+from graphport.targets.tflite.builtins import counterparts, shapes  # noqa: F401
+from graphport.targets.tflite.builtins.build import builtin, builtins, kinds, respelled
+from graphport.targets.tflite.builtins.table import BUILTINS, DOMAIN, READS, WRITES, Scales
+
+__all__ = ["BUILTINS", "DOMAIN", "READS", "WRITES", "Scales", "builtin", "builtins", "kinds", "respelled"]

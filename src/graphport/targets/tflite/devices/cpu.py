@@ -1,0 +1,50 @@
+"""LiteRT on a CPU: XNNPACK, and the builtin kernels for what that leaves."""
+
+from graphport.graph import Node
+from graphport.ops import layout
+from graphport.ops.device import Device
+from graphport.ops.traits import SOFTMAXES
+from graphport.targets.tflite.builtins import BUILTINS, DOMAIN, WRITES
+from graphport.targets.tflite.builtins.table import MAX_RANK, MAX_RANKS
+
+#: Convolutions, pools and resizes are builtins of their own, which are pinned by not being registered.
+LAYOUTS = layout.Target(
+    pinned=frozenset({"Compress", "GatherElements", "Resize", "ScatterElements"}),
+    last_axis_only=SOFTMAXES | {"LpNormalization", "TopK"},
+    second_spellings=False,
+    keeps_block_operators=True,
+)
+
+
+def lacks_kernel(node: Node) -> str | None:
+    """Why LiteRT cannot run a builtin. Any other operator is still to be lowered, and a new one may lack facts."""
+    if node.domain != DOMAIN:
+        return None
+    known = BUILTINS[node.op_type]
+    data, result = node.input(known.data).facts, node.output.facts
+    if not (node.attr(WRITES) or node.subgraphs):
+        for dtype in (data.dtype, result.dtype if node.op_type == "CAST" else None):
+            if dtype is not None and dtype.name not in known.types:
+                return f"it has no kernel for {dtype}"
+    rank = max(len(data.shape or ()), len(result.shape or ()))
+    if rank > (highest := MAX_RANKS.get(node.op_type, MAX_RANK)):
+        return f"it runs up to rank {highest}, and has rank {rank} here"
+    return None
+
+
+CPU = Device(
+    "cpu",
+    refuses=lacks_kernel,
+    layouts=LAYOUTS,
+    tuning=frozenset(
+        {
+            "dissolve_channel_shuffles",
+            "scale_by_depthwise",
+            "slice_for_gather",
+            "slices_for_split",
+            "tile_large_depthwise_kernel",
+        }
+    ),
+    fuses_patterns=True,
+    rebuilds_loops=True,
+)

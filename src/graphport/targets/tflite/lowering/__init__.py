@@ -1,0 +1,1 @@
+"""What the format requires: standard operators become builtins that compute the same."""

@@ -1,0 +1,154 @@
+"""The inputs and outputs of a TFLite file: no defaults, the types of `--io-type`, and a tensor for each name."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphport.errors import InputError
+from graphport.graph import DType, Facts, Graph, Model, Value
+from graphport.graph.protos import type_name
+from graphport.graph.traversal import upstream
+from graphport.ops import cast, constant, placeholder
+from graphport.ops.control import retraced
+from graphport.rewrite import Editor, graph_pass
+from graphport.targets.tflite.builtins import READS, WRITES, Scales, builtin, respelled
+from graphport.targets.tflite.lowering.extents import INT32_MAX, constant_target
+from graphport.targets.tflite.lowering.int8_operands import quantize
+from graphport.targets.tflite.settings import LiteSettings
+
+
+def named_ends(model: Model) -> list[tuple[str | None, Value]]:
+    inputs = ((value.name, value) for value in model.graph.inputs)
+    return [*inputs, *zip(model.output_names, model.graph.outputs, strict=True)]
+
+
+def check_inputs(model: Model) -> None:
+    for value in model.graph.inputs:
+        if value.facts.container is not None:
+            raise InputError(f"Input {value.label} is not a tensor, so TFLite cannot take it. Write .onnx.")
+        if value.dtype.kind not in "biuf":
+            raise InputError(
+                f"Input {value.label} is of {type_name(value.dtype)}, which TFLite cannot take. Write .onnx."
+            )
+        if any(isinstance(size, int) and size > INT32_MAX for size in value.facts.shape or ()):
+            raise InputError(f"Input {value.label} has a size beyond the 32 bits in which TFLite counts.")
+        if value.facts.shape is None:
+            raise InputError(
+                f"TFLite needs the rank of input {value.label}. Give it with --input {value.name}=SIZES."
+            )
+
+
+def with_plain_ends(model: Model, io_type: str) -> Model:
+    """Inputs that have a default become constants; with `int32`, ends of int64 become that."""
+    substitutes, inputs = {}, []
+    for value in model.graph.inputs:
+        if value.name in model.defaults and value.name not in model.state:
+            substitutes[value] = constant(model.defaults[value.name], name=value.name)
+        elif io_type == "int32" and value.dtype == np.int64:
+            inputs.append(placeholder(value.name, np.int32, value.shape))
+            substitutes[value] = cast(inputs[-1], np.int64)
+        else:
+            inputs.append(value)
+    wide = [io_type == "int32" and value.facts.dtype == np.int64 for value in model.graph.outputs]
+    if not substitutes and not any(wide):
+        return model
+    model = retraced(model, {value: substitutes.get(value, value) for value in model.graph.inputs})
+    model.graph.inputs = tuple(inputs)
+    _set_outputs(
+        model.graph, [cast(v, np.int32) if w else v for v, w in zip(model.graph.outputs, wide, strict=True)]
+    )
+    return replace(model, defaults={})
+
+
+def _set_outputs(graph: Graph, outputs: list[Value]) -> None:
+    """The editor must open the model again after this."""
+    graph.outputs = outputs
+    for node in upstream(outputs, lambda node: node.graph is None):
+        node.graph = graph
+
+
+@graph_pass(exact=False, required=True)
+def drop_quantizers_at_the_ends(editor: Editor) -> None:
+    """With `--io-type int8` or `uint8`, the ends hold the integers"""
+    model, dtype = editor.model, np.dtype(editor.settings(LiteSettings).io_type)
+    model.graph.inputs = tuple(_integer_input(editor, value, dtype) for value in model.graph.inputs)
+    _set_outputs(model.graph, [_integer_output(value, dtype) for value in model.graph.outputs])
+    editor.open(model)
+    ends = named_ends(model)
+    if all(value.dtype != dtype for _, value in ends):
+        raise InputError(
+            f"--io-type {dtype} needs a model with quantizers at its ends, and this one has none. "
+            "Quantize it first, as docs/tflite.md shows, or leave the flag out."
+        )
+    if floats := [repr(name) for name, value in ends if value.dtype == np.float32]:
+        editor.journal.warnings.append(
+            f"No single quantizer stands at {', '.join(floats)}, which stays float32."
+        )
+
+
+def _integer_input(editor: Editor, x: Value, dtype: DType) -> Value:
+    measures = [reader for reader in editor.readers(x) if reader.op_type == "SHAPE"]
+    readers = [reader for reader in editor.readers(x) if reader.op_type != "SHAPE"]
+    if x.dtype == dtype or not readers or x in editor.model.graph.outputs:
+        return x
+    first = readers[0]
+    inner, scales = x, first.attr(READS) and first.attr(READS)[first.inputs.index(x)]
+    if (
+        len(readers) == 1
+        and first.op_type == "QUANTIZE"
+        and (not scales or scales.retyped(x.dtype, first.output.dtype) == first.attr(WRITES))
+    ):
+        inner, scales = first.output, first.attr(WRITES)
+    if not scales or inner.dtype.itemsize != 1 or len(scales.steps) > 1:
+        return x
+    new = placeholder(x.name, dtype, x.shape)
+    for measure in measures:
+        editor.replace({measure.output: respelled(measure, [new])[0]})
+    x.name = None  # or what replaces it would inherit the name
+    editor.replace({inner: quantize(new, scales, inner.dtype, scales.retyped(inner.dtype, dtype))})
+    return new
+
+
+def _integer_output(y: Value, dtype: DType) -> Value:
+    if dequantize := y.made_by("tflite.DEQUANTIZE"):
+        inner, scales = dequantize.input(0), dequantize.attr(READS, [None])[0]
+    else:
+        inner, scales = y, _written_scales(y)
+    if scales is None or inner.dtype.itemsize != 1 or len(scales.steps) > 1:
+        return y
+    if inner.dtype == dtype and _written_scales(inner) != scales:  # or the output would state no scale
+        return _copy(inner, scales)
+    return quantize(inner, scales.retyped(inner.dtype, dtype), dtype, scales)
+
+
+def _written_scales(x: Value) -> Scales | None:
+    return x.node.attr(WRITES) if x.node else None
+
+
+def separate_outputs(model: Model) -> None:
+    """Copy each output that is a constant, comes from outside its graph or is another output as well.
+
+    A tensor has one name, and LiteRT gives the outputs of a subgraph buffers of their own. Only a state
+    that a loop hands on unchanged, and an input that is an output of the same name, need no copy.
+    """
+    loops = {node.attr("body") for node in model.nodes() if node.op_type == "WHILE"}
+    for graph in [model.graph, *(graph for node in model.nodes() for graph in node.subgraphs)]:
+        outputs: dict[Value, None] = {}
+        for index, value in enumerate(graph.outputs):
+            if value.node is not None:
+                # XNNPACK unpacks weights ahead of time, and then never writes them where an output belongs.
+                is_weights = value.node.op_type == "DEQUANTIZE" and value.node.input(0).is_stored
+                is_own = value.node.graph is graph and not is_weights
+            elif graph is model.graph:
+                is_own = not value.is_stored and value.name == model.output_names[index]
+            else:
+                is_own = graph in loops and value is graph.inputs[index]
+            outputs[value if is_own and value not in outputs else _copy(value, _written_scales(value))] = None
+        _set_outputs(graph, list(outputs))
+
+
+def _copy(x: Value, scales: Scales | None) -> Value:
+    target = constant_target(x)
+    shape = builtin("SHAPE", x, out_type="INT32") if target is None else target
+    facts = Facts(x.dtype, x.facts.shape)
+    return builtin("RESHAPE", x, shape, facts=facts, reads=scales and (scales, None), writes=scales)

@@ -1,0 +1,142 @@
+"""The scales that LiteRT's integer kernels can work with.
+
+A quantizer saturates. A kernel does so only while its unsaturated result fits the register that holds it;
+past that it wraps around, and a large positive result comes out negative. So each kernel is asked how many
+steps of its result the largest codes would make. The sums of the layers are judged in `int8_operands`.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+import numpy as np
+
+from graphport.graph import DType, Node, Size, Value
+from graphport.graph.traversal import upstream
+from graphport.ops import constant
+from graphport.rewrite import Editor, graph_pass
+from graphport.targets.tflite.builtins import BUILTINS, READS, WRITES, Scales, builtin, respelled
+from graphport.targets.tflite.lowering.int8_operands import (
+    FLOAT32,
+    LARGEST_GAIN,
+    LARGEST_SUM,
+    LAYERS,
+    Integers,
+)
+
+#: The vectorized ADD, SUB and MUL narrow to 16 bits, and then add the zero point.
+_LARGEST_SHORT = 2**15 - 256
+_LARGEST_HARD_SWISH_GAIN = 127.9
+#: A sum over a symbolic size is taken to have at most this many terms.
+_ASSUMED_TERMS = 2**15
+#: With AVX2, XNNPACK's sum of adjacent codes overflows past 8,192 of them. This allows for narrower vectors.
+_LONGEST_RUN = 4096
+#: QUANTIZE converts to int32 before it saturates. The margin is for sums of terms that are each smaller.
+_FAR_OUTSIDE = 2**29
+_UPPER_BOUNDS = {"RELU6": 6, "RELU_N1_TO_1": 1}
+_PRODUCTS = (*LAYERS, "BATCH_MATMUL", "MUL")
+
+
+def fits_kernel(node: Node, operands: Sequence[Integers], step: float) -> bool:
+    """Whether the integer kernel of a builtin saturates rightly, if its result has this step."""
+    name, x = node.op_type, operands[0]
+    if not can_clamp(node.attr("activation") or name, step):
+        return False
+    extents = [operand.span * operand.step for operand in operands]
+    if name in ("ADD", "SUB", "MUL"):
+        return (math.prod(extents) if name == "MUL" else sum(extents)) / step < _LARGEST_SHORT
+    gain, total = x.step / step, x.span
+    if name == "HARD_SWISH":
+        return gain < _LARGEST_HARD_SWISH_GAIN
+    if name == "BATCH_MATMUL":
+        terms = _terms([x.value.shape[-2 if node.attr("adj_x") else -1]])
+        gain *= operands[1].step
+        return gain < LARGEST_GAIN and _fits_sum(terms * total * operands[1].span, gain)
+    if name in ("SUM", "MEAN"):
+        shape, axes = x.value.shape, node.input(1).ints
+        terms = _terms(shape[axis] for axis in axes)
+        adjacent = takewhile(lambda axis: axis in axes or shape[axis] == 1, reversed(range(len(shape))))
+        if _terms(shape[axis] for axis in adjacent) > _LONGEST_RUN:
+            return False
+        return gain < LARGEST_GAIN and _fits_sum(terms * total, gain / terms if name == "MEAN" else gain)
+    slope = extents[1] if name == "PRELU" else abs(node.attr("alpha", 1))
+    return _fits_sum(total, gain * max(1, slope))
+
+
+def can_requantize(x: Integers, step: float) -> bool:
+    return _fits_sum(x.span, x.step / step)
+
+
+def can_clamp(name: str, step: float) -> bool:
+    """The kernels hold the bounds of a clamp as codes of 32 bits."""
+    return _UPPER_BOUNDS.get(name, 0) / step < LARGEST_SUM - 2**9
+
+
+def _fits_sum(total: float, gain: float) -> bool:
+    return total * max(1, 2 * gain) < LARGEST_SUM
+
+
+def _terms(shape: Iterable[Size]) -> int:
+    sizes = list(shape)
+    known = math.prod(size for size in sizes if isinstance(size, int))
+    return max(known, 1 if all(isinstance(size, int) for size in sizes) else _ASSUMED_TERMS)
+
+
+def extremes(scales: Scales, dtype: DType) -> tuple[float, float]:
+    """The lowest and the highest number that the codes stand for, over all channels."""
+    limits, zeros = np.iinfo(dtype), np.array(scales.zeros)
+    return float(((limits.min - zeros) * scales.steps).min()), float(
+        ((limits.max - zeros) * scales.steps).max()
+    )
+
+
+def shortfall(node: Node, own: tuple[float, float], wanted: tuple[float, float]) -> float:
+    """By how much a kernel with a fixed scale saturates too early: at -16 for LOG_SOFTMAX, else just below 1."""
+    return own[0] - wanted[0] if node.op_type == "LOG_SOFTMAX" else min(wanted[1], 1) - own[1]
+
+
+@graph_pass(exact=True, required=True)
+def clamp_before_quantizing(editor: Editor) -> None:
+    """QUANTIZE(x) = QUANTIZE(clamp(x)), where a mask, a pole or a scale can put x beyond 32 bits of steps"""
+    quantizers = [n for n in editor.nodes() if n.op_type == "QUANTIZE" and not n.attr(READS)]
+    reached: dict[Value, float] = {}
+    for node in upstream([n.input(0) for n in quantizers], lambda n: n.output.dtype == FLOAT32):
+        reached.update(dict.fromkeys(node.outputs, _reach(node, reached)))
+    for node in quantizers:
+        x, scales = node.input(0), node.attr(WRITES)
+        if reached.get(x, 0) > _FAR_OUTSIDE * min(scales.steps):
+            for name, bound in zip(("MAXIMUM", "MINIMUM"), extremes(scales, node.output.dtype), strict=True):
+                x = builtin(name, x, constant(bound, FLOAT32), facts=x.facts.without_contents())
+            editor.replace({node.output: respelled(node, [x])[0]})
+
+
+def _reach(node: Node, reached: dict[Value, float]) -> float:
+    """A magnitude that the model's constants and scales let this result take. It is evidence, and no bound."""
+    name = node.op_type
+    if name == "DEQUANTIZE":
+        return max(map(abs, extremes(node.attr(READS)[0], node.input(0).dtype)))
+    if name in ("DIV", "EXP", "LOG", "RSQRT") and (codes := node.given[-1].made_by("tflite.DEQUANTIZE")):
+        # One of the codes is exactly zero.
+        highest = extremes(codes.attr(READS)[0], codes.input(0).dtype)[1]
+        return math.exp(min(highest, 100)) if name == "EXP" else math.inf
+    operands = [
+        reached.get(x, 0) if x.constant is None else float(np.abs(x.array).max(initial=0))
+        for x in node.given
+        if x.dtype == FLOAT32
+    ]
+    if name in _PRODUCTS:
+        return max(operands[0] * operands[1] * _count_of_products(node), *operands[2:], 0)
+    if isinstance(BUILTINS[name].int8, Scales):
+        return 1
+    passes_on = BUILTINS[name].int8 in ("any", "same") or name == "SELECT_V2"
+    return max(operands) if passes_on else 0
+
+
+def _count_of_products(node: Node) -> float:
+    """Of a layer on quantized numbers. Through several float layers, such counts would multiply past all reason."""
+    data, place, _, axis = LAYERS.get(node.op_type, (0, 1, None, -2 if node.attr("adj_y") else -1))
+    if node.op_type == "MUL" or not node.input(data).made_by("tflite.DEQUANTIZE"):
+        return 1
+    shape = list(node.input(place).shape)
+    del shape[axis]
+    return _terms(shape[-1:] if node.op_type == "BATCH_MATMUL" else shape)

@@ -1,0 +1,252 @@
+"""QuantizeLinear and DequantizeLinear, on their way to QUANTIZE and DEQUANTIZE.
+
+In ONNX the scale belongs to the operator that reads or writes a tensor of integers, and in TFLite to
+the tensor. So quantizers are first brought right next to each other, with one scale for each tensor.
+"""
+
+import numpy as np
+
+from graphport.graph import Array, Node, Value
+from graphport.ops import cast, constant, kernels, op, rebuild, traits
+from graphport.ops.parameters import axis_of
+from graphport.rewrite import NO_MATCH, Decline, Editor, Outcome, graph_pass, rule
+from graphport.targets.tflite.builtins import Scales, builtin, kinds
+from graphport.targets.tflite.lowering.extents import along
+from graphport.targets.tflite.lowering.folding import computed
+from graphport.targets.tflite.lowering.lowerings import lowering, selection
+
+_STORED_TYPES = ("int8", "uint8", "int16")
+#: They pick elements of their first input and leave them as they are.
+_PICKING = (
+    traits.RESHAPES | traits.kinds("Expand Gather Slice Split Tile Transpose") | set(kinds("MAX_POOL_2D"))
+)
+UNSIGNED_OFFSET = 128
+_SMALLEST_STEP = float(np.finfo(np.float32).smallest_normal)
+
+
+def is_step(steps: Array | float) -> bool:
+    """Whether kernels can work with these scales, and with their reciprocals."""
+    return bool(np.size(steps) and np.all((steps >= _SMALLEST_STEP) & (steps <= 1 / _SMALLEST_STEP)))
+
+
+def scales_of(node: Node | None) -> Scales | None:
+    """The parameters of a quantizer, if a TFLite tensor can have them."""
+    if node is None or node.attr("block_size") or any(value.constant is None for value in node.given[1:]):
+        return None
+    integers = node.output if node.kind == "QuantizeLinear" else node.input(0)
+    steps, zero = node.input(1).array.ravel(), node.optional(2)
+    if integers.dtype.name not in _STORED_TYPES or not is_step(steps.astype(np.float64)):
+        return None
+    zeros = np.broadcast_to(zero.array.ravel() if zero else 0, steps.shape)
+    return Scales(tuple(steps.tolist()), tuple(zeros.tolist()), axis_of(node) if steps.size > 1 else 0)
+
+
+def _per_tensor(node: Node | None) -> Scales | None:
+    scales = scales_of(node)
+    return scales if scales and len(scales.steps) == 1 else None
+
+
+def with_other_sign(integers: Array) -> Array:
+    """int8 as uint8 and 128 higher, or the reverse."""
+    flipped: Array = integers.view(np.uint8) ^ np.uint8(UNSIGNED_OFFSET)
+    return flipped.view(np.int8) if integers.dtype == np.uint8 else flipped
+
+
+def is_weight(x: Value) -> bool:
+    source = x.made_by("DequantizeLinear")
+    return all(value.constant is not None for value in (source.given if source else [x]))
+
+
+def dequantized(x: Value) -> Value:
+    """Quantized weights as a float constant, and anything else as it is."""
+    source = x.made_by("DequantizeLinear")
+    return _as_arithmetic(source) if source and is_weight(x) else x
+
+
+def _parameter(node: Node, index: int) -> Value:
+    """A scale or a zero point in float32, shaped to broadcast against the data."""
+    x, value = node.input(0), node.optional(index) or constant(0, np.float32)
+    value = constant(value.array, np.float32) if value.constant is not None else cast(value, np.float32)
+    if block := node.attr("block_size"):
+        places = np.arange(x.size(axis_of(node))) // block
+        return computed("Gather", value, places, axis=axis_of(node)) if value.rank else value
+    if value.facts.shape in ((), (1,)):
+        return computed("Reshape", value, np.zeros(0, np.int64))
+    shaped = along(value, axis_of(node), x.rank)
+    return shaped if value.constant is None else constant(value.array.reshape(shaped.static_shape))
+
+
+def _as_arithmetic(node: Node) -> Value:
+    x, step, zero = node.input(0), _parameter(node, 1), _parameter(node, 2)
+    x = constant(x.array, np.float32) if x.constant is not None else cast(x, np.float32)
+    if node.kind == "DequantizeLinear":
+        return computed("Mul", computed("Sub", x, zero), step)
+    limits = np.iinfo(node.output.dtype)
+    levels = computed("Add", computed("Round", computed("Div", x, step)), zero)
+    return cast(computed("Min", computed("Max", levels, limits.min), limits.max), node.output.dtype)
+
+
+@rule("QuantizeLinear", "DequantizeLinear", exact=True, required=True)
+def fold_quantized_constant(node: Node) -> Outcome:
+    """Quantize(weights) = integers; and a bias of int32 is a float until its layer's scales are known"""
+    if any(value.constant is None for value in node.given):
+        return NO_MATCH
+    if node.kind == "DequantizeLinear":
+        return NO_MATCH if scales_of(node) else cast(_as_arithmetic(node), node.output.dtype)
+    return _as_arithmetic(node) if node.output.dtype.kind in "iu" else NO_MATCH
+
+
+@rule(*sorted(_PICKING & kernels.MOVING.keys() - {"Expand"}), exact=True, required=True)
+def move_quantized_weights(node: Node) -> Outcome:
+    """move(Dequantize(weights)) = Dequantize(move(weights)), with each scale following its channel"""
+    source = node.input(0).made_by("DequantizeLinear")
+    scales = scales_of(source)
+    if source is None or scales is None or any(v.constant is None for v in (*source.given, *node.given[1:])):
+        return NO_MATCH
+    weights, shapes = source.input(0).array, [value.static_shape for value in node.outputs]
+    channels = np.arange(len(scales.steps), dtype=np.int32).reshape(
+        -1, *[1] * (weights.ndim - 1 - scales.axis)
+    )
+    labels = np.broadcast_to(channels, weights.shape) if channels.size > 1 else np.zeros_like(weights)
+    moved, marks = (kernels.run_kernel(node, shapes, [array]) or [] for array in (weights, labels))
+    results = []
+    for part, mark in zip(moved, marks, strict=True):
+        axes = [axis for axis in range(mark.ndim) if mark.size and (mark != mark.take([0], axis)).any()]
+        if len(axes) > 1 or not mark.size:
+            return rebuild(node, dequantized(source.output), *node.inputs[1:])
+        kept = mark[tuple(slice(None) if axis in axes else 0 for axis in range(mark.ndim))]
+        steps, zeros = np.array(scales.steps, np.float32)[kept], np.array(scales.zeros, part.dtype)[kept]
+        results.append(op("DequantizeLinear", part, steps, zeros, axis=axes[0] if axes else None))
+    return results or NO_MATCH
+
+
+@rule("DequantizeLinear", exact=True, required=True)
+def dequantize_before_moving(node: Node) -> Outcome:
+    """Dequantize(move(q)) = move(Dequantize(q)), until the int8 rules know both scales"""
+    source = node.input(0).node
+    if source is None or source.kind not in _PICKING or not _per_tensor(node):
+        return NO_MATCH
+    real = rebuild(node, source.input(0), *node.inputs[1:])[0]
+    return rebuild(source, real, *source.inputs[1:])[node.input(0).index]
+
+
+@rule(*sorted(_PICKING), "Concat", exact=True, required=True)
+def quantize_after_moving(node: Node) -> Outcome:
+    """move(Quantize(x)) = Quantize(move(Dequantize(Quantize(x)))), so that the result has a scale too"""
+    data = node.given if node.kind == "Concat" else node.given[:1]
+    found = {_per_tensor(value.made_by("QuantizeLinear")) for value in data}
+    scales = found.pop()
+    if scales is None or found:
+        return NO_MATCH
+    moved = rebuild(node, *(_dequantize(value, scales) for value in data), *node.inputs[len(data) :])
+    return [_quantize(value, scales, data[0].dtype.name) for value in moved]
+
+
+def _parameters(scales: Scales, dtype: str) -> tuple[Array, Array]:
+    shape = (-1,) if len(scales.steps) > 1 else ()
+    return np.array(scales.steps, np.float32).reshape(shape), np.array(scales.zeros, dtype).reshape(shape)
+
+
+def _quantize(x: Value, scales: Scales, dtype: str) -> Value:
+    return op("QuantizeLinear", x, *_parameters(scales, dtype), axis=scales.axis)
+
+
+def _dequantize(x: Value, scales: Scales) -> Value:
+    return op("DequantizeLinear", x, *_parameters(scales, x.dtype.name), axis=scales.axis)
+
+
+@graph_pass(exact=False, required=True)
+def give_each_tensor_one_scale(editor: Editor) -> None:
+    """Integers that are read with a second scale are read with their first, and corrected"""
+    firsts: dict[Value, Scales | None] = {}
+    for node in editor.nodes():
+        if node.kind == "QuantizeLinear":
+            firsts[node.output] = scales_of(node)
+        elif node.kind == "DequantizeLinear" and not node.input(0).is_stored and (own := scales_of(node)):
+            x = node.input(0)
+            first = firsts.setdefault(x, own)
+            if first is None or first == own:
+                continue
+            if len(own.steps) == len(first.steps) == 1:
+                y = op("Mul", _dequantize(x, first), own.steps[0] / first.steps[0])
+                shift = (first.zeros[0] - own.zeros[0]) * own.steps[0]
+                editor.replace({node.output: op("Add", y, shift) if shift else y})
+            else:
+                editor.replace({node.output: _as_arithmetic(node)})
+
+
+@graph_pass(exact=True, required=True)
+def prefer_signed_integers(editor: Editor) -> None:
+    """uint8 becomes int8, with zero points 128 lower, unless weights need the older uint8 kernels"""
+    unsigned = {
+        node: scales
+        for node in editor.nodes()
+        if node.kind in ("QuantizeLinear", "DequantizeLinear") and (scales := scales_of(node))
+        if np.uint8 in (node.input(0).dtype, node.output.dtype)
+    }
+    if any(
+        reader.kind in traits.HEAVY and set(scales.zeros) != {UNSIGNED_OFFSET}
+        for node, scales in unsigned.items()
+        if node.input(0).is_stored
+        for reader in editor.readers(node.output)
+        if node.output.rank > 1
+    ):
+        return
+    twins: dict[Value, Value] = {}
+    for node, scales in unsigned.items():
+        x, signed = node.input(0), scales.retyped(np.uint8, np.int8)
+        if node.kind == "QuantizeLinear":
+            twin = _quantize(x, signed, "int8")
+            result = _quantize(_dequantize(twin, signed), scales, "uint8")
+            twins[result] = twin
+        elif x.is_stored:
+            result = _dequantize(constant(with_other_sign(x.array)), signed)
+        else:
+            result = _dequantize(twins.get(x) or _quantize(_dequantize(x, scales), signed, "int8"), signed)
+        editor.replace({node.output: result})
+
+
+@lowering("QuantizeLinear", "DequantizeLinear")
+def spell_out_quantizer(node: Node) -> Outcome:
+    """Arithmetic, for parameters that no TFLite tensor can have"""
+    if scales_of(node):
+        return NO_MATCH
+    integers = node.output if node.kind == "QuantizeLinear" else node.input(0)
+    if integers.dtype.kind not in "iu":
+        return Decline(f"TFLite has no tensors of {integers.dtype}")
+    return cast(_as_arithmetic(node), node.output.dtype)
+
+
+@selection("QuantizeLinear", "DequantizeLinear")
+def select_quantizer(node: Node) -> Outcome:
+    """QUANTIZE or DEQUANTIZE, of which few are left once the builtins between them run in int8"""
+    if (scales := scales_of(node)) is None:
+        return NO_MATCH
+    if node.kind == "QuantizeLinear":
+        return builtin("QUANTIZE", node.input(0), writes=scales)
+    return builtin("DEQUANTIZE", node.input(0), reads=(scales,))
+
+
+@lowering("QLinearConv", "QLinearMatMul")
+def lower_quantized_layer(node: Node) -> Outcome:
+    """The float operator between quantizers, and from there as any quantized layer"""
+    x = op("DequantizeLinear", *node.inputs[:3])
+    w = op("DequantizeLinear", *node.inputs[3:6], axis=0 if node.kind == "QLinearConv" else -1)
+    bias = node.optional(8)
+    bias = bias and op("Mul", cast(bias, np.float32), op("Mul", node.input(1), node.input(4)))
+    y = op(node.kind.removeprefix("QLinear"), x, w, bias, **node.attributes)
+    return op("QuantizeLinear", y, *node.inputs[6:8])
+
+
+@lowering("ConvInteger", "MatMulInteger")
+def lower_integer_layer(node: Node) -> Outcome:
+    """The float operator on the same integers"""
+    is_conv = node.kind == "ConvInteger"
+
+    def centered(index: int, axis: int) -> Value:
+        zero = node.optional(index + 2)
+        steps = np.ones(zero.static_shape if zero else (), np.float32)
+        return op("DequantizeLinear", node.input(index), steps, zero, axis=axis)
+
+    x, w = centered(0, -2), centered(1, 0 if is_conv else -1)
+    return cast(op("Round", op(node.kind.removesuffix("Integer"), x, w, **node.attributes)), np.int32)

@@ -1,0 +1,151 @@
+"""The order of work for TFLite. `order` has the rules of each group.
+
+Each required stage terminates because a rule only ever makes operators that stand lower than its root: a
+composite becomes primitives, a primitive becomes a plainer one, and the plainest becomes a builtin.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphport.graph import schemas
+from graphport.passes.cleanup.duplicates import share_common_subexpressions, share_equal_constants
+from graphport.passes.layout import note_reasons
+from graphport.passes.opset import change_opset
+from graphport.passes.recurrent import empty, fusion, pairing
+from graphport.passes.stages import SIMPLIFY
+from graphport.rewrite import ANY, Editor, Stage, Step, steps
+from graphport.targets.onnx.stages import prepare
+from graphport.targets.qonnx.settings import QonnxSettings
+from graphport.targets.tflite.lowering import (
+    advice,
+    aliases,
+    doubles,
+    element_types,
+    ends,
+    formulas,
+    half,
+    high_ranks,
+    infinities,
+    int8_limits,
+    last_bits,
+    movement,
+    narrowing,
+    quantizers,
+    ranks,
+    resampling,
+    wide_integers,
+    zeros,
+)
+from graphport.targets.tflite.order import CONSTANTS, CONTROL, FUSION, INTEGERS, LAYERS, PRIMITIVES, SELECTION
+from graphport.targets.tflite.settings import LiteSettings
+from graphport.targets.tflite.tuning import depthwise, shuffles
+
+
+def _settled(name: str, *groups: Sequence[Step]) -> Stage:
+    return Stage(name, [step for group in groups for step in group], reinfers=False)
+
+
+def _once(name: str, *functions: Callable[..., Any]) -> Stage:
+    return Stage(name, steps(*functions), once=True)
+
+
+_LOWERED = frozenset(kind for step in LAYERS for kind in step.roots) - {ANY}
+#: The general passes that would put together again what `LAYERS` takes apart.
+_UNDOING = steps(fusion.fuse_recurrent_loop, pairing.run_recurrence_backward, pairing.pair_directions)
+_SHARE = _once("share", share_equal_constants, share_common_subexpressions)
+
+ADOPT = _once("adopt", resampling.select_nearest_resize)
+#: Whatever is bound to channels-first in ONNX becomes a builtin between Transposes, which the solver then removes.
+LOWER_LAYERS = (
+    _once("round sizes", doubles.round_sizes_in_integers),
+    _once(
+        "prepare layers",
+        doubles.refuse_needed_float64,
+        wide_integers.keep_integer_sums_exact,
+        element_types.compute_in_float32,
+        shuffles.dissolve_channel_shuffles,
+        depthwise.tile_large_depthwise_kernel,
+    ),
+    _settled("lower layers", CONSTANTS, LAYERS),
+    replace(
+        SIMPLIFY,
+        name="choose layouts",
+        steps=[*(step for step in SIMPLIFY.steps if step not in _UNDOING), *CONSTANTS],
+        excludes=lambda node: "it has been lowered" if node.kind in _LOWERED else None,
+    ),
+)
+LOWER_THE_REST = (
+    _once("prepare loops", movement.read_sizes_from_the_inputs, empty.keep_sizes_without_steps),
+    _settled("lower control flow", CONSTANTS, LAYERS, CONTROL),
+    _once("move quantizers", quantizers.quantize_after_moving, quantizers.dequantize_before_moving),
+    # A Mish is lowered before its Softplus would be.
+    _once(
+        "choose scales",
+        quantizers.give_each_tensor_one_scale,
+        quantizers.prefer_signed_integers,
+        formulas.lower_mish,
+    ),
+    _settled("lower to primitives", CONSTANTS, LAYERS, PRIMITIVES),
+    _once(
+        "fit kernels",
+        last_bits.round_correctly_before_steps,
+        infinities.keep_infinities,
+        ranks.reduce_ranks,
+        high_ranks.work_axis_by_axis,
+    ),
+    _settled("lower what that made", CONSTANTS, PRIMITIVES),
+    _once("narrow", narrowing.index_in_32_bits, wide_integers.divide_wide_integers),
+    _settled("select builtins", CONSTANTS, LAYERS, CONTROL, PRIMITIVES, SELECTION),
+    _once("fit types", element_types.use_types_with_kernels),
+)
+IMPROVE = (
+    *(_SHARE, _settled("fuse", FUSION, SELECTION)),
+    *(_SHARE, _settled("compute in integers", INTEGERS, SELECTION)),
+    *(_SHARE, _settled("fuse", FUSION, SELECTION)),
+    *(_SHARE, _settled("tune", steps(depthwise.scale_by_depthwise), SELECTION)),
+    _once("keep within limits", int8_limits.clamp_before_quantizing, high_ranks.broadcast_beforehand),
+    _once("keep zero factors", zeros.spread_zero_factor),
+)
+INTEGER_INTERFACE = _once("integer inputs and outputs", ends.drop_quantizers_at_the_ends)
+HALVE = _once("halve", half.halve_weights, share_common_subexpressions)
+PROTECT = _once("protect forks", aliases.copy_before_overwriting)
+
+_ALL = (ADOPT, *LOWER_LAYERS, *LOWER_THE_REST, *IMPROVE, INTEGER_INTERFACE, HALVE, PROTECT)
+STEPS = [step for stage in _ALL for step in stage.steps]
+
+
+def stages(editor: Editor) -> Iterator[Stage]:
+    """They leave only builtins in the editor's model, or raise `InputError`."""
+    settings = editor.settings(LiteSettings)
+    yield from _optimize(editor)
+    ends.check_inputs(editor.model)
+    if (plain := ends.with_plain_ends(editor.model, settings.io_type)) is not editor.model:
+        editor.open(plain)
+        yield SIMPLIFY
+    yield from LOWER_LAYERS
+    note_reasons(editor)  # builtins no longer tell which layouts they could take
+    yield from LOWER_THE_REST
+    advice.check_lowered(editor)
+    yield from IMPROVE
+    if settings.io_type in ("int8", "uint8"):
+        yield INTEGER_INTERFACE
+    if settings.float16_weights or half.has_half_weights(editor.nodes()):
+        yield HALVE
+    ends.separate_outputs(editor.model)
+    editor.open(editor.model)
+    yield PROTECT
+    editor.journal.warnings += advice.warnings(editor.model, editor.nodes())
+
+
+def _optimize(editor: Editor) -> Iterator[Stage]:
+    """To a lean graph of the newest standard operators."""
+    yield from prepare(editor, schemas.NEWEST_OPSET, ADOPT)
+    if editor.settings(QonnxSettings).apply_to(editor.source):
+        from graphport.targets.qonnx import stages as qonnx
+
+        yield from qonnx.stages(editor, expand=True)
+    else:
+        yield SIMPLIFY
+    if (yield from change_opset(editor, schemas.NEWEST_OPSET, may_raise="" not in editor.source.opsets)):
+        yield SIMPLIFY

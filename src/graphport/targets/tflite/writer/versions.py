@@ -1,0 +1,31 @@
+"""The lowest version of a builtin that can run a node, so that an old runtime refuses only what it lacks."""
+
+from collections.abc import Iterator
+
+from graphport.graph import Node
+from graphport.targets.tflite.builtins import BUILTINS, READS, WRITES
+
+
+def version(node: Node) -> int:
+    builtin = BUILTINS[node.op_type]
+    return max(builtin.versions.get(feature, builtin.min_version) for feature in _features(node))
+
+
+def _features(node: Node) -> Iterator[str]:
+    """The type, each rank up to the result's, the number of operands, each option that is set, and a few more."""
+    data, options = node.input(BUILTINS[node.op_type].data), node.attributes
+    yield data.dtype.name
+    yield f"operands {len(node.inputs)}"
+    yield from (f"rank {rank + 1}" for rank in range(len(node.output.facts.shape or ())))
+    yield from (name for name, value in options.items() if value)
+    if node.op_type == "CAST":
+        yield node.output.dtype.name
+    if node.op_type == "CONV_2D" and data.shape[-1] != node.input(1).shape[-1]:
+        yield "grouped"
+    if any(value != 1 for name, value in options.items() if name.startswith("dilation")):
+        yield "dilated"
+    scales = [scale for scale in (*options.get(READS, ()), options.get(WRITES)) if scale]
+    if any(len(scale.steps) > 1 for scale in scales):
+        yield "per channel"
+    if node.op_type == "MUL" and scales and scales[0].steps[0] * scales[1].steps[0] >= scales[2].steps[0]:
+        yield "gain"
