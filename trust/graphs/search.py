@@ -57,7 +57,7 @@ def judge(case, journal=None):
             result, orders = _after_finn(model, case.classes, journal), {}
         else:
             converted = transform(source, case.options, case.target, journal)
-            result, orders = judging.written(converted, case.target), converted.permuted_ends
+            result, orders = judging.written(converted, case.target), converted.permuted_io
     except InputError as error:
         expected_to_fit = case.target == "onnx" and case.options.opset is None and not case.batch
         return Finding("wrongly refused" if expected_to_fit else "refused", gist(error), str(error))

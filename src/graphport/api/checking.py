@@ -124,10 +124,10 @@ class Check:
         return replace(outcome, notes=(*outcome.notes, note), reader_checked=is_checked)
 
     def _subject(self, result: graph.Model, path: Path) -> Subject:
-        before = self._source.permuted_ends
+        before = self._source.permuted_io
         permutations = {
             name: before.get(name, Permutation.identity(len(order))).inverse.then(order)
-            for name, order in result.permuted_ends.items()
+            for name, order in result.permuted_io.items()
         }
         subject = self._scratch.result(path, result)
         options = self._options

@@ -9,8 +9,8 @@ from graphport.errors import InputError, UnsupportedError, listed, suggest
 from graphport.graph import Model, schemas
 from graphport.graph.names import name_nodes
 from graphport.ops.control import copied, is_settled, retraced
-from graphport.ops.spelling import OLDEST_OPSET
 from graphport.ops.validity import blaming_invalid_nodes
+from graphport.ops.versions import OLDEST_OPSET
 from graphport.passes import layout
 from graphport.passes.stages import FAMILIES, REVEAL
 from graphport.rewrite import Editor, Journal, Step, run

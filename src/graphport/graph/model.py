@@ -52,7 +52,7 @@ class Model:
     #: For a training step: the output that holds the next value of an input, by the input's name.
     state: dict[str, str] = field(default_factory=dict)
     #: Ends whose axes were reordered on request, by name: the result's tensor is the source's, transposed so.
-    permuted_ends: dict[str, Permutation] = field(default_factory=dict)
+    permuted_io: dict[str, Permutation] = field(default_factory=dict)
     #: Whether inlined functions brought operators that the model's opset lacks.
     mixes_opsets: bool = False
     #: What the reader has to tell the user.

@@ -109,7 +109,7 @@ def _with_graph(model: Model, graph: Graph) -> Model:
         opsets=dict(model.opsets),
         defaults=dict(model.defaults),
         declared=dict(model.declared),
-        permuted_ends=dict(model.permuted_ends),
+        permuted_io=dict(model.permuted_io),
         warnings=list(model.warnings),
         samples=None,
     )

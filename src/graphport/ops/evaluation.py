@@ -10,8 +10,8 @@ from graphport.graph import Array, Node, Value, protos, schemas
 from graphport.graph.traversal import upstream
 from graphport.ops import kernels, traits
 from graphport.ops.build import constant, make_node
-from graphport.ops.spelling import LEGACY, obstacle, spell
 from graphport.ops.validity import flaw
+from graphport.ops.versions import LEGACY, downgrade, obstacle
 
 #: Tried in this order: a runtime is usually some opsets behind the standard.
 _OPSETS = (17, 21, *range(22, schemas.NEWEST_OPSET + 1), 12, 10, 8)
@@ -78,7 +78,7 @@ def lone_node(node: Node, arrays: Sequence[Array | None]) -> tuple[onnx.ModelPro
     opset = next((opset for opset in _OPSETS if obstacle(node, opset) is None), None)
     if opset is None:
         return None
-    spelled, given = spell(node, opset), dict(zip(node.inputs, arrays, strict=True))
+    spelled, given = downgrade(node, opset), dict(zip(node.inputs, arrays, strict=True))
     names = ["" if value is None else f"in{index}" for index, value in enumerate(spelled.inputs)]
     feed = {
         name: value.array if (array := given.get(value)) is None else array

@@ -17,8 +17,8 @@ from graphport.errors import InputError, suggest
 from graphport.graph import Array, Graph, Model, Node, NotKnown, Value, schemas
 from graphport.ops.evaluation import lone_node
 from graphport.ops.shapes.registry import HANDLERS
-from graphport.ops.spelling import LEGACY
 from graphport.ops.validity import flaw
+from graphport.ops.versions import LEGACY
 
 #: The domains whose operators the standard lists.
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")

@@ -15,8 +15,8 @@ from graphport.graph import Facts, Model, Node, NotKnown, sizes
 from graphport.ops.operands import CHECKS
 from graphport.ops.shapes.registry import HANDLERS
 from graphport.ops.shapes.standard import strict_inference
-from graphport.ops.spelling import obstacle
-from graphport.ops.spelling.changes import Unspellable
+from graphport.ops.versions import obstacle
+from graphport.ops.versions.changes import NotInOpset
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def blaming_invalid_nodes(model: Model) -> Iterator[None]:
     except (GraphportError, OSError):
         raise
     except Exception as error:
-        for node in model.nodes() if isinstance(error, Unspellable) else ():
+        for node in model.nodes() if isinstance(error, NotInOpset) else ():
             if reason := obstacle(node, model.opset):
                 raise InputError(
                     f"The model states opset {model.opset}, which cannot hold its {node.label}: {reason}. "

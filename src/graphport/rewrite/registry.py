@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from graphport.graph import Node, Value
 from graphport.ops.device import Device
-from graphport.ops.spelling import obstacle
+from graphport.ops.versions import obstacle
 from graphport.options import RewriteOptions
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -20,9 +20,7 @@ def converted(text, **options):
 
 def assert_same_but_permuted(before, result):
     def permuted(arrays):
-        return {
-            name: a.transpose(result.permuted_ends.get(name, range(a.ndim))) for name, a in arrays.items()
-        }
+        return {name: a.transpose(result.permuted_io.get(name, range(a.ndim))) for name, a in arrays.items()}
 
     feeds = feeds_for(before)
     got = run(to_proto(result), permuted(feeds))
@@ -47,13 +45,13 @@ def channels_last(channels):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_images_change_and_other_tensors_stay(channels):
     result = converted(channels_last(channels), io_layout="channels-first")
-    assert result.permuted_ends == {"x": (0, 3, 1, 2), "image": (0, 3, 1, 2)}
+    assert result.permuted_io == {"x": (0, 3, 1, 2), "image": (0, 3, 1, 2)}
     assert op_counts(to_proto(result))["Transpose"] == 1  # for the boxes
     assert_same_but_permuted(parse(channels_last(channels)), result)
 
 
 def test_images_that_are_in_the_layout_already_stay():
-    assert converted(channels_last(3), io_layout="channels-last").permuted_ends == {}
+    assert converted(channels_last(3), io_layout="channels-last").permuted_io == {}
 
 
 def test_a_sequence_is_an_image_but_a_kernel_and_a_spectrogram_are_not():
@@ -64,7 +62,7 @@ def test_a_sequence_is_an_image_but_a_kernel_and_a_spectrogram_are_not():
         z = Conv(a, W)
     }"""
     result = converted(text, io_layout="channels-last")
-    assert result.permuted_ends == {"x": (0, 2, 1), "y": (0, 2, 1), "z": (0, 2, 3, 1)}
+    assert result.permuted_io == {"x": (0, 2, 1), "y": (0, 2, 1), "z": (0, 2, 3, 1)}
     assert_same_but_permuted(parse(text), result)
 
 
@@ -73,14 +71,14 @@ def test_a_picture_behind_reshapes_lies_as_the_other_images_do():
         a = Conv(x, W)
         y = Reshape(a, shape)
     }"""
-    assert set(converted(text, io_layout="channels-last").permuted_ends) == {"x", "y"}
+    assert set(converted(text, io_layout="channels-last").permuted_io) == {"x", "y"}
 
 
 def test_an_input_that_nothing_explains_stays_with_a_warning():
     result = converted(
         "g (float[1,3,4,4] x) => (float[1,3,4,4] y) { y = Relu(x) }", io_layout="channels-last"
     )
-    assert result.permuted_ends == {}
+    assert result.permuted_io == {}
     assert "'x'" in result.warnings[0]
 
 

@@ -20,7 +20,7 @@ from graphport.ops.importing.checks import check, label
 from graphport.ops.importing.constants import constant_contents, dense
 from graphport.ops.importing.ordering import in_order
 from graphport.ops.lengths import of_rank
-from graphport.ops.spelling import LEGACY, lift
+from graphport.ops.versions import LEGACY, upgrade
 
 Scope = ChainMap[str, Value | None]
 FunctionKey = tuple[str, str, str]
@@ -139,7 +139,7 @@ class Importer:
         if op_type == "Gemm" and self.opset >= GEMM_OF_ANY_RANK and not _is_matrix(inputs[0]):
             return [_gemm_by_matmul(make_node("", op_type, inputs, attributes, 1))]
         count = len(proto.output) if op_type in _COUNTING_OUTPUTS else _named_outputs(proto)
-        new = lift(op_type, inputs, attributes, count, self.opset)
+        new = upgrade(op_type, inputs, attributes, count, self.opset)
         node = self._made(proto, new.domain, new.op_type, new.inputs, new.attributes, count)
         if node.kind == "Dropout" and count > 1 and self.opset < BOOLEAN_DROPOUT_MASK:
             return [node.output, cast(node.outputs[1], node.input(0).dtype)]

@@ -34,7 +34,7 @@ def windowed(node: Node, target: Target) -> Axes | Follower | None:
     if len(node.outputs) > 1:  # MaxPool's indices count positions in the layout as written
         return None
     ties = _channel_ties(node)
-    if not target.second_spellings or node.attr("output_shape"):
+    if not target.may_replace_operators or node.attr("output_shape"):
         return Pinned(ties)
     axes = range(node.input(0).rank)
     count = len(axes) - 2
@@ -93,13 +93,13 @@ def global_pool(node: Node, target: Target) -> Axes:
         if _is_image_order(order):
             return Spelling(rounds=rounds)
         places = np.sort(order.places(label for label in order if label > CHANNELS))
-        if not target.second_spellings or not len(places):
+        if not target.may_replace_operators or not len(places):
             return None
         return Spelling(
             build=lambda data: op(_GLOBAL_POOLS[node.kind], data, places), reluctant=True, rounds=rounds
         )
 
-    return Axes([axes], [axes], adapt, carried=axes, any_rank=target.second_spellings)
+    return Axes([axes], [axes], adapt, carried=axes, any_rank=target.may_replace_operators)
 
 
 @follows("GroupNormalization", "InstanceNormalization", "LRN")
@@ -109,7 +109,7 @@ def image_normalization(node: Node, target: Target) -> Axes:
     def adapt(order: Order) -> Spelling | None:
         return Spelling(rounds=True) if _is_image_order(order) else None
 
-    return Axes([axes], [axes], adapt, any_rank=node.kind != "LRN" and target.second_spellings)
+    return Axes([axes], [axes], adapt, any_rank=node.kind != "LRN" and target.may_replace_operators)
 
 
 @follows("BatchNormalization")
@@ -119,7 +119,7 @@ def batch_normalization(node: Node, target: Target) -> Axes | None:
     if len(node.outputs) > 1 or node.attr("training_mode") or len(axes) < 2:
         return None
     dtype = node.output.dtype
-    can_expand = target.second_spellings and dtype.itemsize >= 4  # folded factors can overflow float16
+    can_expand = target.may_replace_operators and dtype.itemsize >= 4  # folded factors can overflow float16
     can_expand &= all(value.constant is not None for value in node.given[1:])
 
     def adapt(order: Order) -> Spelling | None:
@@ -138,4 +138,4 @@ def batch_normalization(node: Node, target: Target) -> Axes | None:
         return Spelling(build=build, added_nodes=1, rounds=True) if can_expand else None
 
     tie = [(0, CHANNELS), (OUTPUT, CHANNELS), *((index, 0) for index in range(1, len(node.inputs)))]
-    return Axes([axes], [axes], adapt, set(axes) - {CHANNELS}, [tie], any_rank=target.second_spellings)
+    return Axes([axes], [axes], adapt, set(axes) - {CHANNELS}, [tie], any_rank=target.may_replace_operators)

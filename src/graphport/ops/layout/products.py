@@ -29,7 +29,7 @@ def matmul(node: Node, target: Target) -> Axes | Follower | None:
         return None
     if right.rank == 2 and _is_weights(right):
         return _pointwise(node, target)
-    if left.rank == right.rank == 2 and target.second_spellings and left.dtype == np.float32:
+    if left.rank == right.rank == 2 and target.may_replace_operators and left.dtype == np.float32:
         return gemm(node, target)
     axes = range(node.output.rank)
     rows, columns = axes[-2:]
@@ -61,7 +61,7 @@ def _pointwise(node: Node, target: Target) -> Axes:
     weights = node.input(1)
     axes = range(node.output.rank)
     row = axes[-1]
-    can_convolve = target.second_spellings and weights.is_stored and weights.dtype == np.float32
+    can_convolve = target.may_replace_operators and weights.is_stored and weights.dtype == np.float32
 
     def convolve(data: Value, weights: Value) -> Value:
         kernel = weights.array.T
@@ -81,7 +81,7 @@ def _pointwise(node: Node, target: Target) -> Axes:
         return None
 
     ties = [[(0, -1), (1, 0)], [(OUTPUT, -1), (1, 1)]]
-    return Axes([axes], [axes], adapt, axes[:-1], ties, any_rank=target.second_spellings)
+    return Axes([axes], [axes], adapt, axes[:-1], ties, any_rank=target.may_replace_operators)
 
 
 def _is_mostly_weights(node: Node, order: Order) -> bool:
@@ -105,7 +105,7 @@ def gemm(node: Node, target: Target) -> Follower:
         [(0, int(flags[0])), (OUTPUT, 0), *([(2, 0)] if bias and bias.rank == 2 else [])],
         [(1, 1 - flags[1]), (OUTPUT, 1), *([(2, -1)] if bias and bias.rank else [])],
     ]
-    if not target.second_spellings:
+    if not target.may_replace_operators:
         return Pinned(ties, _as_matmul(node))
 
     def build(turns: Sequence[bool], a: Value, b: Value, *rest: Value) -> Value:

@@ -15,7 +15,7 @@ FOLLOWERS: dict[str, Describe] = {}
 #: The operators that also follow movement which splits and merges axes.
 REGROUPING: set[str] = set()
 _PINNED = Pinned()
-_SAME_OPERATORS = Target(second_spellings=False)
+_SAME_OPERATORS = Target(may_replace_operators=False)
 #: What a description raises for ranks or axes that do not fit together.
 _MISFITS = (NotKnown, IndexError, ValueError, ZeroDivisionError)
 

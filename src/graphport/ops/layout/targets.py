@@ -14,7 +14,7 @@ class Target:
     #: Operators that work along an axis, which here has to be the last.
     last_axis_only: frozenset[str] = frozenset()
     #: Whether an operator may become another: a MatMul a 1x1 Conv, a flat 2-D Conv a 1-D one.
-    second_spellings: bool = True
+    may_replace_operators: bool = True
     #: Whether DepthToSpace and SpaceToDepth stay whole, because the Transposes around them will go.
     keeps_block_operators: bool = False
     #: Up to this rank, operators take on axes of size 1 for the sake of neighbours that need them.

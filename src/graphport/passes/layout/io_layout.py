@@ -28,7 +28,7 @@ def change_io_layout(model: Model, layout: str) -> Model:
     """
     if layout == "keep":
         return model
-    network = Network(model.graph, model.nodes(), Target(second_spellings=False))
+    network = Network(model.graph, model.nodes(), Target(may_replace_operators=False))
     images, kernels = _image_layouts(network)
     io = {value.name or "": value for value in model.graph.inputs}
     io |= dict(zip(model.output_names, model.graph.outputs, strict=True))
@@ -141,5 +141,5 @@ def _with_permuted_io(model: Model, orders: Mapping[str, Permutation]) -> Model:
             name: a.transpose(orders[name]) if name in orders else a for name, a in model.defaults.items()
         },
         declared={name: info for name, info in model.declared.items() if name not in orders},
-        permuted_ends={**model.permuted_ends, **orders},
+        permuted_io={**model.permuted_io, **orders},
     )

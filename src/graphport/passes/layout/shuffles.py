@@ -26,7 +26,7 @@ from graphport.passes.layout.network import Edge, Network, Site, Tensor
 from graphport.passes.movement.selection import Selection, shuffle_of
 from graphport.rewrite import Editor
 
-_AS_WRITTEN = Target(second_spellings=False)
+_AS_WRITTEN = Target(may_replace_operators=False)
 
 
 class Entries(NamedTuple):

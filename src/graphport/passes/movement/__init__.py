@@ -1,6 +1,15 @@
 """Data movement and Casts: the fewest nodes that put the same elements in the same places."""
 
-from graphport.passes.movement import casts, chains, merges, needless, padding, regions, selection, stacks
+from graphport.passes.movement import (
+    casts,
+    chains,
+    merges,
+    padding,
+    propagation,
+    redundant_reshapes,
+    selection,
+    stacks,
+)
 from graphport.rewrite import steps
 
 STEPS = steps(
@@ -13,10 +22,10 @@ STEPS = steps(
     merges.cancel_block_operators,
     merges.merge_transposes,
     merges.merge_reshapes,
-    needless.broadcast_without_reshape,
-    needless.reduce_without_reshape,
+    redundant_reshapes.broadcast_without_reshape,
+    redundant_reshapes.reduce_without_reshape,
     padding.drop_sliced_padding,
-    regions.carry_movement,
+    propagation.carry_movement,
     selection.reshape_indices,
 )
 #: Tried after the steps of every family.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Generator
 
 from graphport.errors import InputError, listed
 from graphport.graph import schemas
-from graphport.ops.spelling import obstacle
 from graphport.ops.traits import QUANTIZERS
+from graphport.ops.versions import obstacle
 from graphport.passes.opset import attributes, operators
 from graphport.rewrite import Editor, Stage, changes, steps
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 from graphport.graph import Node
-from graphport.ops.spelling import obstacle
+from graphport.ops.versions import obstacle
 from graphport.rewrite import NO_MATCH, Context, Outcome, rule
 
 Spelling = Callable[[Node], Outcome]

@@ -23,7 +23,7 @@ from graphport.readers.caffe.registry import LAYER_TYPES, Layer
 from graphport.readers.caffe.shapes import outside
 from graphport.readers.caffe.weights import MAX_BLOB_VALUES, Weights
 from graphport.readers.caffe.wiring import Read, Step, Version, wire
-from graphport.readers.ends import pinned, requested_shape
+from graphport.readers.interface import pinned, requested_shape
 
 _FLOAT = np.dtype(np.float32)
 #: Caffe lets these work in place, but they then overwrite values that they have yet to read.

@@ -12,9 +12,9 @@ from graphport.errors import InputError
 from graphport.formats import wire
 from graphport.graph import Facts, Graph, Model, Size, Value, protos, schemas, sizes
 from graphport.ops.importing import FunctionKey, Importer, Scope, domain_of, opsets_of, subgraphs_of
-from graphport.ops.spelling import OLDEST_OPSET, obstacle
+from graphport.ops.versions import OLDEST_OPSET, obstacle
 from graphport.options import ReadOptions
-from graphport.readers.ends import choose_ends
+from graphport.readers.interface import choose_interface
 from graphport.readers.onnx.tensors import Weights
 
 QONNX = "qonnx.custom_op.general"
@@ -52,7 +52,7 @@ def _model(proto: onnx.ModelProto, weights: Weights, options: ReadOptions, sourc
             _hold_inlined_nodes(model, proto)
     except InputError as error:
         raise InputError(f"{source}: {str(error).removesuffix('.')}.") from None
-    return choose_ends(model, {name: value for name, value in scope.items() if value}, options)
+    return choose_interface(model, {name: value for name, value in scope.items() if value}, options)
 
 
 def _whole_model(proto: onnx.ModelProto, weights: Weights, options: ReadOptions, scope: Scope) -> Model:

@@ -11,8 +11,8 @@ from graphport.errors import InputError
 from graphport.graph import Graph, Model, Shape, Value, sizes
 from graphport.graph.model import Samples
 from graphport.options import ReadOptions, RequestedShape
-from graphport.readers.ends import WhereOpen, requested_shape
 from graphport.readers.faults import abridged
+from graphport.readers.interface import WhereOpen, requested_shape
 from graphport.readers.resizing.carrying import Carrier
 from graphport.readers.resizing.places import STACKED, Batch, Batched, Place, Stopped, measured
 from graphport.readers.resizing.reshapes import misfit

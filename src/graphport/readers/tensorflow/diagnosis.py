@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from graphport.formats.tensorflow.graph import ARGUMENT, FunctionDef, NodeDef, Ref
 from graphport.readers.faults import abridged
-from graphport.readers.tensorflow.ends import PLACEHOLDERS
+from graphport.readers.tensorflow.interface import PLACEHOLDERS
 from graphport.readers.tensorflow.library import Library
 from graphport.readers.tensorflow.planning import downstream, flattened, needed, upstream, writers_of
 from graphport.readers.tensorflow.registry import OPERATORS, STRUCTURE

@@ -13,7 +13,7 @@ from graphport.graph import Facts, Shape, Value, sizes
 from graphport.ops import placeholder
 from graphport.ops.traits import kinds
 from graphport.options import ReadOptions
-from graphport.readers.ends import open_shape, pinned, requested_shape
+from graphport.readers.interface import open_shape, pinned, requested_shape
 
 #: Up to this version of the graph format, an empty shape on a Placeholder means an unknown one.
 _LAST_WITHOUT_UNKNOWN_RANK = 21

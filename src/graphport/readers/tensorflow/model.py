@@ -10,13 +10,13 @@ from graphport.graph import Facts, Graph, Model, Value
 from graphport.graph.traversal import upstream
 from graphport.ops.lengths import of_rank
 from graphport.options import ReadOptions
-from graphport.readers.ends import next_name
 from graphport.readers.faults import MALFORMED, abridged
+from graphport.readers.interface import next_name
 from graphport.readers.tensorflow.call import Item
 from graphport.readers.tensorflow.diagnosis import unsupported_message
-from graphport.readers.tensorflow.ends import choose_ends
 from graphport.readers.tensorflow.importer import Importer, Unsupported
 from graphport.readers.tensorflow.inputs import Inputs
+from graphport.readers.tensorflow.interface import choose_interface
 from graphport.readers.tensorflow.library import Library, is_write
 from graphport.readers.tensorflow.planning import origin, writers_of
 from graphport.readers.tensorflow.registry import STRUCTURE
@@ -37,7 +37,7 @@ class _Reading:
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.source, self.options = source, options
         self.library = Library(source.graph)
-        self.ends = choose_ends(source, self.library, options)
+        self.ends = choose_interface(source, self.library, options)
         writes = bool(writers_of(self.ends.function, self.library))
         self.storage = Storage(source, options.weights, self.library, is_training=writes)
         self.inputs = Inputs(self.ends.function, source.graph.producer, options)

@@ -14,7 +14,7 @@ from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import NodeDef
 from graphport.graph import Array, Value
 from graphport.ops import constant, placeholder
-from graphport.readers.ends import open_shape
+from graphport.readers.interface import open_shape
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 

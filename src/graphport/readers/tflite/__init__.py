@@ -5,17 +5,17 @@ from pathlib import Path
 from graphport.errors import InputError
 from graphport.graph import Graph, Model, Value
 from graphport.options import ReadOptions
-from graphport.readers.ends import next_name
-from graphport.readers.tflite.ends import choose_ends
+from graphport.readers.interface import next_name
 from graphport.readers.tflite.file import unpack
 from graphport.readers.tflite.importer import Importer, Scope, needed
+from graphport.readers.tflite.interface import choose_interface
 
 
 def read(path: Path, options: ReadOptions) -> Model:
     file = unpack(path)
     importer = Importer(file, options)
     try:
-        ends = choose_ends(file, options)
+        ends = choose_interface(file, options)
         operators = needed(ends.graph, ends.outputs.values(), ends.given)
         importer.check(ends.graph, operators)
         importer.variables.find_state(operators)

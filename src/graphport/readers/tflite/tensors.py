@@ -11,7 +11,7 @@ from graphport.errors import InputError
 from graphport.formats.tflite import DTYPES, enum_names
 from graphport.graph import Array, DType, Shape, Value
 from graphport.ops import constant, op
-from graphport.readers.ends import open_shape
+from graphport.readers.interface import open_shape
 from graphport.readers.tflite.sparse import densified
 
 #: Types that pack several elements into a byte, lowest bits first: their width, and the type they are read as.

@@ -13,8 +13,8 @@ from graphport.errors import UnsupportedError
 from graphport.graph import DType, Node, NotKnown, Value, schemas
 from graphport.graph.protos import type_name
 from graphport.ops import cast, constant, kernels, rebuild, traits
-from graphport.ops.spelling import spell
-from graphport.ops.spelling.changes import Unspellable
+from graphport.ops.versions import downgrade
+from graphport.ops.versions.changes import NotInOpset
 from graphport.passes.opset.operators import spell_out_by_definition
 from graphport.rewrite import Editor, Refused, graph_pass
 from graphport.targets.onnx.float64 import FORMS
@@ -153,8 +153,8 @@ def _formal(formals: Any, place: int) -> str:
 def _has_kernel(node: Node, opset: int) -> bool:
     """True also if the opset is the obstacle, which is for another phase to overcome."""
     try:
-        spelled = spell(node, opset)
-    except Unspellable:
+        spelled = downgrade(node, opset)
+    except NotInOpset:
         return True
     schema = schemas.schema(spelled.op_type, opset)
     assert schema is not None

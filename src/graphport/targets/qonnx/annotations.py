@@ -67,7 +67,7 @@ def _is_as_narrow(promise: Range, found: Range) -> bool:
 def annotate_layouts(editor: Editor) -> None:
     """Gives a layout to each computed tensor that has none, where its operator tells."""
     for value in editor.model.graph.inputs:  # FINN takes an image without a layout to be channels first
-        order = editor.model.permuted_ends.get(value.name or "")
+        order = editor.model.permuted_io.get(value.name or "")
         if order is not None and order == Permutation.channels_last(len(order)):
             value.notes = {**value.notes, LAYOUT: str(list(layout_name(value.rank, value.rank - 1)))}
     for node in editor.nodes():

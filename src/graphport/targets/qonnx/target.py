@@ -16,7 +16,7 @@ from graphport.targets.qonnx.settings import QonnxSettings
 #: QONNX's executor, and FINN and hls4ml behind it, which match operators by name and rank.
 CPU = Device(
     "cpu",
-    layouts=layout.Target(last_axis_only=SOFTMAXES | {"TopK"}, second_spellings=False, highest_rank=0),
+    layouts=layout.Target(last_axis_only=SOFTMAXES | {"TopK"}, may_replace_operators=False, highest_rank=0),
     fuses_patterns=True,
 )
 

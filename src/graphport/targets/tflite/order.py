@@ -149,7 +149,7 @@ FUSION = steps(
 #: Float builtins between quantizers into integer builtins.
 INTEGERS = steps(
     int8.pick_among_integers,
-    int8.look_at_integers,
+    int8.skip_dequantize_before_shape_or_argmax,
     int8.quantize_before_picking,
     int8.compute_in_integers,
 )

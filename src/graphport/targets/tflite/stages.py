@@ -22,12 +22,12 @@ from graphport.targets.tflite.lowering import (
     aliases,
     doubles,
     element_types,
-    ends,
     formulas,
     half,
     high_ranks,
     infinities,
     int8_limits,
+    interface,
     last_bits,
     movement,
     narrowing,
@@ -107,7 +107,7 @@ IMPROVE = (
     _once("keep within limits", int8_limits.clamp_before_quantizing, high_ranks.broadcast_beforehand),
     _once("keep zero factors", zeros.spread_zero_factor),
 )
-INTEGER_INTERFACE = _once("integer inputs and outputs", ends.drop_quantizers_at_the_ends)
+INTEGER_INTERFACE = _once("integer inputs and outputs", interface.expose_quantized_io)
 HALVE = _once("halve", half.halve_weights, share_common_subexpressions)
 PROTECT = _once("protect forks", aliases.copy_before_overwriting)
 
@@ -119,8 +119,8 @@ def stages(editor: Editor) -> Iterator[Stage]:
     """They leave only builtins in the editor's model, or raise `InputError`."""
     settings = editor.settings(LiteSettings)
     yield from _optimize(editor)
-    ends.check_inputs(editor.model)
-    if (plain := ends.with_plain_ends(editor.model, settings.io_type)) is not editor.model:
+    interface.check_inputs(editor.model)
+    if (plain := interface.with_plain_io(editor.model, settings.io_type)) is not editor.model:
         editor.open(plain)
         yield SIMPLIFY
     yield from LOWER_LAYERS
@@ -132,7 +132,7 @@ def stages(editor: Editor) -> Iterator[Stage]:
         yield INTEGER_INTERFACE
     if settings.float16_weights or half.has_half_weights(editor.nodes()):
         yield HALVE
-    ends.separate_outputs(editor.model)
+    interface.separate_outputs(editor.model)
     editor.open(editor.model)
     yield PROTECT
     editor.journal.warnings += advice.warnings(editor.model, editor.nodes())

@@ -73,7 +73,7 @@ def l2_normalization(operator: Operator) -> Value:
 
 @builtin("UNSORTED_SEGMENT_PROD", family="Reductions")
 def segment_product(operator: Operator) -> Any:
-    """The converter multiplies sizes this way for an Einsum. Spelled out, they can be followed as symbols."""
+    """The converter multiplies sizes this way for an Einsum. Downgraded out, they can be followed as symbols."""
     x, ids, count = operator.items
     is_known = x.facts.sizes is not None and ids.constant is not None and count.constant is not None
     if not is_known or x.rank != 1 or count.array > x.size(0):

@@ -12,7 +12,7 @@ from graphport.graph import Array, Facts, Graph, Model, Node, Value, protos, sch
 from graphport.graph.names import Names
 from graphport.graph.traversal import stored
 from graphport.ops import constant
-from graphport.ops.spelling import LEGACY, spell
+from graphport.ops.versions import LEGACY, downgrade
 
 #: From this version on, an initializer need not be listed as an input.
 LOWEST_IR_VERSION = 4
@@ -116,7 +116,7 @@ class Skeleton:
 
     def _node(self, node: Node) -> onnx.NodeProto:
         opset = self._model.opset
-        spelled = spell(node, opset)
+        spelled = downgrade(node, opset)
         inputs = [self._name(value) if value else "" for value in spelled.inputs]
         attributes = {name: self._attribute(value, node.kind) for name, value in spelled.attributes.items()}
         # BatchNormalization's outputs say whether it trains, so these stay although nothing reads them.

@@ -1,7 +1,17 @@
 """TFLite's builtin operators, as a domain of the graph."""
 
 from graphport.targets.tflite.builtins import counterparts, shapes  # noqa: F401
-from graphport.targets.tflite.builtins.build import builtin, builtins, kinds, respelled
+from graphport.targets.tflite.builtins.build import builtin, builtins, kinds, rebuild_builtin
 from graphport.targets.tflite.builtins.table import BUILTINS, DOMAIN, READS, WRITES, Scales
 
-__all__ = ["BUILTINS", "DOMAIN", "READS", "WRITES", "Scales", "builtin", "builtins", "kinds", "respelled"]
+__all__ = [
+    "BUILTINS",
+    "DOMAIN",
+    "READS",
+    "WRITES",
+    "Scales",
+    "builtin",
+    "builtins",
+    "kinds",
+    "rebuild_builtin",
+]

@@ -44,7 +44,7 @@ def _numbers(operand: npt.ArrayLike) -> Value:
     return constant(np.clip(np.asarray(operand, np.int64), limits.min, limits.max), np.int32)
 
 
-def respelled(
+def rebuild_builtin(
     node: Node, inputs: Sequence[Value | None] = (), dtype: npt.DTypeLike | None = None, **changes: Any
 ) -> tuple[Value, ...]:
     """A builtin with the name and the shapes of `node`, but with other inputs, type or options."""

@@ -11,7 +11,7 @@ from graphport.targets.tflite.builtins.table import MAX_RANK, MAX_RANKS
 LAYOUTS = layout.Target(
     pinned=frozenset({"Compress", "GatherElements", "Resize", "ScatterElements"}),
     last_axis_only=SOFTMAXES | {"LpNormalization", "TopK"},
-    second_spellings=False,
+    may_replace_operators=False,
     keeps_block_operators=True,
 )
 

@@ -10,8 +10,8 @@ from graphport.graph import Model, Node, Value
 from graphport.graph.traversal import sources
 from graphport.rewrite import Editor
 from graphport.targets.tflite.builtins import DOMAIN, WRITES
-from graphport.targets.tflite.lowering.ends import named_ends
 from graphport.targets.tflite.lowering.extents import INT32_MAX
+from graphport.targets.tflite.lowering.interface import named_io
 from graphport.targets.tflite.lowering.ranks import PLAIN_RANK
 
 MAX_EXAMPLES = 3
@@ -62,7 +62,7 @@ def warnings(model: Model, nodes: Sequence[Node]) -> Iterator[str]:
             mend += " --split-transposes does each Transpose in steps of rank 4."
         yield f"Most GPU and NPU delegates stop at rank {PLAIN_RANK}, which {_examples(high)} exceed.{mend}"
 
-    if wide := [repr(name) for name, value in named_ends(model) if value.dtype == np.int64]:
+    if wide := [repr(name) for name, value in named_io(model) if value.dtype == np.int64]:
         yield f"GPU and NPU delegates take no int64, the type of {', '.join(wide)}. Narrow it with --io-type int32."
     elif inner := [node for node in nodes if node.output.dtype == np.int64]:
         yield f"GPU and NPU delegates take no int64, in which {_examples(inner)} compute."

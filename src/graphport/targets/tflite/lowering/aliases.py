@@ -7,7 +7,7 @@ those between them. So where one of these is forked, arithmetic behind a reshape
 
 from graphport.graph import Node, Value, sizes
 from graphport.rewrite import Editor, graph_pass
-from graphport.targets.tflite.builtins import READS, Scales, builtin, kinds, respelled
+from graphport.targets.tflite.builtins import READS, Scales, builtin, kinds, rebuild_builtin
 
 _VIEWS = kinds("BITCAST", "EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 _OVERWRITING = kinds("ADD", "DIV", "DYNAMIC_UPDATE_SLICE", "MUL", "SOFTMAX", "SUB")
@@ -23,7 +23,7 @@ def copy_before_overwriting(editor: Editor) -> None:
             operands = [
                 _copy(x, scales) if x in shared else x for x, scales in zip(node.given, reads, strict=True)
             ]
-            editor.replace({node.output: respelled(node, operands)[0]})
+            editor.replace({node.output: rebuild_builtin(node, operands)[0]})
 
 
 def _copy(x: Value, scales: Scales | None) -> Value:

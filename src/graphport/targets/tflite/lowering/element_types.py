@@ -9,7 +9,7 @@ from graphport.ops import cast, constant, rebuild, traits
 from graphport.ops.ranges import Range, Ranges
 from graphport.ops.ranges.interval import EXACT_INTEGERS
 from graphport.rewrite import Editor, graph_pass
-from graphport.targets.tflite.builtins import BUILTINS, DOMAIN, builtin, respelled
+from graphport.targets.tflite.builtins import BUILTINS, DOMAIN, builtin, rebuild_builtin
 from graphport.targets.tflite.lowering.limits import ranges_in_litert
 from graphport.targets.tflite.lowering.losses import refuse_losses
 from graphport.targets.tflite.settings import LiteSettings
@@ -95,7 +95,7 @@ def _holds(other: DType, node: Node, ranges: Ranges) -> bool:
 
 def _in_type(node: Node, own: DType, other: DType) -> Sequence[Value]:
     inputs = [_cast(value, other) if value and value.dtype == own else value for value in node.inputs]
-    results = respelled(node, inputs)
+    results = rebuild_builtin(node, inputs)
     for value in results:
         if value.dtype == own:
             value.facts = value.facts._replace(dtype=other)

@@ -7,7 +7,7 @@ import numpy as np
 from graphport.graph import Array, Facts, Node, Value, sizes
 from graphport.ops import constant
 from graphport.rewrite import NO_MATCH, Outcome, rule
-from graphport.targets.tflite.builtins import BUILTINS, WRITES, builtin, kinds, respelled
+from graphport.targets.tflite.builtins import BUILTINS, WRITES, builtin, kinds, rebuild_builtin
 from graphport.targets.tflite.lowering.elementwise import CLAMPS
 from graphport.targets.tflite.lowering.extents import constant_target
 
@@ -30,9 +30,9 @@ def fuse_activation(node: Node) -> Outcome:
         return NO_MATCH
     if source.attr("activation") or source.attr(WRITES) != node.attr(WRITES):
         return NO_MATCH
-    x = respelled(source, activation=node.op_type)[0]
+    x = rebuild_builtin(source, activation=node.op_type)[0]
     for move in reversed(between):
-        x = respelled(move, [x, *move.inputs[1:]])[0]
+        x = rebuild_builtin(move, [x, *move.inputs[1:]])[0]
     return x
 
 
@@ -46,7 +46,7 @@ def fuse_bias(node: Node) -> Outcome:
         vector, own = _per_channel(bias, y), layer.optional(2)
         if vector is not None:
             total = constant(np.broadcast_to(vector + own.array if own else vector, y.size(-1)))
-            return respelled(layer, [*layer.given[:2], total], activation=node.attr("activation"))
+            return rebuild_builtin(layer, [*layer.given[:2], total], activation=node.attr("activation"))
     return NO_MATCH
 
 
@@ -158,7 +158,7 @@ def absorb_scale_before_layer(node: Node) -> Outcome:
     if node.attr("padding") == "SAME" and w.shape[1:3] != (1, 1):
         return NO_MATCH
     shift = (w * parts.offset).reshape(len(w), -1).sum(axis=1, dtype=np.float64) + (bias.array if bias else 0)
-    return respelled(node, [parts.x, constant(w * parts.scale), constant(shift, np.float32)])
+    return rebuild_builtin(node, [parts.x, constant(w * parts.scale), constant(shift, np.float32)])
 
 
 def as_depthwise(node: Node, parts: Affine) -> Value:

@@ -11,7 +11,7 @@ from graphport.ops.ranges.origins import LAYERS, largest, makes_noise
 from graphport.ops.ranges.regrouping import MAX_HALF_OFFSET
 from graphport.ops.ranges.sensitivity import Sensitivity
 from graphport.rewrite import Editor, graph_pass
-from graphport.targets.tflite.builtins import builtin, respelled
+from graphport.targets.tflite.builtins import builtin, rebuild_builtin
 from graphport.targets.tflite.settings import LiteSettings
 
 #: A smaller constant would save less than its DEQUANTIZE costs, and may be an epsilon or a bound.
@@ -54,7 +54,7 @@ def halve_weights(editor: Editor) -> None:
     for node in editor.nodes():
         inputs = [] if node.subgraphs else [halved(value, node) for value in node.inputs]
         if any(new is not old for new, old in zip(inputs, node.inputs, strict=False)):
-            editor.replace(dict(zip(node.outputs, respelled(node, inputs), strict=True)))
+            editor.replace(dict(zip(node.outputs, rebuild_builtin(node, inputs), strict=True)))
 
 
 def _may_round(x: Value, reader: Node, sensitivity: Sensitivity) -> bool:

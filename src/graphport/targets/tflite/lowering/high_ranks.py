@@ -8,7 +8,7 @@ from graphport.graph import Facts, Node, Value, sizes
 from graphport.ops import constant, lengths, op, rebuild, traits
 from graphport.ops.parameters import axes_in, axis_of, reduced_axes
 from graphport.rewrite import NO_MATCH, Editor, Outcome, graph_pass, rule
-from graphport.targets.tflite.builtins import READS, builtin, respelled
+from graphport.targets.tflite.builtins import READS, builtin, rebuild_builtin
 from graphport.targets.tflite.builtins.table import BROADCAST_RANKS, MAX_RANKS
 from graphport.targets.tflite.lowering.extents import broadcast_sizes, reshaped, shape_vector
 from graphport.targets.tflite.lowering.folding import computed
@@ -102,4 +102,4 @@ def broadcast_beforehand(editor: Editor) -> None:
             whole = builtin("BROADCAST_TO", x, target, facts=Facts(x.dtype, y.shape), **quantized)
             operands.append(x if x.shape == y.shape else whole)
         if operands != node.given:
-            editor.replace({y: respelled(node, operands)[0]})
+            editor.replace({y: rebuild_builtin(node, operands)[0]})

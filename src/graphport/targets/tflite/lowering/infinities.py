@@ -19,7 +19,7 @@ from graphport.graph import Node, Value
 from graphport.ops import constant, op, rebuild, traits
 from graphport.ops.matching import scalar_of
 from graphport.rewrite import Editor, graph_pass
-from graphport.targets.tflite.builtins import respelled
+from graphport.targets.tflite.builtins import rebuild_builtin
 from graphport.targets.tflite.lowering.elementwise import CLAMPS
 from graphport.targets.tflite.lowering.floats import (
     COMPARISONS,
@@ -218,7 +218,7 @@ def _bound(clip: Node, infinite: int) -> float | None:
 def _again(node: Node) -> Value:
     """The same result from a new node. A Clip becomes two, since its selection would leave out a huge bound."""
     if node.kind != "Clip":
-        return (respelled if node.domain else rebuild)(node)[0]
+        return (rebuild_builtin if node.domain else rebuild)(node)[0]
     return op("Min", op("Max", node.input(0), node.optional(1) or -LARGEST), node.optional(2) or LARGEST)
 
 

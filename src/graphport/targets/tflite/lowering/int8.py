@@ -14,7 +14,7 @@ from graphport.graph import DType, Node, Value
 from graphport.ops import constant
 from graphport.ops.matching import scalar_of
 from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
-from graphport.targets.tflite.builtins import BUILTINS, READS, WRITES, Scales, builtin, kinds, respelled
+from graphport.targets.tflite.builtins import BUILTINS, READS, WRITES, Scales, builtin, kinds, rebuild_builtin
 from graphport.targets.tflite.lowering.elementwise import CLAMPS
 from graphport.targets.tflite.lowering.forms import affine_parts, as_depthwise
 from graphport.targets.tflite.lowering.int8_limits import (
@@ -49,7 +49,7 @@ MAX_COARSENESS = 2.0
 def _on_integers(node: Node, operands: dict[int, Integers], scales: Scales, dtype: DType) -> Sequence[Value]:
     inputs = [operands[place].value if place in operands else v for place, v in enumerate(node.inputs)]
     reads = tuple(operands[place].scales if place in operands else None for place in range(len(inputs)))
-    return respelled(node, inputs, dtype, reads=reads, writes=scales)
+    return rebuild_builtin(node, inputs, dtype, reads=reads, writes=scales)
 
 
 def _request(node: Node) -> tuple[Node, Scales] | None:
@@ -73,12 +73,12 @@ def pick_among_integers(node: Node) -> Outcome:
 
 
 @integers(*kinds("SHAPE", "ARG_MAX", "ARG_MIN"))
-def look_at_integers(node: Node) -> Outcome:
+def skip_dequantize_before_shape_or_argmax(node: Node) -> Outcome:
     """The shape and the order of DEQUANTIZE(q) are those of q"""
     source = with_one_scale(node.input(0))
     if source is None:
         return NO_MATCH
-    return respelled(node, [source.value, *node.inputs[1:]])
+    return rebuild_builtin(node, [source.value, *node.inputs[1:]])
 
 
 @integers("tflite.QUANTIZE")
@@ -109,7 +109,7 @@ def quantize_before_picking(node: Node) -> Outcome:
         return NO_MATCH
     before = Scales((float(np.float32(step)),), scales.zeros)
     rounded = dequantize(quantize(x, before, dtype), before)
-    return quantize(respelled(source, [rounded, source.input(1)])[0], scales, dtype)
+    return quantize(rebuild_builtin(source, [rounded, source.input(1)])[0], scales, dtype)
 
 
 def _clamps_nothing(node: Node, scales: Scales, dtype: DType) -> bool:

@@ -15,7 +15,7 @@ from graphport.graph import DType, Node, Size, Value
 from graphport.graph.traversal import upstream
 from graphport.ops import constant
 from graphport.rewrite import Editor, graph_pass
-from graphport.targets.tflite.builtins import BUILTINS, READS, WRITES, Scales, builtin, respelled
+from graphport.targets.tflite.builtins import BUILTINS, READS, WRITES, Scales, builtin, rebuild_builtin
 from graphport.targets.tflite.lowering.int8_operands import (
     FLOAT32,
     LARGEST_GAIN,
@@ -107,7 +107,7 @@ def clamp_before_quantizing(editor: Editor) -> None:
         if reached.get(x, 0) > _FAR_OUTSIDE * min(scales.steps):
             for name, bound in zip(("MAXIMUM", "MINIMUM"), extremes(scales, node.output.dtype), strict=True):
                 x = builtin(name, x, constant(bound, FLOAT32), facts=x.facts.without_contents())
-            editor.replace({node.output: respelled(node, [x])[0]})
+            editor.replace({node.output: rebuild_builtin(node, [x])[0]})
 
 
 def _reach(node: Node, reached: dict[Value, float]) -> float:

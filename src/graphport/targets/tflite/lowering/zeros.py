@@ -5,7 +5,7 @@ import numpy as np
 from graphport.graph import Node
 from graphport.ops import constant
 from graphport.rewrite import NO_MATCH, Outcome, rule
-from graphport.targets.tflite.builtins import builtin, kinds, respelled
+from graphport.targets.tflite.builtins import builtin, kinds, rebuild_builtin
 
 
 @rule(*kinds("DIV", "MUL"), exact=True, required=True)
@@ -25,5 +25,5 @@ def spread_zero_factor(node: Node) -> Outcome:
             zeros = builtin("SUB", finite, finite, facts=finite.facts)
             if x.rank < y.rank:  # the 0 gave the result its rank
                 continue
-        return respelled(node, [zeros, x] if place == 0 else [x, zeros])
+        return rebuild_builtin(node, [zeros, x] if place == 0 else [x, zeros])
     return NO_MATCH

@@ -4,8 +4,8 @@
 cannot say, it stays apart in the domain `legacy`, and is written back as it came.
 """
 
-from graphport.ops.spelling.changes import LEGACY, OLDEST_OPSET
-from graphport.ops.spelling.lifting import lift
-from graphport.ops.spelling.writing import obstacle, spell
+from graphport.ops.versions.changes import LEGACY, OLDEST_OPSET
+from graphport.ops.versions.downgrading import downgrade, obstacle
+from graphport.ops.versions.upgrading import upgrade
 
-__all__ = ["LEGACY", "OLDEST_OPSET", "lift", "obstacle", "spell"]
+__all__ = ["LEGACY", "OLDEST_OPSET", "downgrade", "obstacle", "upgrade"]

@@ -11,13 +11,13 @@ from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, placeholder
 from graphport.ops.control import retraced
 from graphport.rewrite import Editor, graph_pass
-from graphport.targets.tflite.builtins import READS, WRITES, Scales, builtin, respelled
+from graphport.targets.tflite.builtins import READS, WRITES, Scales, builtin, rebuild_builtin
 from graphport.targets.tflite.lowering.extents import INT32_MAX, constant_target
 from graphport.targets.tflite.lowering.int8_operands import quantize
 from graphport.targets.tflite.settings import LiteSettings
 
 
-def named_ends(model: Model) -> list[tuple[str | None, Value]]:
+def named_io(model: Model) -> list[tuple[str | None, Value]]:
     inputs = ((value.name, value) for value in model.graph.inputs)
     return [*inputs, *zip(model.output_names, model.graph.outputs, strict=True)]
 
@@ -38,7 +38,7 @@ def check_inputs(model: Model) -> None:
             )
 
 
-def with_plain_ends(model: Model, io_type: str) -> Model:
+def with_plain_io(model: Model, io_type: str) -> Model:
     """Inputs that have a default become constants; with `int32`, ends of int64 become that."""
     substitutes, inputs = {}, []
     for value in model.graph.inputs:
@@ -68,13 +68,13 @@ def _set_outputs(graph: Graph, outputs: list[Value]) -> None:
 
 
 @graph_pass(exact=False, required=True)
-def drop_quantizers_at_the_ends(editor: Editor) -> None:
+def expose_quantized_io(editor: Editor) -> None:
     """With `--io-type int8` or `uint8`, the ends hold the integers"""
     model, dtype = editor.model, np.dtype(editor.settings(LiteSettings).io_type)
     model.graph.inputs = tuple(_integer_input(editor, value, dtype) for value in model.graph.inputs)
     _set_outputs(model.graph, [_integer_output(value, dtype) for value in model.graph.outputs])
     editor.open(model)
-    ends = named_ends(model)
+    ends = named_io(model)
     if all(value.dtype != dtype for _, value in ends):
         raise InputError(
             f"--io-type {dtype} needs a model with quantizers at its ends, and this one has none. "
@@ -103,7 +103,7 @@ def _integer_input(editor: Editor, x: Value, dtype: DType) -> Value:
         return x
     new = placeholder(x.name, dtype, x.shape)
     for measure in measures:
-        editor.replace({measure.output: respelled(measure, [new])[0]})
+        editor.replace({measure.output: rebuild_builtin(measure, [new])[0]})
     x.name = None  # or what replaces it would inherit the name
     editor.replace({inner: quantize(new, scales, inner.dtype, scales.retyped(inner.dtype, dtype))})
     return new

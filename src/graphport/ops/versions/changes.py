@@ -13,7 +13,7 @@ LEGACY = "legacy"
 OLDEST_OPSET = 7
 
 
-class Unspellable(Exception):
+class NotInOpset(Exception):
     """The opset has no single node that does this. The message says what it lacks."""
 
 

@@ -9,7 +9,7 @@ from graphport.graph import Value, schemas
 from graphport.ops import traits
 from graphport.ops.build import constant
 from graphport.ops.parameters import split_pads
-from graphport.ops.spelling.changes import (
+from graphport.ops.versions.changes import (
     LEGACY,
     LEGACY_OPSETS,
     MOVES,
@@ -20,7 +20,7 @@ from graphport.ops.spelling.changes import (
 )
 
 
-def lift(
+def upgrade(
     op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any], count: int, opset: int
 ) -> Spelling:
     """The newest spelling of a standard node of `opset` that has `count` outputs."""
@@ -38,20 +38,20 @@ def lift(
     return node
 
 
-def _lift_softmax(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_softmax(node: Spelling, _: int, opset: int) -> None:
     if opset < 13:
         axis, shape = node.attributes.setdefault("axis", 1), node.data.facts.shape
         if axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:])):
             node.domain = ""
 
 
-def _lift_batch_norm(node: Spelling, count: int, _: int) -> None:
+def _upgrade_batch_norm(node: Spelling, count: int, _: int) -> None:
     if count == 1 and node.attributes.get("spatial", 1):
         node.domain = ""
         node.attributes.pop("spatial", None)
 
 
-def _lift_resize(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_resize(node: Spelling, _: int, opset: int) -> None:
     if opset > 10 and node.op_type == "Resize":
         node.inputs[1:] = [
             None if value and value.facts.shape == (0,) else value for value in node.inputs[1:]
@@ -62,26 +62,26 @@ def _lift_resize(node: Spelling, _: int, opset: int) -> None:
         node.attributes.update(OLD_RESIZE)
 
 
-def _lift_scatter(node: Spelling, *_: int) -> None:
+def _upgrade_scatter(node: Spelling, *_: int) -> None:
     node.op_type = "ScatterElements"
 
 
-def _lift_roi_align(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_roi_align(node: Spelling, _: int, opset: int) -> None:
     if opset < 16:
         node.attributes["coordinate_transformation_mode"] = "output_half_pixel"
 
 
-def _lift_grid_sample(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_grid_sample(node: Spelling, _: int, opset: int) -> None:
     if opset < 20 and "mode" in node.attributes:
         node.attributes["mode"] = node.attributes["mode"].removeprefix("bi")
 
 
-def _lift_dft(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_dft(node: Spelling, _: int, opset: int) -> None:
     if opset < 20 and node.input(2) is None:
         node.set_input(2, constant(1, np.int64))
 
 
-def _lift_conv_transpose(node: Spelling, *_: int) -> None:
+def _upgrade_conv_transpose(node: Spelling, *_: int) -> None:
     """ONNX's checker infers another size than runtimes for SAME with `output_padding`, so the pads are stated."""
     given, weights = node.attributes, node.input(1)
     kernel = (weights.facts.shape or ())[2:] if weights else ()
@@ -95,20 +95,20 @@ def _lift_conv_transpose(node: Spelling, *_: int) -> None:
         given["pads"] = split_pads(totals, given.pop("auto_pad"))
 
 
-def _lift_hamming(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_hamming(node: Spelling, _: int, opset: int) -> None:
     if opset < 29 <= schemas.NEWEST_OPSET:
         node.attributes.update(OLD_HAMMING)
 
 
 _LIFTS: dict[str, Callable[[Spelling, int, int], None]] = {
-    **dict.fromkeys(traits.SOFTMAXES, _lift_softmax),
-    "BatchNormalization": _lift_batch_norm,
-    "ConvTranspose": _lift_conv_transpose,
-    "DFT": _lift_dft,
-    "GridSample": _lift_grid_sample,
-    "HammingWindow": _lift_hamming,
-    "Resize": _lift_resize,
-    "RoiAlign": _lift_roi_align,
-    "Scatter": _lift_scatter,
-    "Upsample": _lift_resize,
+    **dict.fromkeys(traits.SOFTMAXES, _upgrade_softmax),
+    "BatchNormalization": _upgrade_batch_norm,
+    "ConvTranspose": _upgrade_conv_transpose,
+    "DFT": _upgrade_dft,
+    "GridSample": _upgrade_grid_sample,
+    "HammingWindow": _upgrade_hamming,
+    "Resize": _upgrade_resize,
+    "RoiAlign": _upgrade_roi_align,
+    "Scatter": _upgrade_scatter,
+    "Upsample": _upgrade_resize,
 }

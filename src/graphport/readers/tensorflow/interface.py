@@ -9,7 +9,7 @@ from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
 from graphport.formats.tensorflow.sources import End, Signature, Source
 from graphport.options import ReadOptions
-from graphport.readers.ends import DEFAULT_SIGNATURE, check_signature, no_such_tensor
+from graphport.readers.interface import DEFAULT_SIGNATURE, check_signature, no_such_tensor
 from graphport.readers.tensorflow.library import Library, is_write
 from graphport.readers.tensorflow.operators.shapes import MOST_PARTS
 from graphport.readers.tensorflow.planning import Unfolding, downstream, flattened
@@ -40,7 +40,7 @@ class Ends:
     warnings: list[str]
 
 
-def choose_ends(source: Source, library: Library, options: ReadOptions) -> Ends:
+def choose_interface(source: Source, library: Library, options: ReadOptions) -> Ends:
     signature = _signature(source, options.signature)
     nodes = Unfolding(FunctionDef("the graph", source.graph.nodes, (), ()), library)
 

@@ -10,7 +10,7 @@ from graphport.ops import traits
 from graphport.ops.build import constant
 from graphport.ops.parameters import axes_in, axis_in, window
 from graphport.ops.shapes.layers import slid
-from graphport.ops.spelling.changes import (
+from graphport.ops.versions.changes import (
     LEGACY,
     LEGACY_OPSETS,
     MOVES,
@@ -19,18 +19,18 @@ from graphport.ops.spelling.changes import (
     OLD_HAMMING,
     OLD_RESIZE,
     VALUE_OPSETS,
+    NotInOpset,
     Spelling,
-    Unspellable,
     enlarges,
 )
 
 
-def spell(source: Node, opset: int) -> Spelling:
-    """The node as `opset` writes it. Raises `Unspellable`."""
+def downgrade(source: Node, opset: int) -> Spelling:
+    """The node as `opset` writes it. Raises `NotInOpset`."""
     node = Spelling(source.domain, source.op_type, list(source.inputs), dict(source.attributes))
     if source.domain == LEGACY:
         if opset not in LEGACY_OPSETS[source.op_type] or ("spatial" in node.attributes and opset > 8):
-            raise Unspellable("the operator of this name means something else there")
+            raise NotInOpset("the operator of this name means something else there")
         node.domain = ""
         return node
     if source.domain or schemas.schema(source.op_type) is None:
@@ -42,7 +42,7 @@ def spell(source: Node, opset: int) -> Spelling:
             if opset < move.since and (value := node.input(move.index_)) is not None:
                 elements = value.array.astype(float if value.dtype.kind == "f" else np.int64).ravel().tolist()
                 if not elements and move.attribute in ("starts", "ends"):
-                    raise Unspellable("it slices no axis")
+                    raise NotInOpset("it slices no axis")
                 if elements or move.attribute == "pads":
                     single = move.scalar or move.attribute == "k"
                     node.attributes[move.attribute] = elements[0] if single else tuple(elements)
@@ -50,7 +50,7 @@ def spell(source: Node, opset: int) -> Spelling:
         if opset < 11:
             _count_axes_from_the_front(node, source)
     except NotKnown as missing:
-        raise Unspellable(str(missing)) from None
+        raise NotInOpset(str(missing)) from None
     while node.inputs and node.inputs[-1] is None:
         node.inputs.pop()
     if node.op_type == "Loop":  # its two optional inputs must be there, if only as blanks
@@ -62,8 +62,8 @@ def spell(source: Node, opset: int) -> Spelling:
 def obstacle(node: Node, opset: int) -> str | None:
     """Why `opset` cannot hold this node, element types included, or `None` if it can."""
     try:
-        spelled = spell(node, opset)
-    except Unspellable as reason:
+        spelled = downgrade(node, opset)
+    except NotInOpset as reason:
         return str(reason)
     allowed = () if spelled.domain else schemas.input_types(spelled.op_type, opset)
     for index, value in enumerate(spelled.inputs if allowed else ()):
@@ -85,18 +85,18 @@ def _fit_schema(node: Spelling, source: Node, opset: int) -> None:
         or schema.deprecated
         or (not source.domain and opset in NEWEST_MEANING_ABSENT.get(node.op_type, ()))
     ):
-        raise Unspellable("it has no such operator")
+        raise NotInOpset("it has no such operator")
     if len(node.inputs) > schema.max_input:
-        raise Unspellable(f"it takes at most {schema.max_input} inputs there")
+        raise NotInOpset(f"it takes at most {schema.max_input} inputs there")
     if len(node.inputs) < schema.min_input:
-        raise Unspellable(f"it needs at least {schema.min_input} inputs there")
+        raise NotInOpset(f"it needs at least {schema.min_input} inputs there")
     known, defaults = schemas.attribute_types(node.op_type, opset), schemas.defaults(source.op_type)
     for name, value in list(node.attributes.items()):
         if isinstance(value, str) and opset not in VALUE_OPSETS.get((node.op_type, name, value), [opset]):
-            raise Unspellable(f"it has no {name} {value!r} there")
+            raise NotInOpset(f"it has no {name} {value!r} there")
         if name not in known and name in schemas.attribute_types(source.op_type):
             if value != defaults.get(name) and not (name == "dilations" and set(value) == {1}):
-                raise Unspellable(f"it has no attribute {name!r} there")
+                raise NotInOpset(f"it has no attribute {name!r} there")
             del node.attributes[name]
 
 
@@ -114,14 +114,14 @@ def _count_axes_from_the_front(node: Spelling, source: Node) -> None:
         node.attributes["axes"] = tuple(sorted(node.attributes["axes"]))
 
 
-def _spell_softmax(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_softmax(node: Spelling, source: Node, opset: int) -> None:
     if opset < 13:
         axis = node.attributes["axis"] = source.attr("axis")
         if axis != -1 and any(size != 1 for size in node.data.shape[axis:][1:]):
-            raise Unspellable("it takes in all later axes there")
+            raise NotInOpset("it takes in all later axes there")
 
 
-def _spell_resize(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_resize(node: Spelling, source: Node, opset: int) -> None:
     if opset >= 13:
         return
     if opset >= 11:
@@ -132,16 +132,16 @@ def _spell_resize(node: Spelling, source: Node, opset: int) -> None:
     wanted = OLD_RESIZE if mode == "nearest" else {"coordinate_transformation_mode": "asymmetric"}
     plain = mode != "cubic" and all(source.attr(name) == value for name, value in wanted.items())
     if scales is None or not plain or source.attr("antialias") or source.attr("axes"):
-        raise Unspellable("it only scales asymmetrically there")
+        raise NotInOpset("it only scales asymmetrically there")
     if (opset == 10 and not enlarges(scales, node.attributes)) or (
         opset < 10 and scales.constant is not None and (scales.constant < 1).any()
     ):
-        raise Unspellable("it cannot shrink in this way there")
+        raise NotInOpset("it cannot shrink in this way there")
     node.op_type = "Resize" if opset == 10 else "Upsample"
     node.inputs, node.attributes = [node.data, scales], {"mode": mode}
 
 
-def _spell_split(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_split(node: Spelling, source: Node, opset: int) -> None:
     uneven_allowed = node.attributes.pop("num_outputs", None)
     if node.input(1) is not None:
         return
@@ -151,46 +151,46 @@ def _spell_split(node: Spelling, source: Node, opset: int) -> None:
         node.set_input(1, constant([part.size(source.attr("axis")) for part in source.outputs], np.int64))
 
 
-def _spell_slice(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_slice(node: Spelling, _: Node, opset: int) -> None:
     if opset < 10 and (steps := node.input(4)) is not None and set(steps.ints) <= {1}:
         node.inputs[4] = None
 
 
-def _spell_dropout(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_dropout(node: Spelling, source: Node, opset: int) -> None:
     if opset < 12 and not traits.has_effects(source):
         del node.inputs[2:]
         node.attributes.pop("seed", None)
 
 
-def _spell_clip(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_clip(node: Spelling, _: Node, opset: int) -> None:
     low, high = node.input(1), node.input(2)
     if opset < 11 and low and high and (low.array > high.array).all():  # as attributes, runtimes refuse these
         node.set_input(1, high)
 
 
-def _spell_gemm(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_gemm(node: Spelling, _: Node, opset: int) -> None:
     if opset < 11 and node.input(2) is None:
         node.set_input(2, constant([0], node.data.dtype))
 
 
-def _spell_scatter(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_scatter(node: Spelling, _: Node, opset: int) -> None:
     if opset < 11:
         node.op_type = "Scatter"
 
 
-def _spell_roi_align(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_roi_align(node: Spelling, _: Node, opset: int) -> None:
     if opset < 16 and node.attributes.pop("coordinate_transformation_mode", None) != "output_half_pixel":
-        raise Unspellable("it has no half-pixel offset there")
+        raise NotInOpset("it has no half-pixel offset there")
 
 
-def _spell_grid_sample(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_grid_sample(node: Spelling, source: Node, opset: int) -> None:
     if opset < 20:
         node.attributes["mode"] = OLD_GRID_MODES.get(source.attr("mode"), source.attr("mode"))
         if node.data.facts.shape is not None and node.data.rank != 4:
-            raise Unspellable("it takes only images there")
+            raise NotInOpset("it takes only images there")
 
 
-def _spell_dft(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_dft(node: Spelling, _: Node, opset: int) -> None:
     if opset < 20 and node.input(2) is None:
         node.attributes["axis"] = node.data.rank - 2
 
@@ -199,40 +199,40 @@ def _require_one_float_type(quantizer: Node, opset: int) -> None:
     x, scale = (value.facts.dtype for value in quantizer.given[:2])
     is_mixed = x is not None and scale is not None and traits.is_float(x) and x != scale
     if quantizer.kind == "QuantizeLinear" and opset < 23 and is_mixed:
-        raise Unspellable("its scale must have the type of its input there")
+        raise NotInOpset("its scale must have the type of its input there")
 
 
-def _spell_quantizer(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_quantizer(node: Spelling, source: Node, opset: int) -> None:
     _require_one_float_type(source, opset)
     if opset < 13:
         node.attributes.pop("axis", None)
         if any(size != 1 for size in source.input(1).facts.shape or ()):
-            raise Unspellable("it has one scale per tensor there")
+            raise NotInOpset("it has one scale per tensor there")
 
 
-def _spell_without_broadcast(_: Spelling, source: Node, opset: int) -> None:
+def _downgrade_without_broadcast(_: Spelling, source: Node, opset: int) -> None:
     if opset < 8 and any(value.facts.shape != source.output.facts.shape for value in source.given):
-        raise Unspellable("it does not broadcast there")
+        raise NotInOpset("it does not broadcast there")
 
 
-def _spell_hamming(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_hamming(node: Spelling, _: Node, opset: int) -> None:
     if opset < 29 <= schemas.NEWEST_OPSET and any(
         node.attributes.pop(k, 0) != v for k, v in OLD_HAMMING.items()
     ):
-        raise Unspellable("it has other coefficients there")
+        raise NotInOpset("it has other coefficients there")
 
 
-def _spell_mod(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_mod(node: Spelling, source: Node, opset: int) -> None:
     dtype = node.data.facts.dtype
     if opset < 28 and dtype is not None and dtype.kind not in "iu" and not source.attr("fmod"):
-        raise Unspellable("it takes floats only with fmod there")
+        raise NotInOpset("it takes floats only with fmod there")
 
 
-def _spell_variance_norm(node: Spelling, source: Node, _: int) -> None:
+def _downgrade_variance_norm(node: Spelling, source: Node, _: int) -> None:
     node.attributes["axes"] = source.attr("axes")  # ONNX's checker fails on the default
 
 
-def _spell_pool(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_pool(node: Spelling, source: Node, opset: int) -> None:
     """Before opset 22, ONNX's inference counts a last window that runtimes leave out."""
     if (
         opset < 22
@@ -246,21 +246,21 @@ def _spell_pool(node: Spelling, source: Node, opset: int) -> None:
 
 
 _SPELLS: dict[str, Callable[[Spelling, Node, int], None]] = {
-    **dict.fromkeys(traits.SOFTMAXES, _spell_softmax),
-    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _spell_quantizer),
-    **dict.fromkeys(("Max", "Mean", "Min", "Sum"), _spell_without_broadcast),
-    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _spell_pool),
-    "Clip": _spell_clip,
-    "DFT": _spell_dft,
-    "Dropout": _spell_dropout,
-    "Gemm": _spell_gemm,
-    "GridSample": _spell_grid_sample,
-    "HammingWindow": _spell_hamming,
-    "MeanVarianceNormalization": _spell_variance_norm,
-    "Mod": _spell_mod,
-    "Resize": _spell_resize,
-    "RoiAlign": _spell_roi_align,
-    "ScatterElements": _spell_scatter,
-    "Slice": _spell_slice,
-    "Split": _spell_split,
+    **dict.fromkeys(traits.SOFTMAXES, _downgrade_softmax),
+    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _downgrade_quantizer),
+    **dict.fromkeys(("Max", "Mean", "Min", "Sum"), _downgrade_without_broadcast),
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _downgrade_pool),
+    "Clip": _downgrade_clip,
+    "DFT": _downgrade_dft,
+    "Dropout": _downgrade_dropout,
+    "Gemm": _downgrade_gemm,
+    "GridSample": _downgrade_grid_sample,
+    "HammingWindow": _downgrade_hamming,
+    "MeanVarianceNormalization": _downgrade_variance_norm,
+    "Mod": _downgrade_mod,
+    "Resize": _downgrade_resize,
+    "RoiAlign": _downgrade_roi_align,
+    "ScatterElements": _downgrade_scatter,
+    "Slice": _downgrade_slice,
+    "Split": _downgrade_split,
 }

@@ -12,7 +12,7 @@ from graphport.errors import InputError
 from graphport.graph import Value
 from graphport.ops import placeholder
 from graphport.options import ReadOptions, RequestedShape
-from graphport.readers.ends import (
+from graphport.readers.interface import (
     DEFAULT_SIGNATURE,
     check_signature,
     next_name,
@@ -36,7 +36,7 @@ class Ends:
     warnings: list[str]
 
 
-def choose_ends(file: Any, options: ReadOptions) -> Ends:
+def choose_interface(file: Any, options: ReadOptions) -> Ends:
     warnings: list[str] = []
     signature = _signature(file, options.signature, warnings)
     graph = file.subgraphs[signature.subgraphIndex if signature else 0]

@@ -86,7 +86,7 @@ def _fitted(array: Array, target: list[int]) -> Array:
     return array.reshape(target)
 
 
-def choose_ends(model: Model, named: Mapping[str, Value], options: ReadOptions) -> Model:
+def choose_interface(model: Model, named: Mapping[str, Value], options: ReadOptions) -> Model:
     """The part of the model that `options` ask for. `named` has the main graph's values by their names.
 
     It takes `model` apart, so use only the result.
