@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -15,8 +16,11 @@ import pytest
 import graphport
 from graphport import targets
 from graphport.api.pipeline import all_steps
+from graphport.plugins import Device
 from graphport.rewrite.registry import STEPS
+from graphport.targets.tflite.devices.cpu import CPU
 from support import parse
+from support.lite import Lite
 
 PACKAGE = Path(graphport.__file__).parent
 
@@ -83,3 +87,38 @@ def with_renamed_modules(text, package, names):
         for alias in node.names if node.module == package else ():
             alias.asname, alias.name = alias.name, names[alias.name]
     return ast.unparse(tree)
+
+
+@pytest.fixture
+def small_device(monkeypatch):
+    device = Device(
+        "small",
+        refuses=lambda node: "it is too small" if node.op_type in ("Tanh", "TANH") else None,
+        max_rank=2,
+    )
+    for name in ("onnx", "tflite"):
+        monkeypatch.setitem(targets.named(name).devices, device.name, device)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".tflite"])
+def test_a_device_names_every_node_that_it_cannot_run(small_device, tmp_path, suffix):
+    model = parse(
+        "g (float[2,3] x, float[2,3,4] z) => (float[2,3] y, float[2,3,4] w) { y = Tanh(x) w = Sin(z) }"
+    )
+    with pytest.raises(graphport.InputError, match=r"(?s)it is too small.*rank 3, and small stops at 2"):
+        graphport.convert(model, tmp_path / f"out{suffix}", device="small", verify=False)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unknown_device_is_refused_with_the_known_ones(tmp_path):
+    with pytest.raises(graphport.InputError, match=r"--device cpo: .* for cpu"):
+        graphport.convert(
+            parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"), tmp_path / "out.onnx", device="cpo"
+        )
+
+
+def test_tuning_runs_only_for_a_device_that_names_it(monkeypatch):
+    monkeypatch.setitem(targets.named("tflite").devices, "plain", replace(CPU, tuning=frozenset()))
+    text = "g (float[5] x) => (float[2] y, float[3] z) <int64[2] sizes = {2, 3}> { y, z = Split(x, sizes) }"
+    assert Lite(text).checked().counts == {"SLICE": 2}
+    assert Lite(text, device="plain").checked().counts == {"SPLIT_V": 1}

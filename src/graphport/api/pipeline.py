@@ -81,6 +81,7 @@ def check_options(options: Options, target: str) -> None:
             f"--opset {options.opset}: choose one from {OLDEST_OPSET} to {schemas.NEWEST_OPSET}."
         )
     suffix = targets.named(target).suffix
+    targets.named(target).device(options.device)
     for field, flag in flags_of(Options):
         if flag.only_for not in (None, suffix) and getattr(options, field.name) != field.default:
             raise InputError(
