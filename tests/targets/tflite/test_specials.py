@@ -7,7 +7,17 @@ from graphport.graph import Graph
 from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, op, placeholder
 from graphport.targets.tflite.builtins import builtin
-from graphport.targets.tflite.lowering.floats import HIGH, LARGEST, LOW, NAN, NEGATIVE, POSITIVE, ZERO, Reason
+from graphport.targets.tflite.lowering.floats import (
+    HIGH,
+    HUGE_POSITIVE,
+    LARGEST,
+    LOW,
+    NAN,
+    NEGATIVE,
+    POSITIVE,
+    ZERO,
+    Reason,
+)
 from graphport.targets.tflite.lowering.specials import Specials
 
 STATED, POLE, SPREAD, FED, OVERFLOW, NEVER = Reason
@@ -42,6 +52,9 @@ ROWS = [
     (weights(np.inf), {HIGH: STATED}),
     (weights(np.nan), {NAN: STATED}),
     (op("Neg", number([np.nan, 1])), {NAN: STATED}),
+    (op("Abs", choice(FLAG, np.nan, 1)), {NAN: STATED}),
+    (op("Clip", X, 1, 2), {ZERO: NEVER, HUGE_POSITIVE: NEVER}),
+    (op("ConstantOfShape", placeholder("sizes", np.int64, (1,)), value=np.float32([np.inf])), {HIGH: STATED}),
     (op("Abs", ABOVE_ONE), {NAN: FED, ZERO: OVERFLOW, NEGATIVE: NEVER}),
     (op("Log", op("Tanh", X)), {NAN: SPREAD, LOW: POLE}),
     (op("Mul", UNIT, 2), {HIGH: OVERFLOW, LOW: NEVER}),
@@ -77,7 +90,7 @@ ROWS = [
     (choice(op("Equal", X, np.inf)), {LOW: FED, HIGH: STATED}),
     (choice(op("And", FLAG, op("Equal", X, np.inf))), {LOW: FED}),
     (choice(op("Equal", SIGNED, SIGNED)), {HIGH: STATED}),
-    (choice(constant([True, True])), {HIGH: NEVER}),
+    (op("Where", constant([True, True]), UNIT, number(np.inf)), {HIGH: NEVER}),
     (op("Where", op("Not", FLAG), ABOVE_ONE, X), {ZERO: STATED}),
     (op("Where", op("Equal", Z, 0), ABOVE_ONE, X), {ZERO: STATED}),
     (op("Where", op("Equal", X, 0), ABOVE_ONE, X), {ZERO: OVERFLOW}),

@@ -99,7 +99,7 @@ def _classes(numbers: Array) -> set[int]:
 
 
 def of_constant(array: Array) -> Holds:
-    if array.size > _SEARCHED and -LARGEST / 4 < float(array.min()) <= float(array.max()) < LARGEST / 4:
+    if array.size > _SEARCHED and float(array.min()) > -LARGEST / 4 and float(array.max()) < LARGEST / 4:
         return ORDINARY
     return holding(_classes(np.unique(array).astype(np.float64)))
 

@@ -89,9 +89,8 @@ def keep_infinities(editor: Editor) -> None:
 
 def _needs(outputs: Sequence[Value], nodes: Sequence[Node], specials: Specials) -> dict[Value, _Need]:
     needs = dict.fromkeys(outputs, _Need(Reason.POLE, _BOTH))
-    for node in nodes:
-        for graph in filter(None, [node.attr("cond")] if node.subgraphs else []):
-            needs[graph.outputs[0]] = _Need(Reason.POLE, _BOTH)
+    for graph in filter(None, (node.attr("cond") for node in nodes)):
+        needs[graph.outputs[0]] = _Need(Reason.POLE, _BOTH)
     while True:
         before = dict(needs)
         for node in reversed(nodes):

@@ -66,12 +66,9 @@ _COMPUTED = either(ORDINARY, holding(_UNUSUAL, Reason.OVERFLOW))
 def handovers(node: Node) -> Iterator[tuple[Value, Value]]:
     """For an IF or a WHILE, each value that becomes another, with that one."""
     for graph in node.subgraphs:
-        is_test = graph is node.attr("cond")
-        receivers = [node.outputs, *(each.inputs for each in node.subgraphs if each.inputs)]
-        givers = [] if is_test else [graph.outputs]
-        for sources in [node.given] if is_test else givers:
-            for targets in receivers:
-                yield from zip(sources, targets, strict=False)
+        sources = node.given if graph is node.attr("cond") else graph.outputs
+        for targets in (node.outputs, *(each.inputs for each in node.subgraphs)):
+            yield from zip(sources, targets, strict=False)
 
 
 class Specials:
@@ -79,7 +76,7 @@ class Specials:
 
     def __init__(self, main: Graph, nodes: Sequence[Node]) -> None:
         self._known: dict[Value, Holds] = {
-            x: _FED if traits.is_float(x.dtype) else TRUTH if is_nonnegative(x) else ORDINARY
+            x: _FED if traits.is_float(x.dtype) else TRUTH if x.dtype == bool else ORDINARY
             for x in main.inputs
         }
         while self._sweep(nodes) and any(node.subgraphs for node in nodes):
@@ -236,7 +233,7 @@ def _is_float(x: Value) -> bool:
 def _enlarges(node: Node) -> bool:
     """Whether it scales by a moderate constant that takes a huge number to infinity."""
     if node.kind == "Div":
-        return 0 < abs(scalar_of(node.input(1)) or 1) < 1
+        return abs(scalar_of(node.input(1)) or 1) < 1
     return any(1 < abs(scalar_of(x) or 1) < LARGEST / 4 for x in node.given)
 
 
