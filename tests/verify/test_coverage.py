@@ -151,3 +151,23 @@ def test_detections_that_never_come_are_not_verified(write):
     source = write(text, floats(half=[0.5], two=[2]))
     outcome = verify(source, Subject(source.path, "onnx", "the result"))
     assert (outcome.status, "empty" in outcome.reason) == ("unverified", True)
+
+
+def test_other_scores_in_the_same_order_leave_a_class_that_never_varies_unverified(check):
+    weights = {name: LAYERS[name] / 100 for name in "wv"} | floats(lead=[0, 1, 2, 3, 4, 5])
+    assert check(CLASSIFIER, stuck("w", "u = Softmax(s)"), stuck("w"), weights).status == "verified"
+    assert check(CLASSIFIER, stuck("w"), stuck("v"), weights).status == "unverified"
+
+
+def test_a_branch_that_zeros_take_is_also_taken_by_other_inputs(check):
+    condition = "m = ReduceL2<keepdims=0>(x) c = Less(m, tiny)"
+    source, result = (f"{condition} {branch(then)}" for then in ("p = Identity(x)", "p = Add(x, x)"))
+    assert check(VECTOR, source, result, floats(tiny=1e-5)).status == "mismatch"
+
+
+def test_one_wrong_truth_in_a_tflite_model_is_no_rounding_flip(write, tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    for name in "uv":
+        text = f"g (float[1,8] x) => (bool[1,1] y) {{ m = ReduceMean(x) y = Greater(m, {name}) }}"
+        graphport.convert(write(text, floats(u=1, v=2)).path, tmp_path / f"{name}.tflite", verify=False)
+    assert graphport.compare(tmp_path / "u.tflite", tmp_path / "v.tflite").status == "mismatch"

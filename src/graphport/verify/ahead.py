@@ -5,6 +5,7 @@ input takes may hold anything. A rewrite is free to change such inner tensors, a
 ArgMax. So only another order of the scores counts as a fault, and any other difference leaves the question open.
 """
 
+import itertools
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
@@ -29,8 +30,8 @@ HAND_ON = {name.replace("_", "") for name in REARRANGING} | {"cast", "expanddims
 SWITCHES = frozenset({"if", "select", "selectv2", "where"})
 
 AGREEING = 1e-4  # relative to a tensor's largest magnitude
+SAME_SCORES = 4e-5
 APART = 1e-3  # scores that differ by less may change places through rounding; relative as above
-MOST_RUNS = 3
 MOST_SWITCHES = 4
 MOST_SCORES = 2048
 
@@ -53,7 +54,7 @@ def look_ahead(reference: Reference, candidate: Candidate, runs: list[Run], idle
             pairs[name] = theirs, ours
     if not pairs or reference.subject.format == "tensorflow":
         return Ahead()
-    runs = [run for run in runs if not run.extra][:MOST_RUNS]
+    runs = [run for run in runs if not run.extra]
     sides = [
         _Operands(file, [pair[n] for pair in pairs.values()])
         for n, file in enumerate((reference.file, candidate.file))
@@ -75,14 +76,14 @@ def look_ahead(reference: Reference, candidate: Candidate, runs: list[Run], idle
                 agrees = False
             elif _key(theirs) not in SELECTIONS:
                 agrees &= all(map(_hold_the_same, a, b))
-            elif not _hold_the_same(a[0], b[0]) and not (
-                reference.file.quantized or candidate.file.quantized
-            ):
-                ranked = _rank_alike(a[0], b[0], run.outputs[name].size)
-                if ranked is False:
+            elif not _hold_the_same(a[0], b[0]) and not _are_rescaled(a[0], b[0]):
+                quantized = reference.file.quantized or candidate.file.quantized
+                if not quantized and _rank_otherwise(a[0], b[0], run.outputs[name].size):
                     reason = f"is the same, but the scores that its {theirs.operator} chooses from are in another order"
                     return Ahead(fault=(run, Fault(name, reason)))
-                agrees &= bool(ranked)
+                agrees &= run is not runs[0] and not (
+                    np.all(a[0]) and np.all(b[0])
+                )  # probabilities that fell to 0 tell nothing
         found.agreed += [name] * agrees
     return found
 
@@ -162,22 +163,39 @@ def _switches(file: ModelFile) -> list[Step]:
 def _hold_the_same(a: Array, b: Array) -> bool:
     """In sorted order, since the result may hold the tensor in another layout."""
     with np.errstate(all="ignore"):
-        return bool(np.allclose(np.sort(a, None), np.sort(b, None), rtol=0, atol=AGREEING * magnitude(a)))
+        return bool(np.allclose(np.sort(a, None), np.sort(b, None), rtol=0, atol=SAME_SCORES * magnitude(a)))
 
 
-def _rank_alike(a: Array, b: Array, chosen: int) -> bool | None:
-    """Whether two rows of scores are in one order. None for other tensors, of which the axis is not known."""
+def _are_rescaled(a: Array, b: Array) -> bool:
+    """Whether two tensors of scores differ by a Softmax, a Sigmoid, a positive factor or a shift along one axis."""
+    a, b = a.squeeze(), b.squeeze()
+    if a.shape != b.shape:
+        return False
+    with np.errstate(all="ignore"):
+        for x, y, axis in itertools.product(_unsquashed(a), _unsquashed(b), range(a.ndim)):
+            size = max(magnitude(x), 1)
+            x, y = x - x.mean(axis, keepdims=True), y - y.mean(axis, keepdims=True)
+            factor = (x * y).sum() / (y * y).sum()
+            if factor > 0 and np.allclose(x, factor * y, rtol=0, atol=SAME_SCORES * size):
+                return True
+    return False
+
+
+def _unsquashed(scores: Array) -> list[Array]:
+    forms = [scores, np.log(scores), np.log(scores / (1 - scores))]
+    return [form for form in forms if np.isfinite(form).all()]
+
+
+def _rank_otherwise(a: Array, b: Array, chosen: int) -> bool:
+    """Whether two rows of scores are in another order. Of other tensors the axis is not known."""
     a, b = a.squeeze(), b.squeeze()
     if a.ndim == 2 and a.shape == b.shape and len(a) == chosen != a.shape[1]:
         a, b = a[0], b[0]
     if a.ndim != 1 or b.ndim != 1:
-        return None
+        return False
     a, b = a[:MOST_SCORES], b[:MOST_SCORES]
     with np.errstate(all="ignore"):
-        ahead, behind = a[:, None] - a > APART * magnitude(a), b - b[:, None] > APART * magnitude(b)
-    if (ahead & behind).any():
-        return False
-    return True if ahead.any() else None
+        return bool(((a[:, None] - a > APART * magnitude(a)) & (b - b[:, None] > APART * magnitude(b))).any())
 
 
 def _is_finite(array: Array) -> bool:

@@ -21,7 +21,7 @@ from graphport.verify.subject import Array, Tensors
 # By how much the inputs are scaled, and the sign that all their elements get, if any.
 LADDER = tuple(
     (scale, sign)
-    for scale in (16.0, 256.0, 4.0, 4096.0, 1 / 4096, 65536.0, 2.0**20)
+    for scale in (16.0, 256.0, 4.0, 4096.0, 2.0**-12, 65536.0, 2.0**20, 2.0**-24)
     for sign in ((0,) if scale < 16 else (0, 1, -1))
 )
 CLEARLY = 0.25  # a clip that is passed by less than this share of its bound may leave no trace in the outputs
@@ -65,9 +65,11 @@ class Explorer:
         """The runs that are worth adding. They all have the sizes of the first of `runs`."""
         if not self._free:
             return []
-        self._runs, self._tries, self._room = list(runs), effort.tries, effort.kept
+        # Zeros may take a branch, but tell little of what it computes.
+        self._runs = [run for run in runs if any(run.feed[name].any() for name in self._free)] or list(runs)
+        self._tries, self._room = effort.tries, effort.kept
         self._seen = [run for run in runs if run.shapes == runs[0].shapes]
-        self._goals -= self._met(runs)
+        self._goals -= self._met(self._runs)
         for scale, sign in LADDER:
             if self._goals and self._may_try():
                 self._try(self._scaled(runs[0].feed, scale, sign))

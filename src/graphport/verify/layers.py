@@ -111,7 +111,8 @@ class _FlipJudge:
         if flips <= RARE * pair.differences.size:
             return True
         if not isinstance(self._reference.file, OnnxFile):  # only ONNX can be run with noise
-            return flips == 1
+            # In a float model it is left to the noise on the twin, since one element may be the whole answer.
+            return flips == 1 and (self._reference.file.quantized or self._reference.twin is None)
         return self._are_fragile(pair.counterpart, pair.in_counterpart(pair.differences != 0))
 
     def _are_fragile(self, name: str, places: Array) -> bool:

@@ -66,7 +66,7 @@ class _Form(NamedTuple):
         """A constant in the input's layout."""
         constant = constant.astype(np.float64)
         if self.axes is None or constant.ndim > len(self.axes) or constant.size == 1:
-            return np.asarray(np.median(constant))
+            return np.asarray(np.sort(constant, axis=None)[constant.size // 2])
         return constant.reshape((1,) * (len(self.axes) - constant.ndim) + constant.shape).transpose(
             np.argsort(self.axes)
         )

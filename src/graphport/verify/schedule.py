@@ -21,6 +21,7 @@ from graphport.verify.subject import Subject, Tensors, Unverifiable
 # Up to these sizes a model gets every kind of input.
 CHEAP_BYTES = 1 << 22
 CHEAP_ELEMENTS = 1 << 15
+TINY_BYTES = 1 << 18  # up to here, a conversion can afford a full search for clips too
 MOST_ELEMENTS = 1 << 28  # in the generated inputs of one run
 # So many more for QONNX: a threshold that is a little off shows only when a value falls beside it.
 THRESHOLD_RUNS = 24
@@ -81,9 +82,12 @@ class Schedule:
 
     def effort(self, sides: Sequence[Side], missed: Sequence[Side], idle: bool) -> Effort:
         """How far to search, when these of the model's sides were missed and an output may be `idle`."""
+        grave = idle or any(side.decision == "branch" for side in missed)
         if self.in_full:
-            return replace(FULL_SEARCH, borders=0) if self._file.quantized else FULL_SEARCH
-        if idle or any(side.decision == "branch" for side in missed):
+            full = grave or self._subject.thorough or self._file.size <= TINY_BYTES
+            tries, borders = (FULL_SEARCH if full else SHORT_SEARCH).tries, FULL_SEARCH.borders
+            return replace(FULL_SEARCH, tries=tries, borders=0 if self._file.quantized else borders)
+        if grave:
             return SHORT_SEARCH
         bounds, short = (
             sum(bool(side.bound and side.bound > 0) for side in some) for some in (sides, missed)
