@@ -34,7 +34,9 @@ def mutate(files, arguments, *, again=False, tries=None):
     """Run pytest with these arguments against the mutants of the files. True if none survives."""
     run = _Run(Switchboard(files), again, tries)
     run.board.install()
-    status = pytest.main([*arguments, "-qq", "--tb=no", "--assert=plain", "-p", "no:xdist"], [run])
+    status = pytest.main(
+        [*arguments, "-qq", "--tb=no", "--assert=plain", "-p", "no:xdist", "-p", "no:faulthandler"], [run]
+    )
     return status == 0 and run.is_clean
 
 
