@@ -171,3 +171,12 @@ def test_one_wrong_truth_in_a_tflite_model_is_no_rounding_flip(write, tmp_path):
         text = f"g (float[1,8] x) => (bool[1,1] y) {{ m = ReduceMean(x) y = Greater(m, {name}) }}"
         graphport.convert(write(text, floats(u=1, v=2)).path, tmp_path / f"{name}.tflite", verify=False)
     assert graphport.compare(tmp_path / "u.tflite", tmp_path / "v.tflite").status == "mismatch"
+
+
+def test_scores_are_driven_off_the_tail_of_their_sigmoid(check):
+    weights = floats(big=640, low=-18) | {name: LAYERS[name] / 1000 for name in "wv"}
+    source, result = (
+        f"b = Mul(x, big) m = MatMul(x, {name}) l = Add(m, low) s = Sigmoid(l) y = Concat<axis=1>(b, s)"
+        for name in "wv"
+    )
+    assert check("(float[1,8] x) => (float[1,14] y)", source, result, weights).status == "mismatch"

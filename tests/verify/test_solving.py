@@ -76,3 +76,9 @@ def test_the_outcome_lists_the_sizes(check):
     outcome = check("(float[n,3] x, float[3] b) => (float[n,3] y)", "y = Add(x, b)", "y = Add(b, x)")
     assert outcome.sizes == {"x": ((1, 3), (2, 3), (67, 3))}
     assert "Sizes tried: x 1x3, 2x3, 67x3." in outcome.summary()
+
+
+def test_a_constant_behind_a_long_stride_is_reached(check):
+    weights = numbers(start=[0], axis=[2], a=[700], b=[701]) | {"w": np.ones((1, 1, 400), np.float32)}
+    source, result = (f"c = Conv<strides=[160]>(x, w) y = Slice(c, start, {end}, axis)" for end in "ab")
+    assert check("(float[1,1,n] x) => (float[1,1,?] y)", source, result, weights).status == "mismatch"

@@ -25,10 +25,13 @@ Decision: TypeAlias = Literal["branch", "threshold", "selection", "clip"]
 
 #: These decide at 0, which almost any input passes in both directions.
 RECTIFIERS = frozenset("Abs Celu Elu LeakyRelu PRelu Relu Selu".split())
+SQUASHING = frozenset({"Sigmoid", "Tanh"})
+TAIL = 3.0  # beyond it, these hide most of what goes into them
 FILTERS = frozenset({"Compress", "NonMaxSuppression", "NonZero"})
 DECIDING = (
     COMPARISONS
     | RECTIFIERS
+    | SQUASHING
     | FILTERS
     | frozenset(
         "ArgMax ArgMin Clip HardSigmoid HardSwish If IsInf IsNaN Max Min Sign ThresholdedRelu TopK Where".split()
@@ -181,6 +184,10 @@ class Probes:
         if operator in FILTERS:
             side("selection", "any result", True, 0)
             return cast(chain.add("Size", node.output[0]))
+        if operator in SQUASHING:
+            side("clip", "values off the lower tail", True, -TAIL)
+            side("clip", "values off the upper tail", False, TAIL)
+            return str(node.input[0])
         tensor, bounds = self._bounds(node)
         low, high, before = *self._known.get(tensor, ANY), len(self.sides)
         for word, bound in bounds.items():

@@ -12,7 +12,7 @@ from graphport.verify.hints import MALFORMED
 from graphport.verify.onnx_edits import Edit
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import ModelFile, under_names
-from graphport.verify.probes import DECIDING, RECTIFIERS, Probes, Side
+from graphport.verify.probes import DECIDING, RECTIFIERS, SQUASHING, Probes, Side
 from graphport.verify.schedule import Schedule
 from graphport.verify.search import Run, Search
 from graphport.verify.subject import Tensors
@@ -90,7 +90,7 @@ class Recorder:
     def _with_probes(self) -> Program | None:
         """The twin with readings. A quantized model has none, since its thresholds are judged layer by layer."""
         twin = self._task.twin
-        watched = DECIDING if self._task.in_full else DECIDING - RECTIFIERS
+        watched = DECIDING if self._task.in_full else DECIDING - RECTIFIERS - SQUASHING
         if not twin or twin.quantized or watched.isdisjoint(twin.operators):
             return None
         with contextlib.suppress(*MALFORMED):

@@ -51,7 +51,8 @@ class Axes:
         self._main = [axis for axis in self.long if axis in axes[self._stretched[0]]]
         self._stride = hints.stride
         #: A step in size that every stride of the model divides.
-        self.unit = min(hints.stride * math.ceil(SMALLEST_UNIT / hints.stride), USUAL_STRIDE)
+        self.step = hints.stride * math.ceil(SMALLEST_UNIT / hints.stride)
+        self._unit = min(self.step, USUAL_STRIDE)
 
     def shapes(self, plan: Plan) -> Shapes:
         """The shape of each input."""
@@ -79,7 +80,7 @@ class Axes:
         if count == 1 and self._stride * LARGE_STRIDES > rungs[0][0]:
             rungs.insert(0, (self._stride * LARGE_STRIDES,))
         for rung in rungs:
-            sizes = [math.ceil(size / self.unit) * self.unit for size in rung]
+            sizes = [math.ceil(size / self._unit) * self._unit for size in rung]
             larger = dict(zip(self._main, itertools.cycle(sizes)))
             if math.prod(larger.values()) > math.prod(plan[axis] for axis in larger):
                 yield plan | larger
@@ -109,7 +110,7 @@ class Axes:
 
     def _lengths(self, second: bool) -> Iterator[tuple[int, ...]]:
         """Sizes for the axes that are not a batch, which differ so that a swap of two axes shows."""
-        unit, stride = self.unit, self._stride
+        unit, stride = self._unit, self._stride
         if second:
             yield 3 * unit + 1, 2 * unit + 1, unit + 2
             yield 3 * unit, 2 * unit, 5 * unit

@@ -132,8 +132,8 @@ class Sizer:
         """The changes of one axis that make the two sizes at a place differ by `gap`."""
         a, b = pairs(self._forecast(plan))[place]
         for axis in (axis for axis in self.axes.free if axis not in fixed):
-            c, d = pairs(self._forecast(plan | {axis: plan[axis] + self.axes.unit})).get(place, (a, b))
-            if slope := ((c - d) - (a - b)) / self.axes.unit:
+            c, d = pairs(self._forecast(plan | {axis: plan[axis] + self.axes.step})).get(place, (a, b))
+            if slope := ((c - d) - (a - b)) / self.axes.step:
                 size = plan[axis] + round((gap - (a - b)) / slope)
                 if least <= size <= MOST_BYTES:
                     yield axis, plan | {axis: size}
