@@ -390,3 +390,10 @@ def test_a_transposed_matrix_times_a_vector_is_right_with_the_runtimes_optimizer
 def test_a_result_without_elements_is_a_constant():
     text = "g (float[1,0,2] x, float[2,4] w) => (float[1,0,4] y) { y = MatMul(x, w) }"
     assert "MatMul" not in op_counts(optimized(text))
+
+
+@pytest.mark.parametrize("between", ["Abs", "Identity"])
+def test_offsets_keep_their_rounding_ahead_of_a_large_factor(between):
+    text = f"""g (float[4] x) => (float[4] y) <float big = {{1e9}}, float one = {{1}}> {{
+        a = Sub(x, one)  b = Add(a, one)  c = {between}(b)  y = Mul(c, big) }}"""
+    optimized(text, feeds={"x": np.float32([1e-9, -3e-9, 2e-7, 0])})

@@ -82,7 +82,9 @@ def _keeps_arithmetic(old: Sequence[Node], new: Sequence[Node]) -> bool:
 def _sensitive_readers(
     replaced: Collection[Value], old: Sequence[Node], added: Sequence[Node], sensitivity: Sensitivity
 ) -> Iterator[str]:
-    for value in replaced:
+    factors = {node for node in old if line_of(node)}
+    magnified = [node.output for node in old if sensitivity.poles.get(node.output) in factors]
+    for value in (*replaced, *magnified):
         if (step := sensitivity.steps.get(value)) and origin_of(value).noise < Noise.RECTIFIED:
             yield f"other rounding could change what {step.label} makes of it"
         if (offset := sensitivity.offsets.get(value)) and origin_of(value).noise < Noise.RECTIFIED:

@@ -21,6 +21,7 @@ _POLES = {"Div": 1, "Log": 0, "Pow": 0, "Reciprocal": 0, "Sqrt": 0}
 _KEEPING_ZERO = SELECTORS | {*lines.KINDS, *traits.kinds("Abs Cast Clip Concat Max Min Relu Where")}
 #: An ulp of a larger number shows in what is left of the order of 1.
 _LARGE_OFFSET = 256
+_LARGE_FACTOR = 1000
 
 
 def is_step(node: Node) -> bool:
@@ -30,6 +31,12 @@ def is_step(node: Node) -> bool:
 
 def _is_large(x: Value) -> bool:
     return x.constant is not None and is_real(x) and largest(x.constant) > _LARGE_OFFSET
+
+
+def _magnifies(node: Node) -> bool:
+    """Whether it scales by so much that its operand is probably tiny, and an offset's rounding would show."""
+    line = lines.line_of(node) if traits.meaning(node) in ("Div", "Mul") and is_real(node.output) else None
+    return line is not None and largest(line.scale) > _LARGE_FACTOR
 
 
 class Sensitivity:
@@ -50,6 +57,8 @@ class Sensitivity:
             self._mark(self.poles, [node.input(index)], node)
         elif traits.meaning(node) in ("Add", "Sub") and any(map(_is_large, node.given)):
             self._mark(self.offsets, node.given, node)
+        if _magnifies(node):
+            self._mark(self.poles, node.given, node)
 
     def hand_over(self, old: Value, new: Value) -> None:
         """`new` takes the readers of `old`."""
