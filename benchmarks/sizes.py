@@ -33,11 +33,11 @@ def heavy_model(path, size, *, external):
             helper.make_node("Add", [f"m{layer}", f"b{layer}"], [f"a{layer}"]),
             helper.make_node("Tanh", [f"a{layer}"], [f"x{layer + 1}"]),
         ]
-    ends = [
+    interface = [
         [helper.make_tensor_value_info(f"x{layer}", onnx.TensorProto.FLOAT, [1, WIDTH])]
         for layer in (0, count)
     ]
-    graph = helper.make_graph(nodes, "heavy", *ends, tensors)
+    graph = helper.make_graph(nodes, "heavy", *interface, tensors)
     path.write_bytes(
         helper.make_model(
             graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8

@@ -40,7 +40,7 @@ def run_onnx(model, feeds, *, as_users_run=False):
 
 
 def run_tflite(content, feeds, names, dtypes=None, *, as_users_run=False):
-    """Likewise. Given the `dtypes` of the source's outputs, the file's ends may hold quantized integers."""
+    """Likewise. Given the `dtypes` of the source's outputs, the file may take and give quantized integers."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     results = []
@@ -60,12 +60,13 @@ def run_tflite(content, feeds, names, dtypes=None, *, as_users_run=False):
                 lite.set_tensor(end["index"], given.astype(end["dtype"]))
         lite.invoke()
         final = {details["index"]: details for details in lite.get_output_details()}
-        ends = [final[outputs[name]["index"]] for name in names]
+        final_details = [final[outputs[name]["index"]] for name in names]
         got = [
-            lite.get_tensor(e["index"]) if all(e["shape"]) else np.zeros(e["shape"], e["dtype"]) for e in ends
+            lite.get_tensor(e["index"]) if all(e["shape"]) else np.zeros(e["shape"], e["dtype"])
+            for e in final_details
         ]
         for at, dtype in enumerate(dtypes or ()):
-            got[at] = _recoded(got[at], dtype, *ends[at]["quantization"])
+            got[at] = _recoded(got[at], dtype, *final_details[at]["quantization"])
         results.append(got)
     return results
 

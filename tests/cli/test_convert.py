@@ -99,7 +99,7 @@ def test_flags_that_choose_rules(command, flags, operators):
     assert_same(parse(NET), result(), exact=flags == "--exact")
 
 
-def test_io_layout_turns_the_ends(command):
+def test_io_layout_transposes_inputs_and_outputs(command):
     assert command(f"{CONVERT} --io-layout channels-last", NET).status == 0
     x = feeds_for(parse(NET))["x"]
     expected = run(parse(NET), {"x": x})["y"].transpose(0, 2, 3, 1)

@@ -26,7 +26,7 @@ def contents(net):
         b'layer: [{ name: "gr\\u00f6\\u00dfe#1" dim: 020 eps: .5 dim: -2 on: True pool: AVE }]',
     ],
 )
-def test_every_spelling_reads_as_the_clean_file(saved, tmp_path):
+def test_every_syntax_variant_reads_as_the_clean_file(saved, tmp_path):
     (tmp_path / "net").write_bytes(saved)
     assert contents(prototxt.read(tmp_path / "net")) == ("größe#1", [16, -2], 0.5, True, "AVE", [])
 

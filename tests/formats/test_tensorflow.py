@@ -1,4 +1,4 @@
-"""TensorFlow's files: tensors in all their spellings, and checkpoints."""
+"""TensorFlow's files: tensors in all their encodings, and checkpoints."""
 
 import numpy as np
 import pytest
@@ -37,7 +37,7 @@ THREE = "tensor_shape { dim { size: 3 } }"
         (f'dtype: DT_UINT8 {THREE} tensor_content: "\\001\\002\\377"', np.array([1, 2, 255], np.uint8)),
     ],
 )
-def test_tensor_spellings(tensor, expected, tmp_path):
+def test_tensor_encodings(tensor, expected, tmp_path):
     np.testing.assert_array_equal(stored(tmp_path, tensor), expected, strict=True)
 
 

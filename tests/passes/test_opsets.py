@@ -91,7 +91,7 @@ def test_squeezed_axes_ascend_before_opset_11():
     onnx.checker.check_model(optimized(text, 11, to_opset=9), full_check=True)
 
 
-def test_every_spelling_rule_has_an_example():
+def test_every_opset_rule_has_an_example():
     shown = {example.rule for example in examples() if example.fires}
     assert {step.name for step in FIT_OPSET.steps} - shown == {
         "spell_out_near_one",
@@ -111,10 +111,10 @@ def test_functions_near_one_stay_precise(name):
 
 def test_a_batch_major_recurrence_turns_time_major():
     """ONNX Runtime has no batch-major kernel, so the same layer with Transposes written out is the judge."""
-    ends = "g (float[2,5,3] x, float[1,12,3] W, float[1,12,4] R) => (float[2,5,1,4] y, float[2,1,4] h)"
-    source = parse(ends + "{ y, h = GRU<hidden_size = 4, layout = 1>(x, W, R) }")
+    header = "g (float[2,5,3] x, float[1,12,3] W, float[1,12,4] R) => (float[2,5,1,4] y, float[2,1,4] h)"
+    source = parse(header + "{ y, h = GRU<hidden_size = 4, layout = 1>(x, W, R) }")
     judge = parse(
-        ends
+        header
         + """{ t = Transpose<perm = [1, 0, 2]>(x)
         a, b = GRU<hidden_size = 4>(t, W, R)
         y = Transpose<perm = [2, 0, 1, 3]>(a)

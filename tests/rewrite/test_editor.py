@@ -1,4 +1,4 @@
-"""The price, the budget and the worklist, seen through whole conversions."""
+"""The cost, the budget and the worklist, seen through whole conversions."""
 
 import numpy as np
 import onnx
@@ -93,9 +93,9 @@ def test_an_expression_of_a_branch_is_not_shared_with_the_other():
 def test_depth_costs_no_recursion():
     depth = 3000
     nodes = [helper.make_node("Neg" if i % 3 else "Sin", [f"v{i}"], [f"v{i + 1}"]) for i in range(depth)]
-    ends = [[helper.make_tensor_value_info(f"v{i}", onnx.TensorProto.FLOAT, [2])] for i in (0, depth)]
+    interface = [[helper.make_tensor_value_info(f"v{i}", onnx.TensorProto.FLOAT, [2])] for i in (0, depth)]
     model = helper.make_model(
-        helper.make_graph(nodes[::-1], "g", *ends), opset_imports=[helper.make_opsetid("", 17)]
+        helper.make_graph(nodes[::-1], "g", *interface), opset_imports=[helper.make_opsetid("", 17)]
     )
     assert graphport.optimize(model, verify=False).report.after.operators == {"Sin": depth // 3}
 

@@ -3,23 +3,27 @@ import random
 
 import pytest
 
-from graphport.solve import End, Link, Problem, solve
+from graphport.solve import Endpoint, Link, Problem, solve
 from graphport.solve.cuts import improve_by_cuts
 from graphport.solve.elimination import eliminate
 from graphport.solve.flow import SINK, SOURCE, source_side
 
 
-def flat(price):
-    return lambda given, wanted: price * (given != wanted)
+def flat(cost):
+    return lambda given, wanted: cost * (given != wanted)
 
 
 def random_problem(rng, layouts, variables, scale=1):
     """Every variable offers the layouts in an order of its own; one in four is pinned."""
     options = [rng.sample(range(layouts), 1 if rng.random() < 0.25 else layouts) for _ in range(variables)]
-    ends = [End(variable, offered) for variable, offered in enumerate(options)]
+    endpoints = [Endpoint(variable, offered) for variable, offered in enumerate(options)]
     links = [
-        Link(end, rng.choices(ends, k=rng.randint(1, 5)), flat(rng.randint(1, 9) * scale + rng.randint(0, 9)))
-        for end in ends
+        Link(
+            end,
+            rng.choices(endpoints, k=rng.randint(1, 5)),
+            flat(rng.randint(1, 9) * scale + rng.randint(0, 9)),
+        )
+        for end in endpoints
     ]
     return Problem([[rng.randint(0, 3) for _ in offered] for offered in options], links)
 
@@ -56,25 +60,25 @@ def test_cuts_come_close_with_more_layouts():
 def test_a_grid_is_too_wide_to_eliminate_and_is_cut_at_its_cheapest_row():
     side, cheap_row = 24, 7
     layouts = {0: "a", side - 1: "b"}
-    ends = {
-        (row, column): End(row * side + column, layouts.get(row, "ab" if (row + column) % 3 else "ba"))
+    endpoints = {
+        (row, column): Endpoint(row * side + column, layouts.get(row, "ab" if (row + column) % 3 else "ba"))
         for row in range(side)
         for column in range(side)
     }
     links = [
-        Link(end, [ends[neighbour]], flat(1 if (row, neighbour[0]) == (cheap_row, cheap_row + 1) else 5))
-        for (row, column), end in ends.items()
+        Link(end, [endpoints[neighbour]], flat(1 if (row, neighbour[0]) == (cheap_row, cheap_row + 1) else 5))
+        for (row, column), end in endpoints.items()
         for neighbour in [(row + 1, column), (row, column + 1)]
-        if neighbour in ends
+        if neighbour in endpoints
     ]
-    problem = Problem([[0] * len(end.layouts) for end in ends.values()], links)
+    problem = Problem([[0] * len(end.layouts) for end in endpoints.values()], links)
     assert eliminate(problem) is None
     assert problem.cost(solve(problem)) == side
 
 
 def test_a_tensor_with_thousands_of_readers_pays_once():
-    readers = [End(variable, "ab") for variable in range(1, 3001)]
-    problem = Problem([[0]] + [[1, 0]] * 3000, [Link(End(0, "a"), readers, flat(2000))])
+    readers = [Endpoint(variable, "ab") for variable in range(1, 3001)]
+    problem = Problem([[0]] + [[1, 0]] * 3000, [Link(Endpoint(0, "a"), readers, flat(2000))])
     assert problem.cost(eliminate(problem)) == 2000
 
 

@@ -33,9 +33,9 @@ def blob(array, old_shape=False):
 
 
 def saved_layer(name, type="", bottoms=(), tops=(), blobs=(), rest=b""):
-    ends = [*(field(3, bottom) for bottom in bottoms), *(field(4, top) for top in tops)]
+    wiring = [*(field(3, bottom) for bottom in bottoms), *(field(4, top) for top in tops)]
     return field(
-        100, b"".join([field(1, name), field(2, type), *ends, *(field(7, blob(b)) for b in blobs), rest])
+        100, b"".join([field(1, name), field(2, type), *wiring, *(field(7, blob(b)) for b in blobs), rest])
     )
 
 

@@ -55,7 +55,7 @@ def random_graph(seed):
 
 
 def to_model(graph):
-    nodes, ends = [], defaultdict(list)
+    nodes, interface = [], defaultdict(list)
     for index, (kind, views, shape, axis) in enumerate(graph):
         operands = []
         for place, (source, order) in enumerate(views):
@@ -72,9 +72,9 @@ def to_model(graph):
             nodes.append(
                 helper.make_node(kind.replace("Output", "Einsum"), operands, [f"t{index}"], **attributes)
             )
-        ends[kind].append(helper.make_tensor_value_info(f"t{index}", TensorProto.FLOAT, shape))
+        interface[kind].append(helper.make_tensor_value_info(f"t{index}", TensorProto.FLOAT, shape))
     half = numpy_helper.from_array(np.array(0.5, np.float32), "half")
-    body = helper.make_graph(nodes, "g", ends["Input"], ends["Output"], [half])
+    body = helper.make_graph(nodes, "g", interface["Input"], interface["Output"], [half])
     return helper.make_model(body, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 

@@ -79,7 +79,7 @@ def saver(keys, parts=None, assign="AssignVariableOp"):
 def meta_graph(graph, signatures=(), tags=("serve",)):
     """The text of a MetaGraphDef. A signature is a key, then inputs and outputs as tensor names by key."""
 
-    def ends(kind, tensors):
+    def tensor_infos(kind, tensors):
         return " ".join(
             f'{kind} {{ key: "{key}" value {{ name: "{name}" }} }}' for key, name in tensors.items()
         )
@@ -87,7 +87,8 @@ def meta_graph(graph, signatures=(), tags=("serve",)):
     text = "meta_info_def { " + " ".join(f'tags: "{tag}"' for tag in tags) + " }"
     text += f' graph_def {{ {graph} }} saver_def {{ restore_op_name: "save/restore_all" }}'
     for key, inputs, outputs in signatures:
-        text += f' signature_def {{ key: "{key}" value {{ {ends("inputs", inputs)} {ends("outputs", outputs)} }} }}'
+        infos = f"{tensor_infos('inputs', inputs)} {tensor_infos('outputs', outputs)}"
+        text += f' signature_def {{ key: "{key}" value {{ {infos} }} }}'
     return text
 
 

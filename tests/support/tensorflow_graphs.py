@@ -1,4 +1,4 @@
-"""TensorFlow graphs without TensorFlow: `tf.Relu(floats(2, 3))` is a node, and `TextGraph` spells it as a .pbtxt."""
+"""TensorFlow graphs without TensorFlow: `tf.Relu(floats(2, 3))` is a node, and `TextGraph` writes it as a .pbtxt."""
 
 import numpy as np
 import onnx
@@ -140,11 +140,11 @@ def variable(name, contents, op="VarHandleOp"):
 
 def function(name, arguments, body, results):
     """The text of a library that holds one function. `body` is made of `node`s."""
-    ends = [f'input_arg {{ name: "{each}" }}' for each in arguments]
-    ends += [f'output_arg {{ name: "out{place}" }}' for place in range(len(results))]
+    interface = [f'input_arg {{ name: "{each}" }}' for each in arguments]
+    interface += [f'output_arg {{ name: "out{place}" }}' for place in range(len(results))]
     returned = " ".join(f'ret {{ key: "out{place}" value: "{text}" }}' for place, text in enumerate(results))
     nodes = body.replace("node {", "node_def {")
-    return f'function {{ signature {{ name: "{name}" {" ".join(ends)} }} {nodes} {returned} }}\n'
+    return f'function {{ signature {{ name: "{name}" {" ".join(interface)} }} {nodes} {returned} }}\n'
 
 
 class TextGraph:
@@ -159,10 +159,10 @@ class TextGraph:
     def _add(self, item):
         key = id(item.whole if isinstance(item, Node) else item)
         if key not in self._names:
-            self._names[key] = self._spell(item)
+            self._names[key] = self._write(item)
         return self._names[key] + (f":{item.port}" if isinstance(item, Node) and item.port else "")
 
-    def _spell(self, item):
+    def _write(self, item):
         if isinstance(item, Node):
             inputs = [
                 self._add(one)

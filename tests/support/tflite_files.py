@@ -24,10 +24,10 @@ class File:
         return Subgraph(self)
 
     def signature(self, key, graph, inputs, outputs):
-        ends = ([schema.TensorMapT(*pair) for pair in named.items()] for named in (inputs, outputs))
+        interface = ([schema.TensorMapT(*pair) for pair in named.items()] for named in (inputs, outputs))
         self.model.signatureDefs = [
             *(self.model.signatureDefs or []),
-            schema.SignatureDefT(*ends, key, graph.index),
+            schema.SignatureDefT(*interface, key, graph.index),
         ]
 
     def save(self, folder, name="model.tflite"):

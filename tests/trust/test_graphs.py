@@ -56,7 +56,7 @@ def test_a_planted_fault_is_found_blamed_and_shrunk(rule, mode, monkeypatch):
 
     # Streamlining holds its steps in lists, so the step itself must change.
     monkeypatch.setitem(vars(STEPS[rule]), "function", wrong)
-    monkeypatch.setitem(vars(STEPS[rule]), "priced", False)
+    monkeypatch.setitem(vars(STEPS[rule]), "checks_cost", False)
     seed = next(s for s in range(200) if search.judge(search.generate(s, mode)).status == "wrong")
     assert search.trial(seed, mode).cause.endswith(f"after {rule}")
     assert len(search.shrunk(search.generate(seed, mode)).model()[0].graph.node) <= 4

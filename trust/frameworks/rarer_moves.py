@@ -1,4 +1,4 @@
-"""Moves that TensorFlow's Python API spells with many operators, and the gradients of all moves."""
+"""Moves that TensorFlow's Python API builds from many operators, and the gradients of all moves."""
 
 import numpy as np
 import tensorflow as tf

@@ -43,8 +43,8 @@ def computed(steps, x):
     for function, places in steps:
         values.append(function(*(values[place] for place in places)))
     read = {place for _, places in steps for place in places}
-    ends = [value for place, value in enumerate(values) if place not in read]
-    return {f"y{index}": tf.identity(value, name=f"y{index}") for index, value in enumerate(ends)}
+    leaves = [value for place, value in enumerate(values) if place not in read]
+    return {f"y{index}": tf.identity(value, name=f"y{index}") for index, value in enumerate(leaves)}
 
 
 def record(seed, stem):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphport import graph
-from graphport.api.model import Origin
+from graphport.api.model import SourceFile
 from graphport.api.options import Options
 from graphport.api.subjects import References, Scratch
 from graphport.errors import InputError
@@ -57,7 +57,7 @@ class Check:
     def __init__(
         self,
         source: graph.Model,
-        origin: Origin | None,
+        origin: SourceFile | None,
         options: Options,
         scratch: Path,
         target: str = "onnx",

@@ -17,7 +17,7 @@ from graphport.verify import Subject, Verification, fits, is_loadable, paired
 
 
 def compare_models(first: Source, second: Source, data: str | PathLike[str] | None) -> Verification:
-    """Run both on the same inputs. Their ends may differ in name, order, layout and quantization."""
+    """Run both on the same inputs. Inputs and outputs may differ in name, order, layout and quantization."""
     with scratch_folder() as folder:
         scratch = Scratch(folder)
         references, results = (

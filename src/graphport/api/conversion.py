@@ -13,7 +13,7 @@ import onnx
 from graphport import graph, targets
 from graphport.api import formats, pipeline
 from graphport.api.loading import why_withheld
-from graphport.api.model import Model, Origin, Source
+from graphport.api.model import Model, Source, SourceFile
 from graphport.api.options import CONVERTING, OPTIMIZING, Options, options_from
 from graphport.api.source_files import data_of, is_among, path_of, require_apart
 from graphport.api.staging import check_writable, scratch_folder, staged
@@ -154,7 +154,7 @@ def _load(source: Source, options: Options) -> Model:
     if isinstance(source, onnx.ModelProto):
         return Model(formats.from_proto(source, options))
     path = Path(source)
-    return Model(formats.read(path, options), Origin(path, formats.format_of(path), options))
+    return Model(formats.read(path, options), SourceFile(path, formats.format_of(path), options))
 
 
 def _convert(

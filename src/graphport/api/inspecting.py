@@ -57,7 +57,9 @@ def _tensorflow_outline(path: Path) -> Outline:
     from graphport.formats.tensorflow.sources import open_source
 
     source = open_source(path)
-    signatures = {key: _ends(ends.inputs, ends.outputs) for key, ends in source.signatures.items()}
+    signatures = {
+        key: _io_names(signature.inputs, signature.outputs) for key, signature in source.signatures.items()
+    }
     return signatures, [] if signatures else [node.op for node in source.graph.nodes.values()]
 
 
@@ -66,13 +68,15 @@ def _tflite_outline(path: Path) -> Outline:
 
     file = unpack(path)
     signatures = {
-        ends.signatureKey: _ends((end.name for end in ends.inputs), (end.name for end in ends.outputs))
-        for ends in file.signatureDefs
+        signature.signatureKey: _io_names(
+            (tensor.name for tensor in signature.inputs), (tensor.name for tensor in signature.outputs)
+        )
+        for signature in file.signatureDefs
     }
     return signatures, [operator.kind for subgraph in file.subgraphs for operator in subgraph.operators]
 
 
-def _ends(inputs: Iterable[str], outputs: Iterable[str]) -> dict[str, list[str]]:
+def _io_names(inputs: Iterable[str], outputs: Iterable[str]) -> dict[str, list[str]]:
     return {"inputs": list(inputs), "outputs": list(outputs)}
 
 

@@ -14,7 +14,7 @@ from graphport.report.summary import Report
 
 
 @dataclass(frozen=True)
-class Origin:
+class SourceFile:
     """The file that a model was read from, and how. Verification runs it as the reference where it can."""
 
     path: Path
@@ -25,7 +25,9 @@ class Origin:
 class Model:
     """A network from any format. Nothing changes it once it is made."""
 
-    def __init__(self, core: graph.Model, origin: Origin | None = None, report: Report | None = None) -> None:
+    def __init__(
+        self, core: graph.Model, origin: SourceFile | None = None, report: Report | None = None
+    ) -> None:
         self._core = core
         self._origin = origin
         #: What `optimize` did to make this model, if it did.

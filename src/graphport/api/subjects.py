@@ -12,7 +12,7 @@ import numpy as np
 
 from graphport import graph, targets
 from graphport.api import formats, pipeline
-from graphport.api.model import Origin
+from graphport.api.model import SourceFile
 from graphport.api.options import Options
 from graphport.errors import InputError
 from graphport.verify import Subject, Values
@@ -58,7 +58,7 @@ class Scratch:
 class References:
     """The references for a model, best first: its own file in its own runtime, then our literal import."""
 
-    def __init__(self, model: graph.Model, origin: Origin | None, scratch: Scratch, name: str) -> None:
+    def __init__(self, model: graph.Model, origin: SourceFile | None, scratch: Scratch, name: str) -> None:
         self._model, self._origin, self._scratch, self._name = model, origin, scratch, name
 
     def __iter__(self) -> Iterator[Subject]:

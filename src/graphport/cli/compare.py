@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 
-@click.command(short_help="Tell whether two models compute the same, and where they part.")
+@click.command(short_help="Tell whether two models compute the same, and where they first differ.")
 @click.argument("first", type=flags.FILE)
 @click.argument("second", type=flags.FILE)
 @flags.declared(ReadOptions, "data")
 @flags.plugin
 @flags.as_json
 def compare(first: Path, second: Path, *, data: Path | None, as_json: bool, **keywords: Any) -> int:
-    """Tell whether two models compute the same, and if not, where they part.
+    """Tell whether two models compute the same, and if not, where they first differ.
 
     They may be in any two formats, from any tool. The flags for reading apply to FIRST, so give those with which
     SECOND was converted. Exit status: 0 they agree, 2 bad input or flags, 3 they differ or could not be compared.

@@ -8,13 +8,13 @@ from graphport.rewrite.registry import STEPS
 from graphport.targets.qonnx import absorbing, linear, moves, reweighting
 from graphport.targets.qonnx import single_steps as single
 from graphport.targets.qonnx.linear import FACTORS, LINEAR, OFFSETS
-from graphport.targets.qonnx.selections import Selection
+from graphport.targets.qonnx.selections import RuleSelection
 
 
 class CollapseRepeatedOp(Transformation):
     """For Mul or Add. Their constants merge in only one way, so FINN's function for it is not needed."""
 
-    _selection = Selection([linear.collapse_linear])
+    _selection = RuleSelection([linear.collapse_linear])
 
     def __init__(self, op_name: str, make_collapsed_param_fxn: object = None) -> None:
         if op_name not in LINEAR:
@@ -23,50 +23,50 @@ class CollapseRepeatedOp(Transformation):
 
 
 class CollapseRepeatedAdd(Transformation):
-    _selection = Selection([linear.collapse_linear], at=OFFSETS)
+    _selection = RuleSelection([linear.collapse_linear], at=OFFSETS)
 
 
 class CollapseRepeatedMul(Transformation):
-    _selection = Selection([linear.collapse_linear], at=FACTORS)
+    _selection = RuleSelection([linear.collapse_linear], at=FACTORS)
 
 
 class AbsorbSignBiasIntoMultiThreshold(Transformation):
-    _selection = Selection([absorbing.absorb_offset_into_levels])
+    _selection = RuleSelection([absorbing.absorb_offset_into_levels])
 
 
 class AbsorbAddIntoMultiThreshold(Transformation):
-    _selection = Selection([absorbing.absorb_linear_into_thresholds], behind=OFFSETS)
+    _selection = RuleSelection([absorbing.absorb_linear_into_thresholds], behind=OFFSETS)
 
 
 class AbsorbMulIntoMultiThreshold(Transformation):
-    _selection = Selection([absorbing.absorb_linear_into_thresholds], behind=FACTORS)
+    _selection = RuleSelection([absorbing.absorb_linear_into_thresholds], behind=FACTORS)
 
 
 class Absorb1BitMulIntoMatMul(Transformation):
-    _selection = Selection([reweighting.absorb_sign_into_weights], behind=["MatMul"])
+    _selection = RuleSelection([reweighting.absorb_sign_into_weights], behind=["MatMul"])
 
 
 class Absorb1BitMulIntoConv(Transformation):
-    _selection = Selection([reweighting.absorb_sign_into_weights], behind=["Conv", "ConvTranspose"])
+    _selection = RuleSelection([reweighting.absorb_sign_into_weights], behind=["Conv", "ConvTranspose"])
 
 
 class AbsorbTransposeIntoMultiThreshold(Transformation):
-    _selection = Selection([single.move_transpose_down], at=[kinds.MULTI_THRESHOLD])
+    _selection = RuleSelection([single.move_transpose_down], at=[kinds.MULTI_THRESHOLD])
 
 
 class AbsorbTransposeIntoResize(Transformation):
-    _selection = Selection([single.move_transpose_down], at=["Resize"])
+    _selection = RuleSelection([single.move_transpose_down], at=["Resize"])
 
 
 class AbsorbTransposeIntoFlatten(Transformation):
-    _selection = Selection([single.absorb_transpose_into_reshape])
+    _selection = RuleSelection([single.absorb_transpose_into_reshape])
 
 
 class AbsorbConsecutiveTransposes(Transformation):
-    _selection = Selection(
+    _selection = RuleSelection(
         [STEPS["merge_transposes"].function, STEPS["drop_idle_movement"].function], at=["Transpose"]
     )
 
 
 class AbsorbScalarMulAddIntoTopK(Transformation):
-    _selection = Selection([moves.move_linear_past_ranking])
+    _selection = RuleSelection([moves.move_linear_past_ranking])

@@ -1,4 +1,4 @@
-"""The classes that spell operators as FINN wants them, and `Streamline`."""
+"""The classes that bring operators into the forms that FINN wants, and `Streamline`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from graphport.passes.cleanup.folding import fold_constants
 from graphport.rewrite.registry import STEPS
 from graphport.targets.qonnx import absorbing, layers, linear, pools, quantizers
 from graphport.targets.qonnx import single_steps as single
-from graphport.targets.qonnx.selections import Selection, apply_selection, streamline
+from graphport.targets.qonnx.selections import RuleSelection, apply_selection, streamline
 
 _WEIGHTS = (
     fold_constants,
@@ -43,7 +43,7 @@ class Streamline(Transformation):
 class ConvertQuantActToMultiThreshold(Transformation):
     """`filter_function(model, node)` may return False for a Quant on an activation that is to stay."""
 
-    _selection = Selection(
+    _selection = RuleSelection(
         _ACTIVATIONS, at=(kinds.QUANT, kinds.INT_QUANT, kinds.BIPOLAR_QUANT, kinds.MULTI_THRESHOLD)
     )
 
@@ -62,63 +62,63 @@ class ConvertQuantActToMultiThreshold(Transformation):
 
 
 class ConvertQONNXtoFINN(ConvertQuantActToMultiThreshold):
-    _selection = Selection(
+    _selection = RuleSelection(
         (layers.split_gemm, layers.extract_bias, *_WEIGHTS, *_ACTIVATIONS, *_POOLS[1:], *_IDENTITIES)
     )
 
 
 class ExtractBiasFromConv(Transformation):
-    _selection = Selection([layers.extract_bias])
+    _selection = RuleSelection([layers.extract_bias])
 
 
 class GemmToMatMul(Transformation):
-    _selection = Selection([layers.split_gemm, fold_constants])
+    _selection = RuleSelection([layers.split_gemm, fold_constants])
 
 
 class FoldTransposeIntoQuantInit(Transformation):
-    _selection = Selection([quantizers.rearrange_quantized_constant], at=["Transpose"])
+    _selection = RuleSelection([quantizers.rearrange_quantized_constant], at=["Transpose"])
 
 
 class FoldQuantWeights(Transformation):
-    _selection = Selection(_WEIGHTS)
+    _selection = RuleSelection(_WEIGHTS)
 
 
 class AvgPoolAndTruncToQuantAvgPool(Transformation):
-    _selection = Selection(
+    _selection = RuleSelection(
         _POOLS, at=("AveragePool", "GlobalAveragePool", kinds.TRUNC, kinds.MULTI_THRESHOLD)
     )
 
 
 class ConvertSubToAdd(Transformation):
-    _selection = Selection([linear.spell_as_mul_and_add], at=["Sub"], insists=True)
+    _selection = RuleSelection([linear.spell_as_mul_and_add], at=["Sub"], insists=True)
 
 
 class ConvertDivToMul(Transformation):
-    _selection = Selection([linear.spell_division_as_mul])
+    _selection = RuleSelection([linear.spell_division_as_mul])
 
 
 class BatchNormToAffine(Transformation):
-    _selection = Selection([linear.spell_batch_norm_as_linear])
+    _selection = RuleSelection([linear.spell_batch_norm_as_linear])
 
 
 class RemoveIdentityOps(Transformation):
-    _selection = Selection(_IDENTITIES)
+    _selection = RuleSelection(_IDENTITIES)
 
 
 class ConvertSignToThres(Transformation):
-    _selection = Selection([quantizers.convert_sign_to_thresholds])
+    _selection = RuleSelection([quantizers.convert_sign_to_thresholds])
 
 
 class ExtractNormScaleBias(Transformation):
-    _selection = Selection([linear.extract_norm_scale_and_bias], insists=True)
+    _selection = RuleSelection([linear.extract_norm_scale_and_bias], insists=True)
 
 
 class RoundAndClipThresholds(Transformation):
-    _selection = Selection([absorbing.round_thresholds])
+    _selection = RuleSelection([absorbing.round_thresholds])
 
 
 class FactorOutMulSignMagnitude(Transformation):
-    _selection = Selection([single.split_sign_from_factor], insists=True)
+    _selection = RuleSelection([single.split_sign_from_factor], insists=True)
 
 
 AvgPoolAndTruncv1ToQuantAvgPool = AvgPoolAndTruncv2ToQuantAvgPool = AvgPoolAndTruncToQuantAvgPool

@@ -8,13 +8,13 @@ from graphport.graph import Model
 from graphport.options import ReadOptions
 from graphport.readers.onnx import from_proto
 from graphport.targets.onnx.writer import to_proto
-from graphport.targets.qonnx.selections import Selection, apply_selection
+from graphport.targets.qonnx.selections import RuleSelection, apply_selection
 
 
 class Transformation:
     """A subclass names its rules in `_selection`, or has a `_rewrite` of its own."""
 
-    _selection: Selection
+    _selection: RuleSelection
 
     def apply(self, model: Any) -> tuple[Any, bool]:
         """Rewrite a `ModelWrapper` to a fixed point. The flag says that there is no need to call again."""

@@ -1,4 +1,4 @@
-"""A whole model: its main graph, the names at its ends, and what its file said besides."""
+"""A whole model: its main graph, the names of its inputs and outputs, and what its file said besides."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Model:
     header: onnx.ModelProto | None = None
     #: For a training step: the output that holds the next value of an input, by the input's name.
     state: dict[str, str] = field(default_factory=dict)
-    #: Ends whose axes were reordered on request, by name: the result's tensor is the source's, transposed so.
+    #: Inputs and outputs transposed on request, by name: the result's tensor is the source's, permuted so.
     permuted_io: dict[str, Permutation] = field(default_factory=dict)
     #: Whether inlined functions brought operators that the model's opset lacks.
     mixes_opsets: bool = False

@@ -32,7 +32,7 @@ def code_of(dtype: DType) -> int:
 
 @cache
 def type_name(dtype: DType) -> str:
-    """As ONNX's schemas spell it: `float`, `int64`."""
+    """As ONNX's schemas write it: `float`, `int64`."""
     return str(onnx.TensorProto.DataType.Name(code_of(dtype))).lower()  # type: ignore[arg-type,unused-ignore]
 
 

@@ -42,7 +42,7 @@ def defaults(op_type: str, opset: int = NEWEST_OPSET) -> Mapping[str, Any]:
 
 @cache
 def input_types(op_type: str, opset: int) -> tuple[frozenset[str], ...]:
-    """For each formal input, the types that it takes, spelled as in `tensor(float)`."""
+    """For each formal input, the types that it takes, written as in `tensor(float)`."""
     found = schema(op_type, opset)
     return tuple(frozenset(formal.types) for formal in found.inputs) if found else ()
 

@@ -1,7 +1,7 @@
 """Building expressions: `op("Add", x, 1)` is a new node's output, with its facts inferred.
 
-Readers, rules and plug-ins all build this way. Operators are always in their newest spelling (`axes` is
-an input, Softmax has one axis); `spelling` translates at the border to the model's opset.
+Readers, rules and plug-ins all build this way. Operators are always in their newest version (`axes` is
+an input, Softmax has one axis); `versions` upgrades them on reading and downgrades them on writing.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -136,10 +136,10 @@ def copied(model: Model) -> Model:
         copy.name, copy.extras, copy.origin = node.name, node.extras, node.origin
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             new.name, new.notes, new.facts, copies[old] = old.name, old.notes, old.facts, new
-    ends = (
+    interface = (
         [copies.get(value, value) for value in values] for values in (model.graph.inputs, model.graph.outputs)
     )
-    return _with_graph(model, Graph(*ends))
+    return _with_graph(model, Graph(*interface))
 
 
 def _copy(

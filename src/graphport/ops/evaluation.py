@@ -78,16 +78,16 @@ def lone_node(node: Node, arrays: Sequence[Array | None]) -> tuple[onnx.ModelPro
     opset = next((opset for opset in _OPSETS if obstacle(node, opset) is None), None)
     if opset is None:
         return None
-    spelled, given = downgrade(node, opset), dict(zip(node.inputs, arrays, strict=True))
-    names = ["" if value is None else f"in{index}" for index, value in enumerate(spelled.inputs)]
+    downgraded, given = downgrade(node, opset), dict(zip(node.inputs, arrays, strict=True))
+    names = ["" if value is None else f"in{index}" for index, value in enumerate(downgraded.inputs)]
     feed = {
         name: value.array if (array := given.get(value)) is None else array
-        for name, value in zip(names, spelled.inputs, strict=True)
+        for name, value in zip(names, downgraded.inputs, strict=True)
         if value
     }
     outputs = [f"out{index}" for index in range(len(node.outputs))]
     graph = onnx.helper.make_graph(
-        [protos.node_proto(spelled.op_type, names, outputs, spelled.attributes, opset)],
+        [protos.node_proto(downgraded.op_type, names, outputs, downgraded.attributes, opset)],
         "alone",
         [onnx.helper.make_tensor_value_info(name, protos.code_of(a.dtype), None) for name, a in feed.items()],
         [onnx.ValueInfoProto(name=name) for name in outputs],

@@ -49,7 +49,7 @@ def joined(*parts: Value | int) -> Value:
 
 
 def reshaped(x: Value, *parts: Value | int) -> Value:
-    """`x` in the shape that these parts spell. A 0 is a size and copies nothing."""
+    """`x` in the shape that these parts make up. A 0 is a size and copies nothing."""
     target = joined(*parts)
     may_be_zero = target.constant is None or not target.constant.all()
     return op("Reshape", x, target, allowzero=may_be_zero or None)

@@ -34,7 +34,7 @@ class Drawing(NamedTuple):
     bends: dict[Edge, list[Point]]
 
 
-class _Plan(NamedTuple):
+class _LayeredGraph(NamedTuple):
     #: The edges, with each long one cut into links between helper vertices. These are numbered after the boxes.
     links: Sequence[Edge]
     #: What sorts the vertices of a row. Those that it lacks come last, in the order of their readers.
@@ -55,7 +55,7 @@ def draw(count: int, edges: Sequence[Edge]) -> Drawing:
     longest = ROUTED_ROWS_IF_SMALL if count <= SMALL_GRAPH_BOXES else ROUTED_ROWS_IF_LARGE
     short = [(start, end) for start, end in edges if rows[end] - rows[start] <= longest]
     is_for_engine = short and heights.count(0) <= MAX_PARTS and has_layout_engine()
-    plan = _planned(short, count) if is_for_engine else _Plan(short, {})
+    plan = _planned(short, count) if is_for_engine else _LayeredGraph(short, {})
     routes = _routes(plan.links, count)
     for (start, _), helpers in routes.items():
         rows.update((helper, row) for row, helper in enumerate(helpers, rows[start] + 1))
@@ -66,7 +66,7 @@ def draw(count: int, edges: Sequence[Edge]) -> Drawing:
     )
 
 
-def _planned(edges: Sequence[Edge], count: int) -> _Plan:
+def _planned(edges: Sequence[Edge], count: int) -> _LayeredGraph:
     """The engine packs vertices toward the start of a graph, so it gets this one reversed."""
     from fast_sugiyama import from_edges
 
@@ -83,7 +83,7 @@ def _planned(edges: Sequence[Edge], count: int) -> _Plan:
             vertex = vertices[number] = boxes[number] if number < len(boxes) else count + len(order)
             order[vertex] = len(order)
         links += [(vertices[start], vertices[end]) for end, start in own_links]
-    return _Plan(links, order)
+    return _LayeredGraph(links, order)
 
 
 def _routes(links: Sequence[Edge], count: int) -> dict[Edge, list[int]]:
@@ -100,7 +100,7 @@ def _routes(links: Sequence[Edge], count: int) -> dict[Edge, list[int]]:
     return routes
 
 
-def _columns(plan: _Plan, rows: Mapping[int, int], count: int) -> dict[int, float]:
+def _columns(plan: _LayeredGraph, rows: Mapping[int, int], count: int) -> dict[int, float]:
     below, members = defaultdict(list), defaultdict(list)
     for start, end in plan.links:
         if rows[end] == rows[start] + 1:

@@ -15,7 +15,7 @@ Signatures = Mapping[str, Mapping[str, Sequence[str]]]
 
 
 @dataclass(frozen=True)
-class End:
+class TensorSummary:
     """An input or an output."""
 
     name: str
@@ -39,8 +39,8 @@ class Inspection:
     #: The layers or operators as the file names them, unless it is ONNX or a SavedModel.
     source_operators: Mapping[str, int] = field(default_factory=dict)
     opset: int | None = None
-    inputs: Sequence[End] = ()
-    outputs: Sequence[End] = ()
+    inputs: Sequence[TensorSummary] = ()
+    outputs: Sequence[TensorSummary] = ()
     #: In ONNX's operators.
     operators: Mapping[str, int] = field(default_factory=dict)
     #: Those that graphport does not know. They pass through to ONNX untouched.
@@ -59,8 +59,10 @@ class Inspection:
         return replace(
             self,
             opset=model.opsets.get(""),
-            inputs=[end_of(value.name or "", value) for value in model.graph.inputs],
-            outputs=[end_of(*pair) for pair in zip(model.output_names, model.graph.outputs, strict=True)],
+            inputs=[summarize_tensor(value.name or "", value) for value in model.graph.inputs],
+            outputs=[
+                summarize_tensor(*pair) for pair in zip(model.output_names, model.graph.outputs, strict=True)
+            ],
             operators=figures.operators,
             unknown_operators=sorted(unknown),
             parameters=sum(array.size for array in arrays),
@@ -69,14 +71,14 @@ class Inspection:
         )
 
 
-def end_of(name: str, value: Value) -> End:
+def summarize_tensor(name: str, value: Value) -> TensorSummary:
     dtype, shape = value.facts.dtype, value.facts.shape
     if container := value.facts.container:
-        return End(name, str(container.WhichOneof("value")).removesuffix("_type"), None)
+        return TensorSummary(name, str(container.WhichOneof("value")).removesuffix("_type"), None)
     sizes = None if shape is None else [_plain(size) for size in shape]
     if dtype is None:
-        return End(name, "unknown", sizes)
-    return End(name, "string" if protos.type_name(dtype) == "string" else dtype.name, sizes)
+        return TensorSummary(name, "unknown", sizes)
+    return TensorSummary(name, "string" if protos.type_name(dtype) == "string" else dtype.name, sizes)
 
 
 def _plain(size: Size) -> int | str:
@@ -89,12 +91,12 @@ def _plain(size: Size) -> int | str:
 def inspection_lines(found: Inspection) -> Iterator[str]:
     yield f"{found.source}: {found.format}" + (f", opset {found.opset}" if found.opset else "")
     signatures = [
-        (key, f"{', '.join(ends['inputs'])} -> {', '.join(ends['outputs'])}")
-        for key, ends in found.signatures.items()
+        (key, f"{', '.join(names['inputs'])} -> {', '.join(names['outputs'])}")
+        for key, names in found.signatures.items()
     ]
     yield from section("Signatures", table(signatures))
-    yield from section("Inputs", table([(end.name, str(end)) for end in found.inputs]))
-    yield from section("Outputs", table([(end.name, str(end)) for end in found.outputs]))
+    yield from section("Inputs", table([(tensor.name, str(tensor)) for tensor in found.inputs]))
+    yield from section("Outputs", table([(tensor.name, str(tensor)) for tensor in found.outputs]))
     yield from _counted("Operators in the file", found.source_operators)
     yield from _counted("Operators" if found.format == "onnx" else "Read as ONNX operators", found.operators)
     yield from section("Unknown operators, which pass through to ONNX", found.unknown_operators)

@@ -3,13 +3,13 @@
 const $ = (id) => document.getElementById(id);
 const { report, verdict, figures, identities, graphs } = JSON.parse($("data").textContent);
 const MAX_NAME = 28, MAX_LINKS = 60, MAX_OPEN_ROWS = 12;
-/** How a sentence of the report names a node or an end of the graph: Conv 'conv1', input 'x'. */
+/** How a sentence of the report names a node or an input or output: Conv 'conv1', input 'x'. */
 const LABEL = /(\w+ '[^']*')/;
 
 const [source, result] = ["before", "after"].map((id, side) => new Pane($(id), graphs[side], choose));
 const panes = [source, result], boxes = [...result.boxes, ...source.boxes];
 const byLabel = new Map([...source.boxes, ...result.boxes].map((box) => [box.label, box]));
-const resultByName = new Map(result.boxes.filter(({ mark }) => mark !== "end").map((box) => [box.name, box]));
+const resultByName = new Map(result.boxes.filter(({ mark }) => mark !== "io").map((box) => [box.name, box]));
 
 /** Strings become text nodes, so nothing from the model is ever parsed as markup. */
 function element(tag, ...children) {

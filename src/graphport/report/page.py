@@ -14,7 +14,7 @@ from graphport.graph import Model, Node, Value
 from graphport.graph.traversal import is_rewritten, sources
 from graphport.report import to_json
 from graphport.report.drawing import draw
-from graphport.report.inspection import end_of
+from graphport.report.inspection import summarize_tensor
 from graphport.report.summary import Report
 from graphport.report.text import NOT_VERIFIED, in_units
 from graphport.rewrite.journal import Rewrite
@@ -73,7 +73,7 @@ def _changed(before: Sequence[Node], after: Sequence[Node]) -> set[Node]:
 
 
 def _graph(model: Model, changed: set[Node], rules_at: Mapping[str, Iterable[str]]) -> dict[str, Any]:
-    boxes = [_end(value.name or "", value, "input") for value in model.graph.inputs]
+    boxes = [_io_box(value.name or "", value, "input") for value in model.graph.inputs]
     makers = {value: number for number, value in enumerate(model.graph.inputs)}
     edges: dict[tuple[int, int], None] = {}
 
@@ -93,7 +93,7 @@ def _graph(model: Model, changed: set[Node], rules_at: Mapping[str, Iterable[str
         add(box, node.operands())
         makers.update(dict.fromkeys(node.outputs, len(boxes) - 1))
     for name, value in zip(model.output_names, model.graph.outputs, strict=True):
-        add(_end(name, value, "output"), [value])
+        add(_io_box(name, value, "output"), [value])
     drawing = draw(len(boxes), list(edges))
     return {
         "boxes": [{**box, "at": place} for box, place in zip(boxes, drawing.places, strict=True)],
@@ -101,9 +101,9 @@ def _graph(model: Model, changed: set[Node], rules_at: Mapping[str, Iterable[str
     }
 
 
-def _end(name: str, value: Value, role: str) -> Box:
-    label, facts = f"{role} {name!r}", [["type", str(end_of(name, value))]]
-    return {"title": role, "name": name, "label": label, "mark": "end", "sources": [label], "facts": facts}
+def _io_box(name: str, value: Value, role: str) -> Box:
+    label, facts = f"{role} {name!r}", [["type", str(summarize_tensor(name, value))]]
+    return {"title": role, "name": name, "label": label, "mark": "io", "sources": [label], "facts": facts}
 
 
 def _facts(node: Node, model: Model) -> list[list[str]]:
@@ -117,7 +117,7 @@ def _facts(node: Node, model: Model) -> list[list[str]]:
 
 
 def _tensor(value: Value) -> str:
-    words = [str(end_of("", value)), value.name]
+    words = [str(summarize_tensor("", value)), value.name]
     if value.is_stored:
         array = value.array
         is_shown = array.size <= MAX_SHOWN_ELEMENTS and array.dtype.kind in "biuf"

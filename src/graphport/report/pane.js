@@ -120,7 +120,7 @@ class Pane {
     const { width, height } = BOX, marks = Object.keys(this.marks).filter((kind) => this.marks[kind].has(box));
     const group = shape("g", { class: ["box", box.mark, ...marks].join(" "), transform: `translate(${box.x} ${box.y})` },
       shape("title", {}, box.label),
-      shape("rect", { x: -width / 2, y: -height / 2, width, height, rx: box.mark === "end" ? height / 2 : 5 }));
+      shape("rect", { x: -width / 2, y: -height / 2, width, height, rx: box.mark === "io" ? height / 2 : 5 }));
     if (this.camera.zoom >= ZOOM.withText) {
       group.append(shape("text", { y: -2 }, fitted(box.title, 20)), shape("text", { y: 10 }, fitted(box.name, 22)));
     }

@@ -1,4 +1,4 @@
-"""The rewrite engine: pure rules, one editor that prices and makes every edit, and a worklist."""
+"""The rewrite engine: pure rules, one editor that weighs and makes every edit, and a worklist."""
 
 from graphport.rewrite.driver import changes, run
 from graphport.rewrite.editor import Editor

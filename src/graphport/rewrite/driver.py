@@ -1,7 +1,7 @@
 """Runs rules and passes until none of them changes the graph.
 
 Rules are tried on a worklist that starts in the graph's order. A node comes back when one of its inputs
-is replaced, or when a fork that made its rewrite too dear loses a reader.
+is replaced, or when a fork that made its rewrite unprofitable loses a reader.
 """
 
 from collections import deque

@@ -1,6 +1,6 @@
 """The one object that changes a graph.
 
-An edit is a mapping from old values to new ones that mean the same. The editor prices it, attaches the
+An edit is a mapping from old values to new ones that mean the same. The editor checks its cost, attaches the
 new nodes, redirects the old values' readers and sweeps what died. It treats a model as one graph: a
 subgraph's outputs are operands of the node that owns it, and a capture is a use like any other.
 """
@@ -24,7 +24,7 @@ from graphport.rewrite.journal import Journal, Rewrite
 from graphport.rewrite.registry import Context, Step
 from graphport.rewrite.stage import Stage
 
-#: How much constants may grow by priced edits: so many bytes, or that share of the weights if it is more.
+#: How much constants may grow by cost-checked edits: so many bytes, or that share of the weights if it is more.
 EDIT_BYTES, EDIT_SHARE = 16 * 1024, 0.02
 MODEL_BYTES, MODEL_SHARE = 256 * 1024, 0.05
 
@@ -58,7 +58,7 @@ class Editor:
         #: Nodes that an edit added or touched, and nodes that lost a reader, until the driver takes them.
         self.touched: list[Node] = []
         self.relieved: list[Node] = []
-        #: The forks that made the last edit too dear.
+        #: Values whose other readers made the last edit unprofitable.
         self.blockers: list[Value] = []
         self._overflow = Overflow()
         self._refused_bytes = 0
@@ -103,7 +103,7 @@ class Editor:
         return self.options
 
     def refuses(self, node: Node) -> str | None:
-        """Why a priced edit may not add a node, or `None` if it may."""
+        """Why a cost-checked edit may not add a node, or `None` if it may."""
         return (self.stage.excludes and self.stage.excludes(node)) or self.context.refuses(node)
 
     def nodes(self) -> list[Node]:
@@ -151,12 +151,12 @@ class Editor:
             return False
         added = upstream(wanted.values(), lambda node: node not in self._live)
         effect = effect_of(wanted, added, self.use_count)
-        if not step.priced or effect.pays(self.device.cost, ties=step.ties):
+        if not step.checks_cost or effect.pays(self.device.cost, ties=step.ties):
             deferred = [value for node in added for value in node.inputs if isinstance(value, Deferred)]
             if sum(value.settle() for value in deferred):
                 effect = effect_of(wanted, added, self.use_count)
         first = next(iter(wanted))
-        reason = self._refusal(step, effect) if step.priced else None
+        reason = self._refusal(step, effect) if step.checks_cost else None
         if reason is None and self.stage.accept and not step.required:
             reason = self.stage.accept(step, effect)
             self.blockers = [] if reason is None else effect.forks
@@ -172,7 +172,7 @@ class Editor:
             self.journal.lowerings[step.name] += 1
         else:
             self.journal.rewrites.append(Rewrite(step.name, first.node.label if first.node else first.label))
-        if step.priced:
+        if step.checks_cost:
             self._spare_bytes -= effect.growth
         self._commit(wanted, effect)
         return True

@@ -46,7 +46,7 @@ class Context:
     options: RewriteOptions
     device: Device
     opset: int
-    #: How many bytes of constants one priced edit may add.
+    #: How many bytes of constants one cost-checked edit may add.
     edit_bytes: int
 
     def refuses(self, node: Node) -> str | None:
@@ -64,7 +64,7 @@ class Step:
     roots: frozenset[str]
     wants_context: bool
     exact: bool
-    priced: bool
+    checks_cost: bool
     required: bool
     ties: bool
     tuning: bool
@@ -88,7 +88,7 @@ PLUGINS: dict[str, None] = {}
 def rule(
     *roots: str,
     exact: bool,
-    priced: bool = True,
+    checks_cost: bool = True,
     required: bool = False,
     ties: bool = False,
     tuning: bool = False,
@@ -97,8 +97,8 @@ def rule(
     """Register a rule for nodes of the kinds `roots`.
 
     exact: the result keeps every bit. Otherwise it regroups floats, and `--exact` leaves it out.
-    priced: each edit must lower the cost. Otherwise the rules of its stage must guarantee that it terminates.
-    required: the target needs it, so it is not priced, and no flag and no bisection turns it off.
+    checks_cost: each edit must lower the cost. Otherwise the rules of its stage must guarantee that it terminates.
+    required: the target needs it, so its cost is not checked, and no flag and no bisection turns it off.
     ties: take it at an unchanged cost too. It must then make progress that no other rule undoes: bring
         a scale nearer to the outputs, read from further upstream, or reach a normal form.
     tuning: it runs only for a device that names it.
@@ -111,9 +111,9 @@ def rule(
         if name in STEPS and STEPS[name].function.__module__ != function.__module__:
             raise ValueError(f"there is a rule called {name!r} already")
         identity = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
-        wants_context, is_priced = function.__code__.co_argcount > 1, priced and not required
+        wants_context, is_checked = function.__code__.co_argcount > 1, checks_cost and not required
         STEPS[name] = Step(
-            name, identity, function, frozenset(roots), wants_context, priced=is_priced, **traits
+            name, identity, function, frozenset(roots), wants_context, checks_cost=is_checked, **traits
         )
         return function
 
@@ -121,10 +121,10 @@ def rule(
 
 
 def graph_pass(
-    *, exact: bool, priced: bool = True, required: bool = False, ties: bool = False, tuning: bool = False
+    *, exact: bool, checks_cost: bool = True, required: bool = False, ties: bool = False, tuning: bool = False
 ) -> Callable[[F], F]:
     """Register a function of the editor. The keywords are those of `rule`."""
-    return rule(exact=exact, priced=priced, required=required, ties=ties, tuning=tuning)
+    return rule(exact=exact, checks_cost=checks_cost, required=required, ties=ties, tuning=tuning)
 
 
 def steps(*functions: Callable[..., Any]) -> tuple[Step, ...]:

@@ -15,7 +15,7 @@ class Stage:
     steps: Sequence[Step]
     #: Why an optional edit may not be made, or `None` if it may. An empty reason is not worth reporting.
     accept: Callable[[Step, Effect], str | None] | None = None
-    #: Why a priced edit may not add a node, although the device would take it.
+    #: Why a cost-checked edit may not add a node, although the device would take it.
     excludes: Callable[[Node], str | None] | None = None
     #: Which plug-in rules follow its own.
     takes_plugin: Callable[[Step], bool] | None = None

@@ -24,7 +24,7 @@ REACHES_OUT = re.compile("File|PyFunc|Dataset|Debug|Immutable|Rpc|Send|Recv|Save
 def load(path: str, signature: str | None, inputs: list[str], outputs: list[str]) -> Run:
     """Load a SavedModel, checkpoint or GraphDef."""
     meta, checkpoint = _meta_graph(Path(path))
-    feeds, fetches = ({n: n if ":" in n else f"{n}:0" for n in ends} for ends in (inputs, outputs))
+    feeds, fetches = ({n: n if ":" in n else f"{n}:0" for n in names} for names in (inputs, outputs))
     if Path(path).is_dir():
         public = [key for key in meta.signature_def if not key.startswith("__")]
         chosen = meta.signature_def[signature or ("serving_default" if public[1:] else public[0])]

@@ -13,7 +13,7 @@ from graphport.runtimes import Run, threads
 def load(
     path: str, content: bytes | None, inputs: dict[str, int], outputs: dict[str, int], defaults: bool = False
 ) -> Run:
-    """Load the file, or `content`. The ends are tensor indices."""
+    """Load the file, or `content`. Inputs and outputs are tensor indices."""
     if content is None and not path.isascii():  # LiteRT cannot open every name that Python can
         content = Path(path).read_bytes()
     kernels = OpResolverType.AUTO if defaults else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES

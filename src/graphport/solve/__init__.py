@@ -2,9 +2,9 @@
 
 from graphport.solve.cuts import improve_by_cuts
 from graphport.solve.elimination import eliminate
-from graphport.solve.problem import End, Link, Problem
+from graphport.solve.problem import Endpoint, Link, Problem
 
-__all__ = ["End", "Link", "Problem", "solve"]
+__all__ = ["Endpoint", "Link", "Problem", "solve"]
 
 
 def solve(problem: Problem) -> list[int]:

@@ -37,7 +37,7 @@ def _proposals(problem: Problem) -> Iterator[list[int]]:
     """Choices in which neighbours agree, until every option of every variable has been in one."""
     touching: list[list[tuple[int, Sequence[Hashable]]]] = [[] for _ in problem.costs]
     for index, link in enumerate(problem.links):
-        for variable, layouts in link.ends():
+        for variable, layouts in link.endpoints():
             if len(set(layouts)) > 1:
                 touching[variable].append((index, layouts))
     untried = [set(range(len(costs))) for costs in problem.costs]
@@ -57,7 +57,7 @@ def _proposals(problem: Problem) -> Iterator[list[int]]:
                         continue
                     crossed.add(index)
                     layout = own[proposal[variable]]
-                    for other, layouts in problem.links[index].ends():
+                    for other, layouts in problem.links[index].endpoints():
                         if other not in proposal and layout in layouts and len(set(layouts)) > 1:
                             proposal[other] = layouts.index(layout)
                             reached.append(other)
@@ -90,19 +90,19 @@ class _Network:
         if capacity and tail != head:
             self.capacities[tail, head] += capacity
 
-    def connect_all(self, tails: Sequence[int], heads: Sequence[int], price: int) -> None:
+    def connect_all(self, tails: Sequence[int], heads: Sequence[int], capacity: int) -> None:
         """Pay once if any tail takes and any head keeps. A helper vertex makes a fork pay only once."""
-        if not (price and tails and heads):
+        if not (capacity and tails and heads):
             return
         if len(tails) == len(heads) == 1:
-            self.connect(tails[0], heads[0], price)
+            self.connect(tails[0], heads[0], capacity)
             return
         helper = self.vertices
         self.vertices += 1
         for tail in tails:
-            self.connect(tail, helper, price)
+            self.connect(tail, helper, capacity)
         for head in heads:
-            self.connect(helper, head, price)
+            self.connect(helper, head, capacity)
 
 
 def _add_link(network: _Network, link: Link, choice: Sequence[int], proposal: Sequence[int]) -> None:
@@ -119,17 +119,17 @@ def _add_link(network: _Network, link: Link, choice: Sequence[int], proposal: Se
     giver = _FIRST_VARIABLE + variable
     for layout in wanted_if_kept | wanted_if_taken:
         keepers, takers = wanted_if_kept[layout], wanted_if_taken[layout]
-        price_kept = link.price(given[choice[variable]], layout)
-        price_taken = link.price(given[proposal[variable]], layout)
-        shared = min(price_kept, price_taken)
+        cost_kept = link.conversion_cost(given[choice[variable]], layout)
+        cost_taken = link.conversion_cost(given[proposal[variable]], layout)
+        shared = min(cost_kept, cost_taken)
         if layout in always:
-            network.connect(SOURCE, giver, price_kept - shared)
-            network.connect(giver, SINK, price_taken - shared)
+            network.connect(SOURCE, giver, cost_kept - shared)
+            network.connect(giver, SINK, cost_taken - shared)
             continue
         network.connect_all([SOURCE], keepers, shared)
         network.connect_all(takers, [SINK], shared)
-        network.connect_all([giver], keepers, price_taken - shared)
-        network.connect_all(takers, [giver], price_kept - shared)
+        network.connect_all([giver], keepers, cost_taken - shared)
+        network.connect_all(takers, [giver], cost_kept - shared)
         # "Both keep" and "both take" cannot be charged by a cut: charge the readers whatever the giver does.
-        network.connect_all([SOURCE], keepers, price_kept - shared)
-        network.connect_all(takers, [SINK], price_taken - shared)
+        network.connect_all([SOURCE], keepers, cost_kept - shared)
+        network.connect_all(takers, [SINK], cost_taken - shared)

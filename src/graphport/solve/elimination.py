@@ -74,8 +74,8 @@ def _table(scope: Sequence[int], costs: Sequence[Any], sizes: Sequence[int]) -> 
 
 def _link_tables(link: Link, sizes: list[int]) -> Iterator[_Table]:
     """Tables that add up to the link's cost, up to a constant. Helpers are appended to `sizes`."""
-    choice = dict.fromkeys((end.variable for end in link.ends()), 0)
-    scope = list(dict.fromkeys(variable for variable, layouts in link.ends() if len(set(layouts)) > 1))
+    choice = dict.fromkeys((end.variable for end in link.endpoints()), 0)
+    scope = list(dict.fromkeys(variable for variable, layouts in link.endpoints() if len(set(layouts)) > 1))
     if len(scope) <= 2 or math.prod(sizes[v] for v in scope[:_SMALL_TABLE]) <= _SMALL_TABLE:
         costs = []
         for options in itertools.product(*(range(sizes[variable]) for variable in scope)):
@@ -91,19 +91,19 @@ def _link_tables(link: Link, sizes: list[int]) -> Iterator[_Table]:
             wanted_by.setdefault(layout, []).append((variable, [other == layout for other in layouts]))
     giver = link.giver.variable
     for layout, readers in wanted_by.items():
-        prices = [link.price(given, layout) for given in link.giver.layouts]
+        costs = [link.conversion_cost(given, layout) for given in link.giver.layouts]
         if any(all(wants) for _, wants in readers):
-            yield _table([giver], prices, sizes)
-        elif dearest := max(prices):
+            yield _table([giver], costs, sizes)
+        elif highest := max(costs):
             helper = len(sizes)
             sizes.append(2)
-            if len(prices) > 1:
-                yield _table([giver, helper], [(0, price) for price in prices], sizes)
+            if len(costs) > 1:
+                yield _table([giver, helper], [(0, cost) for cost in costs], sizes)
             else:
-                yield _table([helper], [0, dearest], sizes)
+                yield _table([helper], [0, highest], sizes)
             # Doing without a copy that is wanted costs as much as the copy can, so it never pays.
             for variable, wants in readers:
-                yield _table([variable, helper], [(dearest * want, 0) for want in wants], sizes)
+                yield _table([variable, helper], [(highest * want, 0) for want in wants], sizes)
 
 
 def _order(tables: Sequence[_Table], sizes: Sequence[int]) -> list[int] | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 
-class End(NamedTuple):
+class Endpoint(NamedTuple):
     """One end of a link: a variable, and the layout that each of its options has there."""
 
     variable: int
@@ -18,18 +18,18 @@ class End(NamedTuple):
 
 
 class Link(NamedTuple):
-    """`price(given, wanted)` is never negative, and zero where the two are equal."""
+    """`conversion_cost(given, wanted)` is never negative, and zero where the two are equal."""
 
-    giver: End
-    readers: Sequence[End]
-    price: Callable[[Any, Any], int]
+    giver: Endpoint
+    readers: Sequence[Endpoint]
+    conversion_cost: Callable[[Any, Any], int]
 
     def cost(self, choice: Mapping[int, int] | Sequence[int]) -> int:
         given = self.giver.layouts[choice[self.giver.variable]]
         wanted = {layouts[choice[variable]] for variable, layouts in self.readers}
-        return sum(self.price(given, layout) for layout in wanted)
+        return sum(self.conversion_cost(given, layout) for layout in wanted)
 
-    def ends(self) -> list[End]:
+    def endpoints(self) -> list[Endpoint]:
         return [self.giver, *self.readers]
 
 

@@ -241,10 +241,10 @@ def test_planning_grows_no_faster_than_a_run_that_is_read_all_along(monkeypatch)
         Tree, "plan", lambda tree, *rest: planned.append(len(tree.steps)) or plan(tree, *rest)
     )
     graph = RandomGraph(0, symbolic=False)
-    graph.shapes["x"], value, ends = (4, 6), "x", []
+    graph.shapes["x"], value, leaves = (4, 6), "x", []
     for _ in range(40):  # no two of these Transposes compose
         value = graph.reshaped(graph.transposed(value, (1, 0)), (4, 6))
         tap = graph.add("Max", [graph.reshaped(value, (3, 8)), graph.weights((1,))], (3, 8))
-        ends.append(graph.add("Softmax", [graph.reshaped(tap, (2, 12))], (2, 12)))
-    optimized(graph.model(ends))
+        leaves.append(graph.add("Softmax", [graph.reshaped(tap, (2, 12))], (2, 12)))
+    optimized(graph.model(leaves))
     assert 0 < sum(planned) < 10 * len(graph.nodes)

@@ -1,4 +1,4 @@
-"""Counted loops and recurrent cells in many spellings. `optimized` runs each before and after, and compares."""
+"""Counted loops and recurrent cells in many forms. `optimized` runs each before and after, and compares."""
 
 import itertools
 import re

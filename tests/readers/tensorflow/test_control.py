@@ -307,7 +307,7 @@ def test_a_number_is_true_unless_zero_and_a_vector_unless_empty(tmp_path, predic
     assert computed(tmp_path, text, {"p": np.array(predicate, np.float32)})["y"] == expected
 
 
-def test_an_end_inside_a_loop_is_refused(tmp_path):
+def test_a_cut_inside_a_loop_is_refused(tmp_path):
     tf = Program()
     (y,) = tf.repeat(3, lambda _, x: [tf.op("Neg", tf.op("Sin", x, name="inner"))], tf.input("x"))
     with pytest.raises(InputError, match="'inner' lies inside a while loop"):

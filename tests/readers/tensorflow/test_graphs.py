@@ -1,4 +1,4 @@
-"""Whole graphs: their ends, pruning, functions, and what is said about bad ones."""
+"""Whole graphs: their inputs and outputs, pruning, functions, and what is said about bad ones."""
 
 import random
 
@@ -14,22 +14,22 @@ from support.tensorflow_graphs import computed, const, converted, function, node
 CHAIN = placeholder("x", None, 2) + node("a", "Neg", "x") + node("b", "Relu", "a") + node("y", "Sqrt", "b")
 
 
-def ends(model):
+def io_names(model):
     def shape(info):
         return [dim.dim_param or dim.dim_value for dim in info.type.tensor_type.shape.dim]
 
     return {info.name: shape(info) for info in model.graph.input}, [info.name for info in model.graph.output]
 
 
-def test_ends_are_inferred_past_leftovers(tmp_path):
+def test_inputs_and_outputs_are_inferred_past_leftovers(tmp_path):
     leftovers = placeholder("unused", 1) + const("tag", "loss") + node("log", "ScalarSummary", "tag", "b")
     text = CHAIN + leftovers + const("axis", 1) + node("halves", "Split", "axis", "a", num_split=2)
-    assert ends(converted(tmp_path, text)) == ({"x": ["x_0", 2]}, ["y", "halves", "halves:1"])
+    assert io_names(converted(tmp_path, text)) == ({"x": ["x_0", 2]}, ["y", "halves", "halves:1"])
 
 
 def test_a_cut_takes_its_shape_from_upstream(tmp_path):
     model = converted(tmp_path, CHAIN, inputs={"a": None}, outputs=["b:0"])
-    assert ends(model) == ({"a": ["a_0", 2]}, ["b:0"])
+    assert io_names(model) == ({"a": ["a_0", 2]}, ["b:0"])
     assert op_counts(model) == {"Relu": 1}
 
 
@@ -57,7 +57,7 @@ def test_a_default_is_taken_unless_it_is_fed_or_pinned(tmp_path):
 def test_an_unknown_rank_follows_from_a_reader(tmp_path):
     text = node("x", "Placeholder", dtype=np.float32) + const("k", 2.0) + node("scaled", "Mul", "k", "x")
     pool = node("y", "MaxPool", "scaled", ksize=[1, 2, 2, 1], strides=[1, 1, 1, 1], padding="VALID")
-    assert len(ends(converted(tmp_path, text + pool))[0]["x"]) == 4
+    assert len(io_names(converted(tmp_path, text + pool))[0]["x"]) == 4
     with pytest.raises(InputError, match="how many axes the input 'x'"):
         converted(tmp_path, text)
 
@@ -65,7 +65,7 @@ def test_an_unknown_rank_follows_from_a_reader(tmp_path):
 def test_what_only_an_assertion_needs_is_dropped(tmp_path):
     guard = placeholder("other", 1) + node("text", "AsString", "other") + node("check", "Assert", "text")
     model = converted(tmp_path, guard + placeholder("x", 2) + node("y", "Relu", "x", "^check"))
-    assert ends(model) == ({"x": [2]}, ["y"])
+    assert io_names(model) == ({"x": [2]}, ["y"])
 
 
 def test_the_order_of_the_file_does_not_change_the_result(tmp_path):
@@ -97,7 +97,7 @@ def test_functions_are_inlined_and_their_outputs_found_by_name(tmp_path):
     assert (got["call"].tolist(), got["call:1"].tolist()) == ([[7]], [[1]])
 
 
-def test_an_end_may_lie_inside_a_call(tmp_path):
+def test_an_input_or_output_may_lie_inside_a_call(tmp_path):
     assert computed(tmp_path, CALLING, {"x": [[3.0, 7]]}, outputs=["call/inner/best"])["call/inner/best"] == 7
 
 
@@ -126,7 +126,7 @@ def test_all_unsupported_operators_are_listed_with_cuts_that_work(tmp_path):
     with pytest.raises(InputError, match=r"(?s)Frob: node 'p'.*Twiddle: node 'r'.*--input r\n.*--output y\n"):
         converted(tmp_path, text)
     assert op_counts(converted(tmp_path, text, inputs={"r": [2]})) == {"Neg": 1}
-    assert ends(converted(tmp_path, text, outputs=["y"]))[1] == ["y"]
+    assert io_names(converted(tmp_path, text, outputs=["y"]))[1] == ["y"]
 
 
 @pytest.mark.parametrize(

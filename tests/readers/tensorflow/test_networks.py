@@ -22,7 +22,7 @@ def counts(folder, *results, **keywords):
     return op_counts(converted(folder, graph.text, outputs=graph.outputs, **keywords))
 
 
-def test_a_channels_last_network_is_transposed_at_its_ends_alone(tmp_path):
+def test_a_channels_last_network_is_transposed_at_its_inputs_and_outputs_alone(tmp_path):
     first = tf.Relu(tf.BiasAdd(tf.Conv2D(floats(1, 8, 8, 3), weights(3, 3, 3, 4), **SAME), weights(4)))
     second = tf.Mul(weights(4), tf.DepthwiseConv2dNative(first, weights(3, 3, 4, 1), **SAME))
     gated = tf.Mul(second, tf.Sigmoid(tf.Mean(second, [1, 2], keep_dims=True)))

@@ -1,4 +1,4 @@
-"""A model's ends and signatures, and files that are not what they should be."""
+"""A model's inputs, outputs and signatures, and files that are not what they should be."""
 
 import numpy as np
 import pytest
@@ -35,7 +35,7 @@ def network(**fields):
     return file
 
 
-def ends(proto):
+def io_names(proto):
     return [[end.name for end in side] for side in (proto.graph.input, proto.graph.output)]
 
 
@@ -54,17 +54,17 @@ def test_another_input_size_changes_the_padding(tmp_path):
 
 def test_cutting_and_pinning(tmp_path):
     path = network().save(tmp_path)
-    assert ends(converted(path)) == [["image", "gain"], ["größe"]]
-    assert ends(converted(path, outputs=("features",))) == [["image"], ["features"]]
+    assert io_names(converted(path)) == [["image", "gain"], ["größe"]]
+    assert io_names(converted(path, outputs=("features",))) == [["image"], ["features"]]
     tail = converted(path, inputs={"features": None}, consts={"gain": 2})
-    assert (ends(tail), op_counts(tail)) == ([["features"], ["größe"]], {"Mul": 1})
+    assert (io_names(tail), op_counts(tail)) == ([["features"], ["größe"]], {"Mul": 1})
     with pytest.raises(InputError, match="Did you mean 'features'"):
         converted(path, outputs=("feature",))
     with pytest.raises(InputError, match="4 axes, but 2"):
         converted(path, inputs={"image": (8, 8)})
 
 
-def test_signatures_name_the_ends_and_pick_the_subgraph(tmp_path):
+def test_signatures_name_the_inputs_and_outputs_and_pick_the_subgraph(tmp_path):
     file = File()
     for graph, key, kind in ((file.main, "negate", "NEG"), (file.subgraph(), "serving_default", "ABS")):
         x = graph.input(floats(3))
@@ -89,7 +89,7 @@ def test_unsupported_operators_are_listed_at_once_and_can_be_cut_off(tmp_path):
         InputError, match=r"LSH_PROJECTION \('hashed'\); edgetpu-custom-op \('last'\).*--output"
     ):
         read(path, Options())
-    assert ends(converted(path, outputs=("größe",)))[1] == ["größe"]
+    assert io_names(converted(path, outputs=("größe",)))[1] == ["größe"]
 
 
 def test_weights_behind_the_flatbuffer(tmp_path):

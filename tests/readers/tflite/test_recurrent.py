@@ -77,9 +77,11 @@ def test_the_converters_cell_clip_is_kept_beside_the_operator(bias, carries, tmp
     file = sequence_lstm(s.UnidirectionalSequenceLSTMOptionsT(TANH, cellClip=10), bias=bias)
     assert {"LSTM", "If"} <= op_counts(assert_agrees(file, tmp_path, error=1e-4)).keys()
     states = dict.fromkeys("hc") if carries else {}
-    ends = {"inputs": states, "outputs": ("y", "c")}
+    interface = {"inputs": states, "outputs": ("y", "c")}
     feeds = file.feeds | {name: np.full((BATCH, CELLS), 0.5, np.float32) for name in states}
-    fused, looped = (run(converted(file.save(tmp_path), **ends, exact=way), feeds) for way in (False, True))
+    fused, looped = (
+        run(converted(file.save(tmp_path), **interface, exact=way), feeds) for way in (False, True)
+    )
     for name, array in looped.items():
         np.testing.assert_allclose(fused[name], array, atol=1e-4)
     assert (max(array.max() for array in fused.values()) == 10) == bool(bias)

@@ -168,7 +168,7 @@ def test_a_channels_last_operator_reads_no_tensor_twice(is_computed):
     assert_executes_alike(model, converted(model, qonnx_channels_last=True)[0])
 
 
-def test_channels_last_at_the_ends_too_leaves_no_transpose():
+def test_channels_last_io_too_leaves_no_transpose():
     result = graphport.optimize(
         network(small_classifier), qonnx_channels_last=True, io_layout="channels-last"
     )

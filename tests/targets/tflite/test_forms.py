@@ -36,7 +36,7 @@ def test_plain_network_is_one_builtin_per_layer():
     assert lite.warnings == []
 
 
-def test_channels_last_ends_leave_no_transpose():
+def test_channels_last_io_leaves_no_transpose():
     lite, feeds = Lite(CNN, io_layout="channels-last"), feeds_for(Lite(CNN).source)
     assert "TRANSPOSE" not in lite.counts
     got = lite.run({"x": feeds["x"].transpose(0, 2, 3, 1).copy()})["y"]

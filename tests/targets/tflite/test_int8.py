@@ -62,9 +62,9 @@ def float_operators(lite):
     ],
     ids=str,
 )
-def test_no_float_between_the_ends(settings, tmp_path):
+def test_no_float_between_input_and_output(settings, tmp_path):
     lite = Lite(quantized(NETWORK, tmp_path, **settings))
-    # One rounding flip spreads through the layers, so the verifier compares them one by one.
+    # One rounding difference spreads through the layers, so the verifier compares them one by one.
     graphport.convert(tmp_path / "int8.onnx", tmp_path / "int8.tflite", require_verified=True)
     assert float_operators(lite) == ["DEQUANTIZE"]
     assert lite.counts["TRANSPOSE"] == 1
@@ -139,11 +139,11 @@ def test_integers_that_are_read_with_two_scales():
 
 
 @pytest.mark.parametrize("io_type", ["int8", "uint8"])
-def test_io_type_drops_the_quantizers_at_the_ends(io_type, tmp_path):
+def test_io_type_drops_the_quantizers_at_inputs_and_outputs(io_type, tmp_path):
     model = quantized(NETWORK, tmp_path)
     lite, feeds = Lite(model, io_type=io_type), feeds_for(model)
     assert "FLOAT32" not in lite.types
-    x, y = (lite.main.tensors[ends[0]].quantization for ends in (lite.main.inputs, lite.main.outputs))
+    x, y = (lite.main.tensors[indices[0]].quantization for indices in (lite.main.inputs, lite.main.outputs))
     limits = np.iinfo(io_type)
     levels = np.clip(np.rint(feeds["x"] / x.scale[0]) + x.zeroPoint[0], limits.min, limits.max)
     got = lite.run({"x": levels.astype(io_type)})["y"]
@@ -151,7 +151,7 @@ def test_io_type_drops_the_quantizers_at_the_ends(io_type, tmp_path):
     np.testing.assert_allclose((got - y.zeroPoint) * y.scale, Lite(model).run(feeds)["y"], rtol=1e-6)
 
 
-def test_io_type_changes_the_sign_of_integer_ends():
+def test_io_type_changes_the_sign_of_integer_inputs_and_outputs():
     text = """g (int8[n,m,2] x) => (int8[?,?] y) <float s = {0.05}, int8 z = {3}, int64[2] flat = {0,-1}> {
         a = DequantizeLinear(x, s, z)
         b = Add(a, a)

@@ -12,7 +12,7 @@ from support.lite import Lite
 from support.lite_examples import from_shorthand
 
 
-def ends(lite):
+def io_types(lite):
     details = (lite.main.tensors[index] for index in (*lite.main.inputs, *lite.main.outputs))
     return {tensor.name.decode(): {0: "float32", 2: "int32", 4: "int64"}[tensor.type] for tensor in details}
 
@@ -51,8 +51,10 @@ def test_the_state_of_a_training_step_stays_an_input():
     ],
 )
 def test_only_io_type_int32_narrows_and_only_int64(text, narrowed):
-    assert ends(Lite(from_shorthand(text), io_type="int32")) == narrowed
-    assert ends(Lite(from_shorthand(text))) == {k: v.replace("int32", "int64") for k, v in narrowed.items()}
+    assert io_types(Lite(from_shorthand(text), io_type="int32")) == narrowed
+    assert io_types(Lite(from_shorthand(text))) == {
+        k: v.replace("int32", "int64") for k, v in narrowed.items()
+    }
 
 
 @pytest.mark.parametrize(

@@ -27,11 +27,13 @@ def test_signature_and_tensors_have_the_source_s_names_and_order():
             c = Abs(W)
         }""").checked()
     (signature,) = lite.root.signatureDefs
-    for ends, listed, names in (
+    for indices, listed, names in (
         (lite.main.inputs, signature.inputs, [b"x", b"idle"]),
         (lite.main.outputs, signature.outputs, [b"z", b"y", b"same", b"c"]),
     ):
-        assert [lite.main.tensors[index].name for index in ends] == [entry.name for entry in listed] == names
+        assert (
+            [lite.main.tensors[index].name for index in indices] == [entry.name for entry in listed] == names
+        )
     assert list(lite.main.tensors[lite.main.inputs[0]].shapeSignature) == [-1, 3]
 
 

@@ -32,7 +32,7 @@ def large_offset(g):
 
 @edge(4)
 def mask(g):
-    """Scores with a bias and a padding mask, in the spellings of several exporters."""
+    """Scores with a bias and a padding mask, in the forms of several exporters."""
     batch, steps = g.one_of(2, (2, 3)), g.one_of(3, 4, 5)
     scores = g.input([batch, steps, steps], np.float32)
     if g.chance(0.3):

@@ -51,7 +51,7 @@ class NodeDef:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FunctionDef:
-    """Nodes with named ends. A whole graph, once its inputs and outputs are chosen, is one too.
+    """Nodes with named arguments and results. A whole graph, once its inputs and outputs are chosen, is one too.
 
     `arguments` are the tensors that the caller supplies; whatever makes them in `nodes` is not run.
     `effects` name the nodes that must run although no result needs them.

@@ -30,15 +30,15 @@ class GraphDef:
         return name in self._functions
 
     def function(self, name: str, first_port: FirstPort) -> FunctionDef:
-        """Decode a function. Its nodes spell an input `node:output:index`; ours have ports throughout."""
+        """Decode a function. Its nodes name an input `node:output:index`; ours have ports throughout."""
         if name not in self._functions:
             raise InputError(f"The graph calls the function {name!r}, which its library lacks.")
         function = self._functions[name]
         messages = {node.name: node for node in function.node_def}
-        # An argument may share its name with a node, since only a node's outputs are spelled with colons.
+        # An argument may share its name with a node, since only a node's outputs are written with colons.
         arguments = {
-            end.name: Ref(f"{end.name}/argument" if end.name in messages else end.name)
-            for end in function.signature.input_arg
+            argument.name: Ref(f"{argument.name}/argument" if argument.name in messages else argument.name)
+            for argument in function.signature.input_arg
         }
 
         def resolve(text: str) -> Ref:
@@ -49,22 +49,26 @@ class GraphDef:
             if producer is None:
                 raise InputError(f"The function {name!r} reads {text!r}, which none of its nodes makes.")
             if producer.op in self._functions:
-                ends = self._functions[producer.op].signature.output_arg
-                return Ref(producer.name, [*(end.name for end in ends), output].index(output) + index)
+                declared = self._functions[producer.op].signature.output_arg
+                return Ref(
+                    producer.name, [*(argument.name for argument in declared), output].index(output) + index
+                )
             node = NodeDef(producer.name, producer.op, attributes=_Attributes(producer.attr, self._contents))
             return Ref(node.name, first_port(node, output) + index)
 
         nodes = [NodeDef(ref.node, ARGUMENT) for ref in arguments.values()]
         nodes += (self._node(node, resolve) for node in function.node_def)
         returned = {entry.key: entry.value for entry in function.ret}
-        results = tuple(resolve(returned.get(end.name, end.name)) for end in function.signature.output_arg)
+        results = tuple(
+            resolve(returned.get(argument.name, argument.name)) for argument in function.signature.output_arg
+        )
         effects = tuple(sorted(entry.value for entry in function.control_ret))
         return FunctionDef(name, _by_name(nodes), tuple(arguments.values()), results, effects)
 
     def _node(self, message: Any, resolve: Callable[[str], Ref]) -> NodeDef:
-        spelled = list(message.input)
-        inputs = tuple(resolve(text) for text in spelled if not text.startswith("^"))
-        controls = tuple(text[1:] for text in spelled if text.startswith("^"))
+        texts = list(message.input)
+        inputs = tuple(resolve(text) for text in texts if not text.startswith("^"))
+        controls = tuple(text[1:] for text in texts if text.startswith("^"))
         return NodeDef(message.name, message.op, inputs, controls, _Attributes(message.attr, self._contents))
 
 

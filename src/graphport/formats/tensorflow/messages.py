@@ -52,9 +52,9 @@ _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
     "MetaInfo": {"tags": (4, "*string")},
     "Saver": {"filename_tensor_name": (1, "string"), "restore_op_name": (3, "string")},
     "SignatureEntry": {"key": (1, "string"), "value": (2, "Signature")},
-    "Signature": {"inputs": (1, "*EndEntry"), "outputs": (2, "*EndEntry")},
-    "EndEntry": {"key": (1, "string"), "value": (2, "End")},
-    "End": {"name": (1, "string"), "dtype": (2, "Type"), "tensor_shape": (3, "Shape")},
+    "Signature": {"inputs": (1, "*TensorInfoEntry"), "outputs": (2, "*TensorInfoEntry")},
+    "TensorInfoEntry": {"key": (1, "string"), "value": (2, "TensorInfo")},
+    "TensorInfo": {"name": (1, "string"), "dtype": (2, "Type"), "tensor_shape": (3, "Shape")},
     "Graph": {
         "node": (1, "*Node"),
         "library": (2, "Library"),
@@ -64,12 +64,12 @@ _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
     "Versions": {"producer": (1, "int32"), "min_consumer": (2, "int32"), "bad_consumers": (3, "*int32")},
     "Library": {"function": (1, "*Function")},
     "Function": {
-        "signature": (1, "Ends"),
+        "signature": (1, "OpDef"),
         "node_def": (3, "*Node"),
         "ret": (4, "*TextEntry"),
         "control_ret": (6, "*TextEntry"),
     },
-    "Ends": {"name": (1, "string"), "input_arg": (2, "*Named"), "output_arg": (3, "*Named")},
+    "OpDef": {"name": (1, "string"), "input_arg": (2, "*Named"), "output_arg": (3, "*Named")},
     "Named": {"name": (1, "string")},
     "TextEntry": {"key": (1, "string"), "value": (2, "string")},
     "Node": {
@@ -208,10 +208,10 @@ def _pool() -> Any:
         types.value.add(name=f"DT_{name.upper()}_REF", number=code + REFERENCE_TYPES)
     for kind, fields in _SCHEMA.items():
         message = file.message_type.add(name=kind)
-        for name, (number, spelled) in fields.items():
+        for name, (number, declared) in fields.items():
             field = message.field.add(name=name, number=number)
-            field.label = field.LABEL_REPEATED if spelled.startswith("*") else field.LABEL_OPTIONAL
-            inner = spelled.lstrip("*")
+            field.label = field.LABEL_REPEATED if declared.startswith("*") else field.LABEL_OPTIONAL
+            inner = declared.lstrip("*")
             if inner.islower():
                 field.type = getattr(field, f"TYPE_{inner.upper()}")
             else:

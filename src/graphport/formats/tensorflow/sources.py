@@ -17,7 +17,7 @@ _CHECKPOINT_SUFFIX = re.compile(r"\.(meta|index|data-\d+-of-\d+)$", re.IGNORECAS
 _SETUP_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
 
 
-class End(NamedTuple):
+class TensorInfo(NamedTuple):
     """An input or output of a signature. `tensor` is empty for a sparse or ragged one."""
 
     tensor: str
@@ -25,10 +25,10 @@ class End(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """The ends by key, in the order of the keys: the order in the file means nothing."""
+    """Inputs and outputs by key, in the order of the keys: the order in the file means nothing."""
 
-    inputs: dict[str, End]
-    outputs: dict[str, End]
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _saved_model(file: Path) -> Source:
 
 def _source(meta_graph: Any, contents: list[memoryview], checkpoint: Path) -> Source:
     signatures = {
-        entry.key: Signature(_ends(entry.value.inputs), _ends(entry.value.outputs))
+        entry.key: Signature(_tensor_infos(entry.value.inputs), _tensor_infos(entry.value.outputs))
         for entry in meta_graph.signature_def
         if entry.key not in _SETUP_SIGNATURES
     }
@@ -117,12 +117,12 @@ def _source(meta_graph: Any, contents: list[memoryview], checkpoint: Path) -> So
     return Source(graph, dict(sorted(signatures.items())), meta_graph.saver_def.restore_op_name, checkpoint)
 
 
-def _ends(entries: Any) -> dict[str, End]:
+def _tensor_infos(entries: Any) -> dict[str, TensorInfo]:
     def natural(entry: Any) -> list[str]:  # output_2 before output_10
         return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", entry.key)]
 
     return {
-        entry.key: End(
+        entry.key: TensorInfo(
             entry.value.name,
             decode_shape(entry.value.tensor_shape) if entry.value.HasField("tensor_shape") else None,
         )

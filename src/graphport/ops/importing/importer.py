@@ -129,7 +129,7 @@ class Importer:
     def _standard(
         self, proto: onnx.NodeProto, inputs: list[Value | None], attributes: dict[str, Any]
     ) -> Sequence[Value]:
-        """A node of the standard domain, in its newest spelling."""
+        """A node of the standard domain, upgraded to its newest version."""
         check(proto, inputs, attributes, self.opset)
         op_type = proto.op_type
         if op_type == "Constant":

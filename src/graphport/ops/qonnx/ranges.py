@@ -64,8 +64,8 @@ def reachable_levels(stairs: Staircase) -> Range:
     x = range_of(stairs.x)
     if stairs.levels.bounded or not x.bounded:
         return stairs.levels
-    ends = [stairs.levels_of(np.array(end, np.float32)) for end in x.widened()[:2]]
-    return Range.of(np.stack(ends))
+    bounds = [stairs.levels_of(np.array(bound, np.float32)) for bound in x.widened()[:2]]
+    return Range.of(np.stack(bounds))
 
 
 def _multi_threshold(node: Node, _: Ranges) -> Range:

@@ -1,4 +1,4 @@
-"""`x * scale + shift` with constants, whichever operator spells it."""
+"""`x * scale + shift` with constants, whichever operator computes it."""
 
 from typing import NamedTuple
 

@@ -42,20 +42,20 @@ class Noise(IntEnum):
     FULL = 3
 
 
-class Origin(NamedTuple):
+class RoundingHistory(NamedTuple):
     noise: Noise = Noise.NONE
     #: The largest finite magnitude that constants give it, where every input counts as 1.
     peak: float = 1.0
 
 
-_known: WeakKeyDictionary[Value, Origin] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Value, RoundingHistory] = WeakKeyDictionary()
 
 
-def origin_of(value: Value) -> Origin:
+def origin_of(value: Value) -> RoundingHistory:
     if value.constant is not None:
-        return Origin(peak=largest(value.constant)) if is_real(value) else Origin()
+        return RoundingHistory(peak=largest(value.constant)) if is_real(value) else RoundingHistory()
     if value.node is None:
-        return Origin()
+        return RoundingHistory()
     if value not in _known:
         for node in upstream([value], _is_open) or [value.node]:
             _known.update(dict.fromkeys(node.outputs, _origin(node)))
@@ -98,38 +98,40 @@ def _is_open(node: Node) -> bool:
     return node.output not in _known and is_real(node.output) and not makes_noise(node)
 
 
-def _origin(node: Node) -> Origin:
+def _origin(node: Node) -> RoundingHistory:
     if not is_real(node.output):
-        return Origin()
-    found = Origin(Noise.FULL) if makes_noise(node) else _from_operands(node)
+        return RoundingHistory()
+    found = RoundingHistory(Noise.FULL) if makes_noise(node) else _from_operands(node)
     if activation := node.attributes.get("activation"):
-        return Origin(min(found.noise, Noise.RECTIFIED if activation == "RELU" else Noise.SATURATED))
+        return RoundingHistory(min(found.noise, Noise.RECTIFIED if activation == "RELU" else Noise.SATURATED))
     return found
 
 
-def _from_operands(node: Node) -> Origin:
+def _from_operands(node: Node) -> RoundingHistory:
     kind = traits.meaning(node)
     # The body of a loop has the last word on its results, and a table's entries are not read for their peak.
     values = [value for graph in node.subgraphs for value in graph.outputs] or node.given
     is_table = kind in SELECTORS or kind in LAYERS
     origins = [origin_of(v) for v in values if is_real(v) and not (is_table and v.constant is not None)]
     if not origins or kind in STEPS:
-        return Origin()
+        return RoundingHistory()
     noises, peaks = [origin.noise for origin in origins], [origin.peak for origin in origins]
     most = max(noises)
     if kind in _SUMS or kind == "BatchNormalization":
         # An offset moves the zeros of a rectified tensor to another exact number.
         noise = most if most == Noise.FULL or min(noises) == most else min(most, Noise.SATURATED)
-        return Origin(noise, sum(peaks))
+        return RoundingHistory(noise, sum(peaks))
     if kind == "Mul":
         is_scale = any(value.constant is not None for value in values) or min(noises) == Noise.FULL
-        return Origin(most if is_scale else min(most, Noise.RECTIFIED), min(peaks[0] * peaks[-1], 1e300))
+        return RoundingHistory(
+            most if is_scale else min(most, Noise.RECTIFIED), min(peaks[0] * peaks[-1], 1e300)
+        )
     if kind == "Div":
-        return Origin(noises[0] or min(most, Noise.SATURATED), peaks[0] / (peaks[-1] or 1))
+        return RoundingHistory(noises[0] or min(most, Noise.SATURATED), peaks[0] / (peaks[-1] or 1))
     if kind in _RECTIFIERS:
-        return Origin(min(noises[0], Noise.RECTIFIED), max(peaks))
+        return RoundingHistory(min(noises[0], Noise.RECTIFIED), max(peaks))
     if kind in _SATURATING:
-        return Origin(min(most, Noise.SATURATED), max(peaks) if kind in ("Max", "Min") else 1)
+        return RoundingHistory(min(most, Noise.SATURATED), max(peaks) if kind in ("Max", "Min") else 1)
     if kind in ("Concat", "Where") or node.subgraphs:
-        return Origin(min(noises) or min(most, Noise.SATURATED), max(peaks))
-    return Origin(most, max(peaks))
+        return RoundingHistory(min(noises) or min(most, Noise.SATURATED), max(peaks))
+    return RoundingHistory(most, max(peaks))

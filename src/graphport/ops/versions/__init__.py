@@ -1,7 +1,7 @@
-"""Between an opset's spelling of an operator and the newest one, which is all that the rest of graphport sees.
+"""Between an opset's version of an operator and the newest one, which is all that the rest of graphport sees.
 
-`lift` reads and `spell` writes. Where an old operator means something that the newest one of its name
-cannot say, it stays apart in the domain `legacy`, and is written back as it came.
+Readers `upgrade` and writers `downgrade`. Where an old operator means something that the newest one of its
+name cannot say, it stays apart in the domain `legacy`, and is written back as it came.
 """
 
 from graphport.ops.versions.changes import LEGACY, OLDEST_OPSET

@@ -18,7 +18,7 @@ class NotInOpset(Exception):
 
 
 @dataclass
-class Spelling:
+class NodeForm:
     """A node's operator, inputs and attributes, being edited."""
 
     domain: str

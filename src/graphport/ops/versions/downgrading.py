@@ -1,4 +1,4 @@
-"""From the newest spelling to an opset's, where one node can say the same."""
+"""From the newest version to an opset's, where one node can say the same."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,15 +19,15 @@ from graphport.ops.versions.changes import (
     OLD_HAMMING,
     OLD_RESIZE,
     VALUE_OPSETS,
+    NodeForm,
     NotInOpset,
-    Spelling,
     enlarges,
 )
 
 
-def downgrade(source: Node, opset: int) -> Spelling:
+def downgrade(source: Node, opset: int) -> NodeForm:
     """The node as `opset` writes it. Raises `NotInOpset`."""
-    node = Spelling(source.domain, source.op_type, list(source.inputs), dict(source.attributes))
+    node = NodeForm(source.domain, source.op_type, list(source.inputs), dict(source.attributes))
     if source.domain == LEGACY:
         if opset not in LEGACY_OPSETS[source.op_type] or ("spatial" in node.attributes and opset > 8):
             raise NotInOpset("the operator of this name means something else there")
@@ -36,7 +36,7 @@ def downgrade(source: Node, opset: int) -> Spelling:
     if source.domain or schemas.schema(source.op_type) is None:
         return node
     try:
-        if special := _SPELLS.get(source.op_type):
+        if special := _DOWNGRADES.get(source.op_type):
             special(node, source, opset)
         for move in MOVES.get(node.op_type, ()):
             if opset < move.since and (value := node.input(move.index_)) is not None:
@@ -62,11 +62,11 @@ def downgrade(source: Node, opset: int) -> Spelling:
 def obstacle(node: Node, opset: int) -> str | None:
     """Why `opset` cannot hold this node, element types included, or `None` if it can."""
     try:
-        spelled = downgrade(node, opset)
+        downgraded = downgrade(node, opset)
     except NotInOpset as reason:
         return str(reason)
-    allowed = () if spelled.domain else schemas.input_types(spelled.op_type, opset)
-    for index, value in enumerate(spelled.inputs if allowed else ()):
+    allowed = () if downgraded.domain else schemas.input_types(downgraded.op_type, opset)
+    for index, value in enumerate(downgraded.inputs if allowed else ()):
         types = allowed[min(index, len(allowed) - 1)]
         if value is not None and value.facts.dtype is not None:
             if f"tensor({protos.type_name(value.dtype)})" not in types:
@@ -78,7 +78,7 @@ def obstacle(node: Node, opset: int) -> str | None:
     return None
 
 
-def _fit_schema(node: Spelling, source: Node, opset: int) -> None:
+def _fit_schema(node: NodeForm, source: Node, opset: int) -> None:
     schema = schemas.schema(node.op_type, opset)
     if (
         schema is None
@@ -100,7 +100,7 @@ def _fit_schema(node: Spelling, source: Node, opset: int) -> None:
             del node.attributes[name]
 
 
-def _count_axes_from_the_front(node: Spelling, source: Node) -> None:
+def _count_axes_from_the_front(node: NodeForm, source: Node) -> None:
     """Negative axes came with opset 11. Runtimes take them earlier too, so they stay if the rank is unknown."""
     ranked = source.output if node.op_type in ("Unsqueeze", "OneHot") else source.optional(0)
     if ranked is not None and ranked.facts.shape:
@@ -114,14 +114,14 @@ def _count_axes_from_the_front(node: Spelling, source: Node) -> None:
         node.attributes["axes"] = tuple(sorted(node.attributes["axes"]))
 
 
-def _downgrade_softmax(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_softmax(node: NodeForm, source: Node, opset: int) -> None:
     if opset < 13:
         axis = node.attributes["axis"] = source.attr("axis")
         if axis != -1 and any(size != 1 for size in node.data.shape[axis:][1:]):
             raise NotInOpset("it takes in all later axes there")
 
 
-def _downgrade_resize(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_resize(node: NodeForm, source: Node, opset: int) -> None:
     if opset >= 13:
         return
     if opset >= 11:
@@ -141,7 +141,7 @@ def _downgrade_resize(node: Spelling, source: Node, opset: int) -> None:
     node.inputs, node.attributes = [node.data, scales], {"mode": mode}
 
 
-def _downgrade_split(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_split(node: NodeForm, source: Node, opset: int) -> None:
     uneven_allowed = node.attributes.pop("num_outputs", None)
     if node.input(1) is not None:
         return
@@ -151,46 +151,46 @@ def _downgrade_split(node: Spelling, source: Node, opset: int) -> None:
         node.set_input(1, constant([part.size(source.attr("axis")) for part in source.outputs], np.int64))
 
 
-def _downgrade_slice(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_slice(node: NodeForm, _: Node, opset: int) -> None:
     if opset < 10 and (steps := node.input(4)) is not None and set(steps.ints) <= {1}:
         node.inputs[4] = None
 
 
-def _downgrade_dropout(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_dropout(node: NodeForm, source: Node, opset: int) -> None:
     if opset < 12 and not traits.has_effects(source):
         del node.inputs[2:]
         node.attributes.pop("seed", None)
 
 
-def _downgrade_clip(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_clip(node: NodeForm, _: Node, opset: int) -> None:
     low, high = node.input(1), node.input(2)
     if opset < 11 and low and high and (low.array > high.array).all():  # as attributes, runtimes refuse these
         node.set_input(1, high)
 
 
-def _downgrade_gemm(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_gemm(node: NodeForm, _: Node, opset: int) -> None:
     if opset < 11 and node.input(2) is None:
         node.set_input(2, constant([0], node.data.dtype))
 
 
-def _downgrade_scatter(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_scatter(node: NodeForm, _: Node, opset: int) -> None:
     if opset < 11:
         node.op_type = "Scatter"
 
 
-def _downgrade_roi_align(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_roi_align(node: NodeForm, _: Node, opset: int) -> None:
     if opset < 16 and node.attributes.pop("coordinate_transformation_mode", None) != "output_half_pixel":
         raise NotInOpset("it has no half-pixel offset there")
 
 
-def _downgrade_grid_sample(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_grid_sample(node: NodeForm, source: Node, opset: int) -> None:
     if opset < 20:
         node.attributes["mode"] = OLD_GRID_MODES.get(source.attr("mode"), source.attr("mode"))
         if node.data.facts.shape is not None and node.data.rank != 4:
             raise NotInOpset("it takes only images there")
 
 
-def _downgrade_dft(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_dft(node: NodeForm, _: Node, opset: int) -> None:
     if opset < 20 and node.input(2) is None:
         node.attributes["axis"] = node.data.rank - 2
 
@@ -202,7 +202,7 @@ def _require_one_float_type(quantizer: Node, opset: int) -> None:
         raise NotInOpset("its scale must have the type of its input there")
 
 
-def _downgrade_quantizer(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_quantizer(node: NodeForm, source: Node, opset: int) -> None:
     _require_one_float_type(source, opset)
     if opset < 13:
         node.attributes.pop("axis", None)
@@ -210,29 +210,29 @@ def _downgrade_quantizer(node: Spelling, source: Node, opset: int) -> None:
             raise NotInOpset("it has one scale per tensor there")
 
 
-def _downgrade_without_broadcast(_: Spelling, source: Node, opset: int) -> None:
+def _downgrade_without_broadcast(_: NodeForm, source: Node, opset: int) -> None:
     if opset < 8 and any(value.facts.shape != source.output.facts.shape for value in source.given):
         raise NotInOpset("it does not broadcast there")
 
 
-def _downgrade_hamming(node: Spelling, _: Node, opset: int) -> None:
+def _downgrade_hamming(node: NodeForm, _: Node, opset: int) -> None:
     if opset < 29 <= schemas.NEWEST_OPSET and any(
         node.attributes.pop(k, 0) != v for k, v in OLD_HAMMING.items()
     ):
         raise NotInOpset("it has other coefficients there")
 
 
-def _downgrade_mod(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_mod(node: NodeForm, source: Node, opset: int) -> None:
     dtype = node.data.facts.dtype
     if opset < 28 and dtype is not None and dtype.kind not in "iu" and not source.attr("fmod"):
         raise NotInOpset("it takes floats only with fmod there")
 
 
-def _downgrade_variance_norm(node: Spelling, source: Node, _: int) -> None:
+def _downgrade_variance_norm(node: NodeForm, source: Node, _: int) -> None:
     node.attributes["axes"] = source.attr("axes")  # ONNX's checker fails on the default
 
 
-def _downgrade_pool(node: Spelling, source: Node, opset: int) -> None:
+def _downgrade_pool(node: NodeForm, source: Node, opset: int) -> None:
     """Before opset 22, ONNX's inference counts a last window that runtimes leave out."""
     if (
         opset < 22
@@ -245,7 +245,7 @@ def _downgrade_pool(node: Spelling, source: Node, opset: int) -> None:
                 del node.attributes["ceil_mode"]
 
 
-_SPELLS: dict[str, Callable[[Spelling, Node, int], None]] = {
+_DOWNGRADES: dict[str, Callable[[NodeForm, Node, int], None]] = {
     **dict.fromkeys(traits.SOFTMAXES, _downgrade_softmax),
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _downgrade_quantizer),
     **dict.fromkeys(("Max", "Mean", "Min", "Sum"), _downgrade_without_broadcast),

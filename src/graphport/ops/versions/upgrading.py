@@ -1,4 +1,4 @@
-"""From an opset's spelling to the newest."""
+"""From an opset's version to the newest."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,16 +15,16 @@ from graphport.ops.versions.changes import (
     MOVES,
     OLD_HAMMING,
     OLD_RESIZE,
-    Spelling,
+    NodeForm,
     enlarges,
 )
 
 
 def upgrade(
     op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any], count: int, opset: int
-) -> Spelling:
-    """The newest spelling of a standard node of `opset` that has `count` outputs."""
-    node = Spelling("", op_type, list(inputs), dict(attributes))
+) -> NodeForm:
+    """The newest version of a standard node of `opset` that has `count` outputs."""
+    node = NodeForm("", op_type, list(inputs), dict(attributes))
     for move in MOVES.get(op_type, ()):
         if opset < move.since and move.attribute in node.attributes:
             dtype = move.dtype or node.data.facts.dtype or np.float32
@@ -33,25 +33,25 @@ def upgrade(
             node.set_input(move.index_, constant(array if move.scalar else array.reshape(-1)))
     if opset in LEGACY_OPSETS.get(op_type, ()):
         node.domain = LEGACY
-    if special := _LIFTS.get(op_type):
+    if special := _UPGRADES.get(op_type):
         special(node, count, opset)
     return node
 
 
-def _upgrade_softmax(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_softmax(node: NodeForm, _: int, opset: int) -> None:
     if opset < 13:
         axis, shape = node.attributes.setdefault("axis", 1), node.data.facts.shape
         if axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:])):
             node.domain = ""
 
 
-def _upgrade_batch_norm(node: Spelling, count: int, _: int) -> None:
+def _upgrade_batch_norm(node: NodeForm, count: int, _: int) -> None:
     if count == 1 and node.attributes.get("spatial", 1):
         node.domain = ""
         node.attributes.pop("spatial", None)
 
 
-def _upgrade_resize(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_resize(node: NodeForm, _: int, opset: int) -> None:
     if opset > 10 and node.op_type == "Resize":
         node.inputs[1:] = [
             None if value and value.facts.shape == (0,) else value for value in node.inputs[1:]
@@ -62,26 +62,26 @@ def _upgrade_resize(node: Spelling, _: int, opset: int) -> None:
         node.attributes.update(OLD_RESIZE)
 
 
-def _upgrade_scatter(node: Spelling, *_: int) -> None:
+def _upgrade_scatter(node: NodeForm, *_: int) -> None:
     node.op_type = "ScatterElements"
 
 
-def _upgrade_roi_align(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_roi_align(node: NodeForm, _: int, opset: int) -> None:
     if opset < 16:
         node.attributes["coordinate_transformation_mode"] = "output_half_pixel"
 
 
-def _upgrade_grid_sample(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_grid_sample(node: NodeForm, _: int, opset: int) -> None:
     if opset < 20 and "mode" in node.attributes:
         node.attributes["mode"] = node.attributes["mode"].removeprefix("bi")
 
 
-def _upgrade_dft(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_dft(node: NodeForm, _: int, opset: int) -> None:
     if opset < 20 and node.input(2) is None:
         node.set_input(2, constant(1, np.int64))
 
 
-def _upgrade_conv_transpose(node: Spelling, *_: int) -> None:
+def _upgrade_conv_transpose(node: NodeForm, *_: int) -> None:
     """ONNX's checker infers another size than runtimes for SAME with `output_padding`, so the pads are stated."""
     given, weights = node.attributes, node.input(1)
     kernel = (weights.facts.shape or ())[2:] if weights else ()
@@ -95,12 +95,12 @@ def _upgrade_conv_transpose(node: Spelling, *_: int) -> None:
         given["pads"] = split_pads(totals, given.pop("auto_pad"))
 
 
-def _upgrade_hamming(node: Spelling, _: int, opset: int) -> None:
+def _upgrade_hamming(node: NodeForm, _: int, opset: int) -> None:
     if opset < 29 <= schemas.NEWEST_OPSET:
         node.attributes.update(OLD_HAMMING)
 
 
-_LIFTS: dict[str, Callable[[Spelling, int, int], None]] = {
+_UPGRADES: dict[str, Callable[[NodeForm, int, int], None]] = {
     **dict.fromkeys(traits.SOFTMAXES, _upgrade_softmax),
     "BatchNormalization": _upgrade_batch_norm,
     "ConvTranspose": _upgrade_conv_transpose,

@@ -5,7 +5,7 @@ import numpy as np
 from graphport.graph import Node, Value
 from graphport.ops import replayed
 from graphport.ops.ranges import lines
-from graphport.passes.affine.maps import Affine, affine_of, movable_affine
+from graphport.passes.affine.maps import AffineMap, affine_of, movable_affine
 from graphport.passes.affine.passage import passable_run, passed
 from graphport.passes.affine.weights import INTO_INPUT, INTO_RESULT
 from graphport.rewrite import NO_MATCH, Context, Outcome, rule
@@ -22,7 +22,7 @@ def fold_affine_backward(node: Node) -> Outcome:
     return (affine and into_weights_before(affine)) or NO_MATCH
 
 
-def into_weights_before(affine: Affine) -> Value | None:
+def into_weights_before(affine: AffineMap) -> Value | None:
     """The result of a map, from an operator upstream that takes it in."""
     source, run = passable_run(affine.x)
     maker = source.made_by(*INTO_RESULT)
@@ -53,5 +53,5 @@ def fold_scale_past_offset(node: Node, context: Context) -> Outcome:
     both = second.after(first)
     if not both.scale.all():
         return NO_MATCH
-    shifted = Affine(both.x, np.ones(()), both.shift / both.scale).build()
-    return INTO_INPUT[node.kind](node, Affine(shifted, both.scale, np.zeros(()))) or NO_MATCH
+    shifted = AffineMap(both.x, np.ones(()), both.shift / both.scale).build()
+    return INTO_INPUT[node.kind](node, AffineMap(shifted, both.scale, np.zeros(()))) or NO_MATCH

@@ -6,11 +6,11 @@ from graphport.graph import Array, Node
 from graphport.ops import rebuild
 from graphport.ops.parameters import axis_of
 from graphport.ops.ranges import lines
-from graphport.passes.affine.maps import Affine, movable_affine
+from graphport.passes.affine.maps import AffineMap, movable_affine
 from graphport.rewrite import NO_MATCH, Context, Outcome, rule
 
 
-def _sides(node: Node, context: Context) -> list[Affine] | None:
+def _sides(node: Node, context: Context) -> list[AffineMap] | None:
     """The map on each input. Not in half precision, where a sum without its scale may overflow."""
     if not all(value.made_by(*lines.KINDS) for value in node.given) or node.output.dtype.itemsize < 4:
         return None
@@ -27,13 +27,13 @@ def _same(a: Array, b: Array) -> bool:
     )
 
 
-def _past_sum(node: Node, left: Affine, right: Affine) -> Outcome:
+def _past_sum(node: Node, left: AffineMap, right: AffineMap) -> Outcome:
     if not _same(left.scale, right.scale) or np.broadcast(left.shift, right.shift).size > max(
         left.shift.size, right.shift.size
     ):
         return NO_MATCH
     shift = left.shift + right.shift if node.kind == "Add" else left.shift - right.shift
-    return Affine(rebuild(node, left.x, right.x)[0], left.scale, np.asarray(shift)).build()
+    return AffineMap(rebuild(node, left.x, right.x)[0], left.scale, np.asarray(shift)).build()
 
 
 @rule("Add", "Sub", exact=False, ties=True)
@@ -60,7 +60,7 @@ def move_affine_past_concat(node: Node, context: Context) -> Outcome:
     shift = _joined(node, [side.shift for side in sides])
     if scale is None or shift is None:
         return NO_MATCH
-    joined = Affine(rebuild(node, *(side.x for side in sides))[0], scale, shift)
+    joined = AffineMap(rebuild(node, *(side.x for side in sides))[0], scale, shift)
     # Both a Mul and an Add would gain nothing over two sides, and would be joined again.
     return NO_MATCH if joined.scales and joined.shifts and len(sides) == 2 else joined.build()
 

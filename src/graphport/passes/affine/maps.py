@@ -15,7 +15,7 @@ from graphport.rewrite import Refused
 
 
 @dataclass(frozen=True)
-class Affine:
+class AffineMap:
     """The constants are float64, and broadcast against `x` without widening it."""
 
     x: Value
@@ -31,14 +31,14 @@ class Affine:
         return bool(self.shift.any())
 
     @property
-    def scale_only(self) -> Affine:
+    def scale_only(self) -> AffineMap:
         return replace(self, shift=ZERO)
 
-    def after(self, first: Affine) -> Affine:
+    def after(self, first: AffineMap) -> AffineMap:
         """`first` and then this, as one map."""
-        return Affine(first.x, first.scale * self.scale, first.shift * self.scale + self.shift)
+        return AffineMap(first.x, first.scale * self.scale, first.shift * self.scale + self.shift)
 
-    def on(self, x: Value) -> Affine:
+    def on(self, x: Value) -> AffineMap:
         return replace(self, x=x)
 
     def along(self, axis: int) -> tuple[Array, Array] | None:
@@ -58,7 +58,7 @@ class Affine:
         return op("Add", result, narrowed(self.shift, self.x.dtype)) if self.shifts else result
 
 
-def affine_of(value: Value) -> Affine | None:
+def affine_of(value: Value) -> AffineMap | None:
     """The map that makes `value`, if one node of finite float constants does."""
     node = value.made_by(*KINDS)
     if node is None or value.facts.dtype is None or value.dtype.kind != "f":
@@ -69,7 +69,7 @@ def affine_of(value: Value) -> Affine | None:
     is_widened = node.kind != "BatchNormalization" and any(
         v is not line.x and not fits_within(v, line.x) for v in node.given
     )
-    return None if is_widened else Affine(*line)
+    return None if is_widened else AffineMap(*line)
 
 
 def narrowed(exact: Array, dtype: DType, *, each: bool = False) -> Array:
@@ -100,7 +100,7 @@ def is_part_of_a_fused_pattern(value: Value) -> bool:
     )
 
 
-def movable_affine(value: Value, device: Device) -> Affine | None:
+def movable_affine(value: Value, device: Device) -> AffineMap | None:
     """The map that makes `value`, if it may be moved toward the outputs."""
     found = affine_of(value)
     return None if found is None or (device.fuses_patterns and is_part_of_a_fused_pattern(value)) else found

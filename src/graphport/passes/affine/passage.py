@@ -9,7 +9,7 @@ from graphport.graph import Array, Node, Shape, Value, sizes
 from graphport.ops import traits
 from graphport.ops.matching import in_rank
 from graphport.ops.parameters import permutation, window
-from graphport.passes.affine.maps import Affine
+from graphport.passes.affine.maps import AffineMap
 
 POOLS = ("MaxPool", "GlobalMaxPool", "AveragePool", "GlobalAveragePool")
 KINDS = (*traits.RESHAPES, *POOLS, "Transpose", "Relu", "LeakyRelu")
@@ -29,14 +29,14 @@ def passable_run(value: Value) -> tuple[Value, list[Node]]:
     return value, run
 
 
-def passed(affine: Affine | None, run: Sequence[Node], *, forward: bool) -> Affine | None:
+def passed(affine: AffineMap | None, run: Sequence[Node], *, forward: bool) -> AffineMap | None:
     """The map on the other side of a run that has the same effect, if there is one."""
     for node in run if forward else reversed(run):
         affine = affine and _passed(affine, node, node.output if forward else node.input(0), forward)
     return affine
 
 
-def _passed(affine: Affine, node: Node, other: Value, forward: bool) -> Affine | None:
+def _passed(affine: AffineMap, node: Node, other: Value, forward: bool) -> AffineMap | None:
     rising = bool((affine.scale > 0).all())
     if node.kind in ("Relu", "LeakyRelu"):
         return affine.on(other) if rising and not affine.shifts else None
@@ -54,7 +54,7 @@ def _passed(affine: Affine, node: Node, other: Value, forward: bool) -> Affine |
         return array.reshape(in_rank(array.shape, len(order))).transpose(order)
 
     scale, shift = move(affine.scale), move(affine.shift)
-    return None if scale is None or shift is None else Affine(other, scale, shift)
+    return None if scale is None or shift is None else AffineMap(other, scale, shift)
 
 
 def _reshaped(array: Array, source: Shape, target: Shape) -> Array | None:

@@ -7,11 +7,11 @@ import numpy as np
 from graphport.graph import Node, Value
 from graphport.ops import op
 from graphport.ops.ranges import lines
-from graphport.passes.affine.maps import Affine, affine_of, narrowed
+from graphport.passes.affine.maps import AffineMap, affine_of, narrowed
 from graphport.rewrite import NO_MATCH, Outcome, rule
 
 
-def last_maps(value: Value, length: int) -> Affine | None:
+def last_maps(value: Value, length: int) -> AffineMap | None:
     """The last `length` maps that lead to `value`, as one."""
     values = [value]
     while len(values) <= length:  # the operators first, since most runs end before any constant is read
@@ -21,7 +21,7 @@ def last_maps(value: Value, length: int) -> Affine | None:
             return None
         values += varying
     steps = [step for value in values[:-1] if (step := affine_of(value))]
-    return reduce(Affine.after, steps) if len(steps) == length else None
+    return reduce(AffineMap.after, steps) if len(steps) == length else None
 
 
 @rule(*lines.KINDS, exact=False)
@@ -48,10 +48,12 @@ def merge_operand_scales(node: Node) -> Outcome:
     left, right = (affine_of(value) for value in node.given)
     if not (left and right) or left.shifts or right.shifts or left.scale.size * right.scale.size != 1:
         return NO_MATCH
-    return op("MatMul", Affine(left.x, (left.scale * right.scale).reshape(()), np.zeros(())).build(), right.x)
+    return op(
+        "MatMul", AffineMap(left.x, (left.scale * right.scale).reshape(()), np.zeros(())).build(), right.x
+    )
 
 
-def as_batch_norm(affine: Affine) -> Value | None:
+def as_batch_norm(affine: AffineMap) -> Value | None:
     if (vectors := affine.along(1)) is None:
         return None
     scale, shift = (narrowed(np.array(vector), affine.x.dtype) for vector in vectors)

@@ -9,7 +9,7 @@ from graphport.graph import Node, NotKnown, Value
 from graphport.ops import rebuild, replayed
 from graphport.ops.parameters import axis_of
 from graphport.passes.affine.folding import into_weights_before
-from graphport.passes.affine.maps import Affine, movable_affine
+from graphport.passes.affine.maps import AffineMap, movable_affine
 from graphport.passes.affine.passage import passable_run, passed
 from graphport.rewrite import Editor, Refused, graph_pass
 
@@ -44,7 +44,7 @@ def _folded(split: Node, parts: list[_Scaled]) -> dict[Value, Value]:
     whole, axis = split.input(0), axis_of(split)
     scale = np.repeat([float(part.factor) for part in parts], [part.size(axis) for part in split.outputs])
     folded = into_weights_before(
-        Affine(whole, scale.reshape(-1, *[1] * (whole.rank - axis - 1)), np.zeros(()))
+        AffineMap(whole, scale.reshape(-1, *[1] * (whole.rank - axis - 1)), np.zeros(()))
     )
     if folded is None:
         return {}

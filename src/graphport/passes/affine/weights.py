@@ -9,10 +9,10 @@ from graphport.graph.nodes import Deferred
 from graphport.graph.storage import LARGE_BYTES
 from graphport.ops import rebuild
 from graphport.ops.parameters import axis_of, window
-from graphport.passes.affine.maps import Affine, affine_of, narrowed
+from graphport.passes.affine.maps import AffineMap, affine_of, narrowed
 from graphport.rewrite import Refused
 
-Absorber = Callable[[Node, Affine], Value | None]
+Absorber = Callable[[Node, AffineMap], Value | None]
 
 #: A table of embeddings is not rewritten for one Mul if it is larger than this.
 MAX_TABLE_BYTES = 1 << 24
@@ -51,7 +51,7 @@ def _per_group_column(vector: Array, weights: Value, groups: int) -> Array:
     return spread.reshape(rows, columns, *[1] * (weights.rank - 2))
 
 
-def _conv_result(node: Node, affine: Affine) -> Value | None:
+def _conv_result(node: Node, affine: AffineMap) -> Value | None:
     if (vectors := affine.along(1)) is None:
         return None
     (scale, shift), weights = vectors, node.input(1)
@@ -64,7 +64,7 @@ def _conv_result(node: Node, affine: Affine) -> Value | None:
     return rebuild(node, node.input(0), _scaled(weights, factors), bias)[0]
 
 
-def _conv_input(node: Node, affine: Affine) -> Value | None:
+def _conv_input(node: Node, affine: AffineMap) -> Value | None:
     if (vectors := affine.along(1)) is None:
         return None
     (scale, shift), weights, slide = vectors, node.input(1), window(node)
@@ -80,7 +80,7 @@ def _conv_input(node: Node, affine: Affine) -> Value | None:
     return rebuild(node, affine.x, _scaled(weights, factors), bias)[0]
 
 
-def _gemm_result(node: Node, affine: Affine) -> Value | None:
+def _gemm_result(node: Node, affine: AffineMap) -> Value | None:
     vectors = affine.scale_only.along(1)
     if vectors is None:
         return None
@@ -90,7 +90,7 @@ def _gemm_result(node: Node, affine: Affine) -> Value | None:
     return rebuild(node, node.input(0), weights, bias, beta=None)[0]
 
 
-def _gemm_input(node: Node, affine: Affine) -> Value | None:
+def _gemm_input(node: Node, affine: AffineMap) -> Value | None:
     if (vectors := affine.along(0 if node.attr("transA") else 1)) is None:
         return None
     (scale, shift), weights = vectors, node.input(1)
@@ -104,7 +104,7 @@ def _gemm_input(node: Node, affine: Affine) -> Value | None:
     return rebuild(node, affine.x, scaled, bias, beta=None)[0]
 
 
-def _matmul_result(node: Node, affine: Affine) -> Value | None:
+def _matmul_result(node: Node, affine: AffineMap) -> Value | None:
     """MatMul has no bias, so an offset stays behind it."""
     a, b = node.given
     if not affine.scales or min(a.rank, b.rank) < 2:
@@ -116,10 +116,10 @@ def _matmul_result(node: Node, affine: Affine) -> Value | None:
         (product,) = rebuild(node, _scaled(a, rows[0][:, None]), b)
     else:
         return None
-    return Affine(product, np.ones(()), affine.shift).build()
+    return AffineMap(product, np.ones(()), affine.shift).build()
 
 
-def _matmul_input(node: Node, affine: Affine) -> Value | None:
+def _matmul_input(node: Node, affine: AffineMap) -> Value | None:
     weights = node.input(1)
     if weights.constant is None or weights.rank != 2 or (vectors := affine.along(-1)) is None:
         return None
@@ -127,16 +127,16 @@ def _matmul_input(node: Node, affine: Affine) -> Value | None:
     if affine.shifts and not affine.scales:
         return None  # an Add would only change sides, and part from the operator that a runtime fuses it with
     (product,) = rebuild(node, affine.x, _scaled(weights, scale[:, None]))
-    return Affine(product, np.ones(()), vector_times(shift, weights.array)).build()
+    return AffineMap(product, np.ones(()), vector_times(shift, weights.array)).build()
 
 
-def _biased_matmul_result(node: Node, affine: Affine) -> Value | None:
+def _biased_matmul_result(node: Node, affine: AffineMap) -> Value | None:
     bias = affine_of(node.output)
     matmul = bias and bias.x.made_by("MatMul")
     return _matmul_result(matmul, affine.after(bias)) if bias and matmul and affine.scales else None
 
 
-def _channel_norm_result(node: Node, affine: Affine) -> Value | None:
+def _channel_norm_result(node: Node, affine: AffineMap) -> Value | None:
     if (vectors := affine.along(1)) is None or len(node.outputs) > 1 or node.attr("training_mode"):
         return None
     scale, shift = vectors
@@ -147,7 +147,7 @@ def _channel_norm_result(node: Node, affine: Affine) -> Value | None:
     )[0]
 
 
-def _layer_norm_result(node: Node, affine: Affine) -> Value | None:
+def _layer_norm_result(node: Node, affine: AffineMap) -> Value | None:
     shape = tuple(node.output.size(axis) for axis in range(axis_of(node), node.output.rank))
     arrays = []
     for array in (affine.scale, affine.shift):
@@ -160,7 +160,7 @@ def _layer_norm_result(node: Node, affine: Affine) -> Value | None:
     return rebuild(node, node.input(0), _scaled(node.input(1), scale), _bias(node, scale, shift))[0]
 
 
-def _table_result(node: Node, affine: Affine) -> Value | None:
+def _table_result(node: Node, affine: AffineMap) -> Value | None:
     table = node.input(0)
     if (
         table.constant is None

@@ -46,7 +46,7 @@ def _stored_for(value: Value, array: Array) -> Value:
 
 
 def _most_bytes(value: Value) -> int:
-    """A size that depends on the data, as NonZero's does, is left for the editor to price."""
+    """A size that depends on the data, as NonZero's does, is left for the editor's cost check."""
     return math.prod(value.static_shape) * value.dtype.itemsize if value.is_static else 0
 
 

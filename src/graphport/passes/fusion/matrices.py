@@ -21,7 +21,7 @@ def fuse_gemm(node: Node) -> Outcome:
     return NO_MATCH
 
 
-def _flipped(value: Value) -> Value | None:
+def _transpose_source(value: Value) -> Value | None:
     transpose = value.made_by("Transpose")
     return transpose.input(0) if transpose and permutation(transpose) == (1, 0) else None
 
@@ -29,7 +29,7 @@ def _flipped(value: Value) -> Value | None:
 @rule("Gemm", "MatMul", exact=False, ties=True)
 def transpose_inside_gemm(node: Node) -> Outcome:
     """MatMul(Transpose(a), b) = Gemm(a, b, transA=1), and likewise for b"""
-    a, b = (_flipped(value) for value in node.given[:2])
+    a, b = (_transpose_source(value) for value in node.given[:2])
     if not (a or b) or not _is_matrix_product(node):
         return NO_MATCH
     flags = {name: bool(node.attr(name)) != bool(x) for name, x in (("transA", a), ("transB", b))}

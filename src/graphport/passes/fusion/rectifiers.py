@@ -1,7 +1,7 @@
-"""PRelu, which TensorFlow lacks, so that every author spells it in another way.
+"""PRelu, which TensorFlow lacks, so that every author writes it in another way.
 
-All spellings are one line through the origin for positive x and another for negative x. So we work out
-the two slopes, and need not know the spelling.
+All forms are one line through the origin for positive x and another for negative x. So we work out
+the two slopes, and need not know the form.
 """
 
 from collections.abc import Callable

@@ -14,7 +14,7 @@ from graphport.rewrite import Editor, graph_pass, steps
 __all__ = ["change_io_layout", "change_state_layout", "explain_transposes", "note_reasons", "solve_layouts"]
 
 
-@graph_pass(exact=True, priced=False)
+@graph_pass(exact=True, checks_cost=False)
 def solve_layouts(editor: Editor) -> None:
     """Every operator runs in the layout that leaves the fewest Transposes in the whole graph"""
     if all(view_of(node) is None for node in editor.nodes()):

@@ -15,7 +15,7 @@ from graphport.graph import Shape
 from graphport.ops.layout import LayoutPlan
 from graphport.ops.layout.layouts import Layout, significant
 from graphport.passes.layout.candidates import spread_layouts
-from graphport.passes.layout.conversions import Price, bytes_of, price_of, route
+from graphport.passes.layout.conversions import LayoutCost, bytes_of, cost_of, route
 from graphport.passes.layout.network import Edge, Network, Site, Tensor
 from graphport.passes.layout.shuffles import find_loose_axes
 
@@ -29,19 +29,19 @@ class Component(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """Turns a price into one integer. Each weight outweighs all that the lower ones can add up to."""
+    """Turns a cost into one integer. Each weight outweighs all that the lower ones can add up to."""
 
     half_transpose: int
     node: int
     byte: int
 
-    def of(self, price: Price) -> int:
-        halves = 2 * price.transposes + price.reluctant
+    def of(self, cost: LayoutCost) -> int:
+        halves = 2 * cost.transposes + cost.reluctant
         return (
             halves * self.half_transpose
-            + price.nodes * self.node
-            + price.bytes_moved * self.byte
-            + price.changes
+            + cost.nodes * self.node
+            + cost.bytes_moved * self.byte
+            + cost.changes
         )
 
 
@@ -75,8 +75,8 @@ def components(network: Network) -> Iterator[Component]:
 
 
 def _improve(network: Network, component: Component) -> list[Tensor]:
-    written = {tensor: price_of(tensor.conversions, _size(network, tensor)) for tensor in component.tensors}
-    before = Price.total(written.values())
+    written = {tensor: cost_of(tensor.conversions, _size(network, tensor)) for tensor in component.tensors}
+    before = LayoutCost.total(written.values())
     for weights in _aims(network, component):
         if component.sites:
             for site, option in zip(
@@ -87,11 +87,11 @@ def _improve(network: Network, component: Component) -> list[Tensor]:
         for tensor in component.tensors:
             moved = any(edge.site.chosen for edge in tensor.edges)
             if moved or tensor.conversions:
-                price = _chosen_price(network, tensor)
-                if moved or price.improves_on(written[tensor]):
-                    changed[tensor] = price
-        own = [_plan_price(site, site.plan) for site in component.sites if site.chosen]
-        after = Price.total([*(written | changed).values(), *own])
+                cost = _chosen_cost(network, tensor)
+                if moved or cost.improves_on(written[tensor]):
+                    changed[tensor] = cost
+        own = [_plan_cost(site, site.plan) for site in component.sites if site.chosen]
+        after = LayoutCost.total([*(written | changed).values(), *own])
         if after.improves_on(before):
             return list(changed)
         for site in component.sites:
@@ -116,11 +116,13 @@ def _problem(network: Network, component: Component, weights: Weights) -> solve.
     """Variable 0 stands for all pinned sites."""
     variables = {site: index for index, site in enumerate(component.sites, start=1)}
     costs = [[0]] + [
-        [0, *(weights.of(_plan_price(site, plan)) for plan in site.plans[1:])] for site in component.sites
+        [0, *(weights.of(_plan_cost(site, plan)) for plan in site.plans[1:])] for site in component.sites
     ]
 
-    def edge_of(edge: Edge, key: Callable[[Layout], Layout] = tuple) -> solve.End:
-        return solve.End(variables.get(edge.site, 0), [key(edge.layout(plan)) for plan in edge.site.plans])
+    def edge_of(edge: Edge, key: Callable[[Layout], Layout] = tuple) -> solve.Endpoint:
+        return solve.Endpoint(
+            variables.get(edge.site, 0), [key(edge.layout(plan)) for plan in edge.site.plans]
+        )
 
     links = []
     for tensor in component.tensors:
@@ -128,44 +130,50 @@ def _problem(network: Network, component: Component, weights: Weights) -> solve.
         size = _size(network, tensor)
         layouts = {edge.layout(plan) for edge in tensor.edges for plan in edge.site.plans}
         if len(layouts) == len(set(map(significant, layouts))):
-            links.append(solve.Link(edges[0], edges[1:], _pricing(tensor.shape, size, weights, shared=False)))
+            links.append(
+                solve.Link(edges[0], edges[1:], _cost_function(tensor.shape, size, weights, shared=False))
+            )
             continue
         # Layouts that differ only in axes of size 1 share a Transpose, and each needs a node of its own.
-        links.append(solve.Link(edges[0], edges[1:], _pricing(tensor.shape, size, weights, shared=True)))
+        links.append(
+            solve.Link(edges[0], edges[1:], _cost_function(tensor.shape, size, weights, shared=True))
+        )
         edges = [edge_of(edge, significant) for edge in tensor.edges]
         links.append(
-            solve.Link(edges[0], edges[1:], _flat(weights.of(Price(transposes=1, bytes_moved=size))))
+            solve.Link(edges[0], edges[1:], _flat(weights.of(LayoutCost(transposes=1, bytes_moved=size))))
         )
     return solve.Problem(costs, links)
 
 
-def _flat(price: int) -> Callable[[Layout, Layout], int]:
-    return lambda given, wanted: 0 if given == wanted else price
+def _flat(cost: int) -> Callable[[Layout, Layout], int]:
+    return lambda given, wanted: 0 if given == wanted else cost
 
 
 @lru_cache(maxsize=1024)
-def _pricing(shape: Shape, size: int, weights: Weights, *, shared: bool) -> Callable[[Layout, Layout], int]:
+def _cost_function(
+    shape: Shape, size: int, weights: Weights, *, shared: bool
+) -> Callable[[Layout, Layout], int]:
     """With `shared`, all but the moving of the data, which another link pays for."""
 
     @lru_cache(maxsize=4096)
-    def price(given: Layout, wanted: Layout) -> int:
-        total = price_of(route(shape, given, [wanted]), size)
+    def cost(given: Layout, wanted: Layout) -> int:
+        total = cost_of(route(shape, given, [wanted]), size)
         if shared and significant(given) != significant(wanted):
             total = total._replace(transposes=total.transposes - 1, bytes_moved=0)
         return weights.of(total)
 
-    return price
+    return cost
 
 
 def _size(network: Network, tensor: Tensor) -> int:
     return bytes_of(tensor.root) * network.runs[tensor.graph]
 
 
-def _chosen_price(network: Network, tensor: Tensor) -> Price:
+def _chosen_cost(network: Network, tensor: Tensor) -> LayoutCost:
     given, *wanted = (edge.layout(edge.site.plan) for edge in tensor.edges)
-    return price_of(route(tensor.shape, given, wanted), _size(network, tensor))
+    return cost_of(route(tensor.shape, given, wanted), _size(network, tensor))
 
 
-def _plan_price(site: Site, plan: LayoutPlan) -> Price:
+def _plan_cost(site: Site, plan: LayoutPlan) -> LayoutCost:
     nodes = plan.change.added_nodes + plan.change.parameter_nodes(site.inputs)
-    return Price(nodes=nodes, reluctant=plan.change.reluctant, changes=1)
+    return LayoutCost(nodes=nodes, reluctant=plan.change.reluctant, changes=1)

@@ -1,4 +1,4 @@
-"""The nodes that turn a tensor from the layout it is given in into those it is wanted in, and their price."""
+"""The nodes that turn a tensor from the layout it is given in into those it is wanted in, and their cost."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ ASSUMED_SIZE = 256
 _ASSUMED_ITEM_BYTES = 4
 
 
-class Price(NamedTuple):
+class LayoutCost(NamedTuple):
     transposes: int = 0
     #: All nodes, Transposes included.
     nodes: int = 0
@@ -27,17 +27,17 @@ class Price(NamedTuple):
     changes: int = 0
 
     @staticmethod
-    def total(prices: Iterable[Price]) -> Price:
-        return Price(*map(sum, zip(*prices, strict=True)))
+    def total(costs: Iterable[LayoutCost]) -> LayoutCost:
+        return LayoutCost(*map(sum, zip(*costs, strict=True)))
 
-    def improves_on(self, other: Price) -> bool:
+    def improves_on(self, other: LayoutCost) -> bool:
         return self.bytes_moved <= other.bytes_moved and self[:3] < other[:3]
 
 
-def price_of(conversions: Iterable[ConversionStep | Node], size: int) -> Price:
+def cost_of(conversions: Iterable[ConversionStep | Node], size: int) -> LayoutCost:
     """A Transpose copies the tensor, even if it moves only axes of size 1."""
     kinds = [conversion.kind for conversion in conversions]
-    return Price(kinds.count("Transpose"), len(kinds), size * kinds.count("Transpose"))
+    return LayoutCost(kinds.count("Transpose"), len(kinds), size * kinds.count("Transpose"))
 
 
 class ConversionStep(NamedTuple):
@@ -67,7 +67,7 @@ def route(shape: Shape, given: Layout, wanted: Iterable[Layout]) -> list[Convers
         if layout in have:
             continue
         ways = (_steps(shape, source, layout) for source in have)
-        cheapest = min(ways, key=lambda way: price_of(way, 1))
+        cheapest = min(ways, key=lambda way: cost_of(way, 1))
         steps += cheapest
         have.update(dict.fromkeys(step.result for step in cheapest))
     return steps

@@ -23,7 +23,7 @@ from graphport.ops.layout.images import CHANNELS
 from graphport.ops.layout.reshapes import Regroup
 from graphport.ops.parameters import axis_of, cuts
 from graphport.passes.layout.network import Edge, Network, Site, Tensor
-from graphport.passes.movement.selection import Selection, shuffle_of
+from graphport.passes.movement.selection import AxisSelection, shuffle_of
 from graphport.rewrite import Editor
 
 _AS_WRITTEN = Target(may_replace_operators=False)
@@ -157,7 +157,7 @@ def remove_channel_shuffles(editor: Editor, max_runs: int) -> None:
             editor.replace({old: replacements[old]})
 
 
-def _channel_shuffles(editor: Editor) -> Iterator[tuple[Node, Selection | None]]:
+def _channel_shuffles(editor: Editor) -> Iterator[tuple[Node, AxisSelection | None]]:
     """The last node of each shuffle with what it does, and its first node with `None`."""
     for last in editor.nodes():
         with suppress(NotKnown):

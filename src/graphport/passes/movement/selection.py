@@ -25,7 +25,7 @@ FEW_ROWS = 32
 MAX_INDICES = 2048
 
 
-class Selection(NamedTuple):
+class AxisSelection(NamedTuple):
     source: Value
     axis: int
     indices: Array
@@ -60,11 +60,11 @@ def reshape_indices(node: Node) -> Outcome:
     return op("Gather", x, indices.reshape(wanted), axis=axis)
 
 
-def _of_reshape(value: Value) -> Selection | None:
+def _of_reshape(value: Value) -> AxisSelection | None:
     return shuffle_of(value, MAX_INDICES) or _single_index(value)
 
 
-def shuffle_of(value: Value, longest: float = math.inf) -> Selection | None:
+def shuffle_of(value: Value, longest: float = math.inf) -> AxisSelection | None:
     """A movement that keeps the shape and reorders one axis within itself."""
     for source, movement in runs_to(value, lambda source: source.facts.shape == value.shape):
         cut = movement.cut(source.shape) if movement.blocks else None
@@ -75,11 +75,13 @@ def shuffle_of(value: Value, longest: float = math.inf) -> Selection | None:
         if len(axes) == 1 and source.size(axis := axes.pop()) <= longest:
             own = [place for place, piece in enumerate(pieces) if piece.left == axis]
             cells = np.arange(source.size(axis)).reshape(numbers([pieces[place].size for place in own]))
-            return Selection(source, axis, cells.transpose([order[place] - own[0] for place in own]).ravel())
+            return AxisSelection(
+                source, axis, cells.transpose([order[place] - own[0] for place in own]).ravel()
+            )
     return None
 
 
-def _single_index(value: Value) -> Selection | None:
+def _single_index(value: Value) -> AxisSelection | None:
     """A Slice of one element, whose axis is then dropped."""
     assert value.node is not None
     part = value.node.input(0)
@@ -90,7 +92,7 @@ def _single_index(value: Value) -> Selection | None:
     return found._replace(indices=found.indices.reshape(())) if is_dropped else None
 
 
-def _of_part(value: Value) -> Selection | None:
+def _of_part(value: Value) -> AxisSelection | None:
     """A part of what a Gather along the same axis took."""
     if value.node is None or not value.node.input(0).made_by("Gather"):
         return None
@@ -100,10 +102,10 @@ def _of_part(value: Value) -> Selection | None:
     return inner._replace(indices=inner.indices[outer.indices])
 
 
-def _of_concat(joined: Value) -> Selection | None:
+def _of_concat(joined: Value) -> AxisSelection | None:
     """Parts of one tensor, joined along the axis that they were taken from."""
     assert joined.node is not None
-    parts: list[Selection] = []
+    parts: list[AxisSelection] = []
     axis = axis_of(joined.node)
     for value in joined.node.given:
         part = _selection(value)
@@ -113,7 +115,7 @@ def _of_concat(joined: Value) -> Selection | None:
     return parts[0]._replace(indices=np.concatenate([part.indices for part in parts]))
 
 
-def _selection(value: Value) -> Selection | None:
+def _selection(value: Value) -> AxisSelection | None:
     """What one Slice, Split or Gather takes."""
     node = value.node
     if node is None or node.kind not in ("Gather", "Slice", "Split"):
@@ -135,8 +137,8 @@ def _selection(value: Value) -> Selection | None:
     else:
         axis, indices = axis_of(node), node.input(1).array
         inside = indices.ndim == 1 and ((-x.size(axis) <= indices) & (indices < x.size(axis))).all()
-        return Selection(x, axis, indices % x.size(axis)) if inside else None
-    return Selection(x, axis, np.array(taken, np.int64)) if len(taken) <= MAX_INDICES else None
+        return AxisSelection(x, axis, indices % x.size(axis)) if inside else None
+    return AxisSelection(x, axis, np.array(taken, np.int64)) if len(taken) <= MAX_INDICES else None
 
 
 def lone_cut(node: Node) -> tuple[int, Cut] | None:
@@ -145,14 +147,14 @@ def lone_cut(node: Node) -> tuple[int, Cut] | None:
     return cuts(node).popitem() if is_constant and node.input(1).array.size == 1 else None
 
 
-def _is_quick(selection: Selection) -> bool:
+def _is_quick(selection: AxisSelection) -> bool:
     source, axis, indices = selection
     rows = sizes.product(source.shape[:axis]) * indices.size
     is_long = math.prod(numbers(source.shape[axis + 1 :])) * source.dtype.itemsize >= LONG_ROW
     return 0 < indices.size <= MAX_INDICES and (is_long or (isinstance(rows, int) and rows <= FEW_ROWS))
 
 
-def _gathered(selection: Selection) -> Value:
+def _gathered(selection: AxisSelection) -> Value:
     return op("Gather", selection.source, constant(selection.indices, np.int64), axis=selection.axis)
 
 

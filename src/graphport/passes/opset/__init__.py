@@ -1,4 +1,4 @@
-"""Fitting a model to an opset. Most differences are only spelling, which the writer handles; what is left
+"""Fitting a model to an opset. Most differences are only notation, which the writer handles; what is left
 for here are the operators and attributes that the opset lacks, which are spelled out in those that it has."""
 
 from collections.abc import Callable, Generator

@@ -1,4 +1,4 @@
-"""What a step computes, as a polynomial, so that it does not matter how the graph spells it.
+"""What a step computes, as a polynomial, so that it does not matter how the graph computes it.
 
 Every tensor here is a matrix with one row per sequence. Sums, products, constants, and the cutting and joining
 of columns are multiplied out. What remains are runs of columns of other tensors: the states, matrix products,
@@ -19,7 +19,7 @@ from graphport.graph import Array, Node, Value
 from graphport.ops.parameters import axis_of, cuts, indices_of
 from graphport.passes.recurrent.loops import Mismatch
 
-#: No cell is spelled deeper or longer than this.
+#: No cell is written deeper or longer than this.
 DEEPEST, MOST_TERMS = 40, 32
 #: A coefficient is 1 if it is this close: 6 times the float32 nearest to 1/6 is not exactly.
 ROUNDING = 2e-7

@@ -48,7 +48,7 @@ class Slot(NamedTuple):
 
 
 @dataclass
-class Affine:
+class Preactivation:
     """A sum of matrix products and a bias. A vector in place of a matrix is its diagonal."""
 
     bias: Array
@@ -67,7 +67,7 @@ class Cell(NamedTuple):
     slots: tuple[Slot, ...]
     activations: tuple[str, ...]
     #: In ONNX's order. Each has the hidden state and the inputs as its sources.
-    gates: tuple[Affine, ...]
+    gates: tuple[Preactivation, ...]
     #: The bias that a GRU's reset gate scales, if that applies after the matrix product.
     reset_bias: Array | None = None
     peepholes: Array | None = None
@@ -140,14 +140,14 @@ class _Reader:
                     return Cell("GRU", (self.slot,), (f, g), gates, reset_bias)
         raise Mismatch
 
-    def _candidate(self, total: Polynomial) -> tuple[Columns, Affine, Array | None]:
+    def _candidate(self, total: Polynomial) -> tuple[Columns, Preactivation, Array | None]:
         """A GRU's reset gate, its candidate's weights, and the bias that the gate scales."""
         for reset in {factor for term in total if len(term) == 2 for factor in term}:
             if reset.value.made_by(*_ACTIVATIONS):
                 inner = self._affine({term - {reset}: k for term, k in total.items() if reset in term})
                 outer = self._affine({term: k for term, k in total.items() if reset not in term})
                 if list(inner.weights) == [self.h] and self.h not in outer.weights:
-                    return reset, Affine(outer.bias, outer.weights | inner.weights), inner.bias
+                    return reset, Preactivation(outer.bias, outer.weights | inner.weights), inner.bias
         affine = self._affine(total)
         for source in affine.weights if self.h not in affine.weights else ():
             with suppress(Mismatch):
@@ -155,7 +155,7 @@ class _Reader:
                 for reset in {factor for term in product for factor in term} - {self.h}:
                     if has_terms(product, {(reset, self.h): 1}):
                         weights = {self.h if key == source else key: w for key, w in affine.weights.items()}
-                        return reset, Affine(affine.bias, weights), None
+                        return reset, Preactivation(affine.bias, weights), None
         raise Mismatch
 
     def lstm(self, slots: dict[Value, Slot]) -> Cell:
@@ -214,9 +214,9 @@ class _Reader:
         bias = argument.pop(CONSTANT, np.zeros(1)) + (offset - HARD_CENTRE) / HARD_SLOPE
         return "HardSigmoid", argument | ({CONSTANT: bias} if np.abs(bias).max() > ROUNDING else {})
 
-    def _affine(self, total: Polynomial) -> Affine:
+    def _affine(self, total: Polynomial) -> Preactivation:
         width = self.h.width
-        affine = Affine(np.zeros(width) + total.get(CONSTANT, 0))
+        affine = Preactivation(np.zeros(width) + total.get(CONSTANT, 0))
         for term, coefficient in total.items():
             if len(term) > 1:
                 raise Mismatch
@@ -248,7 +248,7 @@ def _matrix(product: Node) -> Array:
     return matrix.T if product.attr("transB") else matrix
 
 
-def _peephole(gate: Affine, seen: Columns) -> Array:
+def _peephole(gate: Preactivation, seen: Columns) -> Array:
     weight = gate.weights.pop(seen, np.zeros(seen.width))
     if weight.ndim != 1:
         raise Mismatch

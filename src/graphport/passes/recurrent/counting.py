@@ -44,7 +44,7 @@ class _Comparison(NamedTuple):
         return integers.one(self.high) - integers.one(self.low) + self.slack
 
 
-@graph_pass(exact=True, priced=False)
+@graph_pass(exact=True, checks_cost=False)
 def count_loop_steps(editor: Editor) -> None:
     """for (i = a; i < b; i += k) = a Loop of (b - a) / k steps, without that state and that condition
 

@@ -19,7 +19,7 @@ class _Write(NamedTuple):
     first: int | None
 
 
-@graph_pass(exact=True, priced=False)
+@graph_pass(exact=True, checks_cost=False)
 def collect_scan_outputs(editor: Editor) -> None:
     """A state that each step only writes the next row of, or only appends a row to = a scan output
 

@@ -26,7 +26,7 @@ from graphport.rewrite import Editor, graph_pass
 _DEFAULT_ACTIVATIONS = {"GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh"), "RNN": ("Tanh",)}
 
 
-@graph_pass(exact=False, priced=False)
+@graph_pass(exact=False, checks_cost=False)
 def fuse_recurrent_loop(editor: Editor) -> None:
     """A Loop whose body computes GRU, LSTM or RNN cells = those operators, with sequence lengths if it has them
 
@@ -120,7 +120,7 @@ class _Fusion:
             self.lengths and lengths.as_input(self.lengths, self.count),
         ]
         inputs += [start and op("Unsqueeze", start, [0]) for start in starts]
-        y, *ends = multi(
+        y, *last_states = multi(
             cell.kind,
             1 + len(cell.slots),
             *inputs,
@@ -137,8 +137,8 @@ class _Fusion:
             )
             outputs = self.sequences.known[cell.slots[0].following].value
             self.clipped.append(clipping.passes_clip(cell, x, outputs, starts, self.limit.ints[0]))
-        for slot, start, end in zip(cell.slots, starts, ends, strict=True):
-            final = op("Squeeze", end, [0])
+        for slot, start, last in zip(cell.slots, starts, last_states, strict=True):
+            final = op("Squeeze", last, [0])
             if self.lengths and start:  # for a length of 0 the operator gives zeros, and the loop its start
                 final = op("Where", op("Reshape", op("Greater", self.lengths, 0), [-1, 1]), final, start)
             self.finals[slot] = final

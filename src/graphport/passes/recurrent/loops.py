@@ -49,12 +49,12 @@ class Loop:
         self.step, self.going = self.body.inputs[:2]
         self.again = self.body.outputs[0]
         starts = [value for value in node.inputs[2:] if value]
-        ends = list(zip(self.body.outputs[1:], node.outputs, strict=False))
+        results = list(zip(self.body.outputs[1:], node.outputs, strict=False))
         self.states = [
-            State(start, current, *end)
-            for start, current, end in zip(starts, self.body.inputs[2:], ends, strict=False)
+            State(start, current, *result)
+            for start, current, result in zip(starts, self.body.inputs[2:], results, strict=False)
         ]
-        self.scans = [Scan(*end) for end in ends[len(starts) :]]
+        self.scans = [Scan(*result) for result in results[len(starts) :]]
 
     @property
     def is_plain(self) -> bool:
@@ -118,8 +118,8 @@ class Loop:
             given = {self.step: step, self.going: going}
             given.update(zip((state.current for state in states), currents, strict=True))
             given.update(substitutes(given))
-            ends = [state.following for state in states] + [scan.item for scan in scans]
-            copies = self.outside([*tests, *ends], given)
+            results = [state.following for state in states] + [scan.item for scan in scans]
+            copies = self.outside([*tests, *results], given)
             return [all_of(copies[: len(tests)]) or going, *copies[len(tests) :]]
 
         results = [state.final for state in states] + [scan.stack for scan in scans]

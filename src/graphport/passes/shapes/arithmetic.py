@@ -2,7 +2,7 @@
 
 Inference knows the elements of such a tensor as polynomials, whatever chain of Shape, Gather, Unsqueeze,
 Cast and Concat made it. So one that equals an earlier one can be dropped, and a new one can often be had
-from earlier ones in one to three nodes. The editor's price decides whether that beats the chain.
+from earlier ones in one to three nodes. The editor's cost check decides whether that beats the chain.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""The Caffe reader: `definition` settles the file's spelling, `wiring` its blobs, and `net` builds `layers`."""
+"""The Caffe reader: `definition` normalizes the file's syntax, `wiring` its blobs, and `net` builds `layers`."""
 
 import glob
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""From the many spellings of a net to one: its inputs, and the layers that run at inference time.
+"""From the many ways to write a net to one: its inputs, and the layers that run at inference time.
 
 This settles V1 types, the three ways to declare an input, phase and stage rules, and the layers that
 exist only for training. It does not look at what a layer computes.

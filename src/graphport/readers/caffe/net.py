@@ -22,7 +22,7 @@ from graphport.readers.caffe.definition import (
 from graphport.readers.caffe.registry import LAYER_TYPES, Layer
 from graphport.readers.caffe.shapes import outside
 from graphport.readers.caffe.weights import MAX_BLOB_VALUES, Weights
-from graphport.readers.caffe.wiring import Read, Step, Version, wire
+from graphport.readers.caffe.wiring import Read, Version, WiredLayer, wire
 from graphport.readers.interface import pinned, requested_shape
 
 _FLOAT = np.dtype(np.float32)
@@ -65,7 +65,7 @@ def _refuse_unsupported(layers: Sequence[LayerDefinition]) -> None:
 
 
 class _Builder:
-    def __init__(self, weights: Weights, options: ReadOptions, steps: Sequence[Step]) -> None:
+    def __init__(self, weights: Weights, options: ReadOptions, steps: Sequence[WiredLayer]) -> None:
         self.warnings: list[str] = []
         self._weights, self._options = weights, options
         self._values: dict[Version, Value] = {}
@@ -76,7 +76,7 @@ class _Builder:
         own, contents = self._values[read.version], self._values[read.contents]
         return contents if contents.shape == own.shape else op("Reshape", contents, lengths(own))
 
-    def run(self, step: Step) -> None:
+    def run(self, step: WiredLayer) -> None:
         source, reads = step.source, [self.value(read) for read in step.reads]
         if isinstance(source, InputDefinition):
             self._values[step.writes[0]] = self._input(source, reads[0].shape if reads else source.shape)

@@ -30,7 +30,7 @@ class Read(NamedTuple):
     contents: Version
 
 
-class Step(NamedTuple):
+class WiredLayer(NamedTuple):
     """A layer, or an input. An input that is cut into the net without a shape reads the blob it replaces."""
 
     source: LayerDefinition | InputDefinition
@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
 
 class Wiring(NamedTuple):
-    steps: list[Step]  # only those that the outputs need
+    steps: list[WiredLayer]  # only those that the outputs need
     inputs: list[Version]  # without those that only tell the shape of a cut
     outputs: list[Read]
 
@@ -89,7 +89,9 @@ def _stays(source: LayerDefinition | InputDefinition, fed: Collection[str], is_w
     return source.name in fed or (is_whole and not source.only_if_needed)
 
 
-def _needed(steps: list[Step], outputs: list[Read], kept: list[Step], through_cuts: bool) -> list[Step]:
+def _needed(
+    steps: list[WiredLayer], outputs: list[Read], kept: list[WiredLayer], through_cuts: bool
+) -> list[WiredLayer]:
     needed = {version.step for read in outputs for version in read} | {step.writes[0].step for step in kept}
     for index in reversed(range(len(steps))):
         if index in needed and (through_cuts or isinstance(steps[index].source, LayerDefinition)):
@@ -106,7 +108,7 @@ class _Blobs:
     """The state of all blobs while the layers run in order."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[WiredLayer] = []
         self.unread: dict[str, None] = {}
         self._current: dict[str, Version] = {}
 
@@ -120,13 +122,13 @@ class _Blobs:
     def declare(self, given: InputDefinition) -> None:
         if given.name in self._current:
             raise InputError(f"the input {given.name!r} is declared twice.")
-        self.steps.append(Step(given, [], [self._write(given.name, [])]))
+        self.steps.append(WiredLayer(given, [], [self._write(given.name, [])]))
         if given.only_if_needed:
             del self.unread[given.name]
 
     def cut(self, name: str, is_shaped: bool) -> None:
         reads = [] if is_shaped else [self.read(name)]
-        self.steps.append(Step(InputDefinition(name, None), reads, [self._write(name, [])]))
+        self.steps.append(WiredLayer(InputDefinition(name, None), reads, [self._write(name, [])]))
 
     def run(self, layer: LayerDefinition) -> None:
         reads = [self.read(name) for name in layer.bottoms]
@@ -144,7 +146,7 @@ class _Blobs:
                 )
             else:
                 writes.append(self._write(top, reads[0].version.overwrites if _shares_memory(layer) else []))
-        self.steps.append(Step(layer, reads, writes))
+        self.steps.append(WiredLayer(layer, reads, writes))
 
     def _write(self, name: str, overwrites: list[Version]) -> Version:
         self._current[name] = Version(name, len(self.steps), overwrites)

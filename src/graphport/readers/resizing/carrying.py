@@ -24,7 +24,7 @@ from graphport.readers.resizing.ways import RECURRENT, WAYS, Way
 _SLIDING = traits.kinds("AveragePool Conv ConvTranspose DFT LpPool MaxPool STFT") | set(RECURRENT)
 
 
-class _Plan(NamedTuple):
+class _BatchRoute(NamedTuple):
     """A way through a node, and where that needs the batch in each operand."""
 
     #: How many operands are copied for it, and how many get another shape.
@@ -140,7 +140,7 @@ class Carrier:
             for old, new, axis in zip(node.outputs, results, plan.way.outputs, strict=True)
         ]
 
-    def _plans(self, node: Node, way: Way) -> Iterator[_Plan]:
+    def _plans(self, node: Node, way: Way) -> Iterator[_BatchRoute]:
         """One for each position within the way's axis that an operand has, or gets by a Reshape alone."""
         axes = [*way.inputs, *[None] * len(node.inputs)][: len(node.inputs)]
         items = [value and self[value] for value in node.inputs]
@@ -157,7 +157,7 @@ class Carrier:
                 yield _planned(way, items, axes, outer)
 
 
-def _planned(way: Way, items: Sequence[Item | None], axes: Sequence[int | None], outer: Size) -> _Plan:
+def _planned(way: Way, items: Sequence[Item | None], axes: Sequence[int | None], outer: Size) -> _BatchRoute:
     places: list[Place | None] = []
     copies = moves = 0
     for index, (item, axis) in enumerate(zip(items, axes, strict=True)):
@@ -170,4 +170,4 @@ def _planned(way: Way, items: Sequence[Item | None], axes: Sequence[int | None],
                 place = None
             copies += place is not None
         places.append(place)
-    return _Plan(copies, moves, way, places, outer)
+    return _BatchRoute(copies, moves, way, places, outer)

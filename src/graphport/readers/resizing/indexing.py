@@ -31,7 +31,7 @@ def slice_(node: Node) -> Iterator[Way]:
         axes, strides = np.array([cut[at] for at in kept], dtype), steps and _picked(steps, kept)
         return rebuild(node, data, _picked(starts, kept), _picked(ends, kept), axes, strides)
 
-    def lifted(data: Value, starts: Value, ends: Value, _: object = None, *rest: Value) -> Sequence[Value]:
+    def batched(data: Value, starts: Value, ends: Value, _: object = None, *rest: Value) -> Sequence[Value]:
         return rebuild(node, data, starts, ends, np.array(cut, dtype) + 1, *rest)
 
     yield from along(node, (axis for axis in range(x.rank) if axis not in cut))
@@ -39,20 +39,20 @@ def slice_(node: Node) -> Iterator[Way]:
         is_forward = steps is None or steps.ints[at] > 0
         if node.output.shape[axis] == x.shape[axis] and (is_forward or x.shape[axis] == 1):
             yield Way([axis], [axis], partial(without, axis))
-    yield stacked(node, lifted)
+    yield stacked(node, batched)
 
 
 @carries("Pad")
 def pad(node: Node) -> Iterator[Way]:
     rank, listed = node.output.rank, node.optional(3)
 
-    def lifted(x: Value, amounts: Value, fill: Value | None = None, _: object = None) -> Sequence[Value]:
+    def batched(x: Value, amounts: Value, fill: Value | None = None, _: object = None) -> Sequence[Value]:
         if listed:
             return rebuild(node, x, amounts, fill, [axis + 1 for axis in axes_in(listed.ints, rank)])
         halves = (_picked(amounts, range(start, start + rank)) for start in (0, rank))
         return rebuild(node, x, joined(0, next(halves), 0, next(halves)), fill)
 
-    yield stacked(node, lifted)
+    yield stacked(node, batched)
     yield from along(node, (axis for axis, amounts in enumerate(padding(node)) if amounts == (0, 0)))
 
 

@@ -92,7 +92,7 @@ def computed(kind: str, a: Value, b: Value | int) -> Value:
 
 
 def regrouped(x: Value, parts: list[Value]) -> Value:
-    """`x` in the shape that these lengths spell."""
+    """`x` in the shape that these lengths make up."""
     varying = [part for part in parts if part.constant is None]
     if len(varying) == 1 and all(part.ints[0] > 0 for part in parts if part.constant is not None):
         result = op("Reshape", x, joined(*(-1 if part.constant is None else part for part in parts)))

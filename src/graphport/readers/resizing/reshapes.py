@@ -50,7 +50,7 @@ def _target(reshape: Node) -> tuple[Size, ...] | None:
 
 
 def _pairs(before: Model, after: Model) -> Iterator[tuple[Node, Node]]:
-    """Nodes of one name, in their order. A reader may spell a layer in other nodes for other sizes."""
+    """Nodes of one name, in their order. A reader may build a layer from other nodes for other sizes."""
     named: dict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
     nodes = []
     for side, model in enumerate((before, after)):

@@ -37,11 +37,11 @@ class Importer:
         #: For handlers that leave word for one downstream, by a key of their choosing.
         self.memory: dict[str, Any] = {}
         self._acyclic: dict[FunctionDef, FunctionDef] = {}
-        self._plans: dict[tuple[FunctionDef, frozenset[int]], planning.Plan] = {}
+        self._plans: dict[tuple[FunctionDef, frozenset[int]], planning.ExecutionPlan] = {}
 
     def plan(
         self, function: FunctionDef, wanted: Collection[int] | None
-    ) -> tuple[FunctionDef, planning.Plan]:
+    ) -> tuple[FunctionDef, planning.ExecutionPlan]:
         """The function without calls and cycles, and the order in which to build it."""
         if function not in self._acyclic:
             flat = planning.flattened(function, self.library)

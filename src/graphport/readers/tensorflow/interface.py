@@ -7,7 +7,7 @@ import numpy as np
 
 from graphport.errors import InputError
 from graphport.formats.tensorflow.graph import FunctionDef, NodeDef, Ref
-from graphport.formats.tensorflow.sources import End, Signature, Source
+from graphport.formats.tensorflow.sources import Signature, Source, TensorInfo
 from graphport.options import ReadOptions
 from graphport.readers.interface import DEFAULT_SIGNATURE, check_signature, no_such_tensor
 from graphport.readers.tensorflow.library import Library, is_write
@@ -25,7 +25,7 @@ _LEFTOVER_FAMILIES = ("Iterator", "Queue", "Restore", "Save", "Summary", "Switch
 
 
 @dataclass(frozen=True)
-class Ends:
+class GraphInterface:
     """`function` has the `inputs` as arguments and the `outputs` as results, in this order.
 
     Placeholders that it reaches besides are inputs too.
@@ -40,11 +40,11 @@ class Ends:
     warnings: list[str]
 
 
-def choose_interface(source: Source, library: Library, options: ReadOptions) -> Ends:
+def choose_interface(source: Source, library: Library, options: ReadOptions) -> GraphInterface:
     signature = _signature(source, options.signature)
     nodes = Unfolding(FunctionDef("the graph", source.graph.nodes, (), ()), library)
 
-    def find(flag: str, name: str, keys: Mapping[str, End]) -> Ref:
+    def find(flag: str, name: str, keys: Mapping[str, TensorInfo]) -> Ref:
         if name in keys and not keys[name].tensor:
             raise InputError(
                 f"The signature's {name!r} is a sparse or ragged tensor. Export it as dense tensors."
@@ -76,7 +76,7 @@ def choose_interface(source: Source, library: Library, options: ReadOptions) -> 
     function = FunctionDef(
         "the graph", nodes.nodes, (*inputs.values(),), (*outputs.values(),), (*effects.values(),)
     )
-    return Ends(flattened(function, library), nodes.nodes, inputs, outputs, signature, warnings)
+    return GraphInterface(flattened(function, library), nodes.nodes, inputs, outputs, signature, warnings)
 
 
 def _signature(source: Source, key: str | None) -> Signature:

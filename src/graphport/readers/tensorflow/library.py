@@ -11,7 +11,7 @@ from graphport.readers.tensorflow.registry import first_port
 
 DEEPEST_CALLS = 48
 MOST_NODES = 2_000_000
-"""In one function once its calls are inlined. A few nested calls can spell billions."""
+"""In one function once its calls are inlined. A few nested calls can expand to billions."""
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall", "BatchFunction"})
 _STEERING = frozenset(prefix + op for op in ("While", "If", "Case") for prefix in ("", "Stateless"))

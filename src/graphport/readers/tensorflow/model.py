@@ -37,22 +37,24 @@ class _Reading:
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.source, self.options = source, options
         self.library = Library(source.graph)
-        self.ends = choose_interface(source, self.library, options)
-        writes = bool(writers_of(self.ends.function, self.library))
+        self.interface = choose_interface(source, self.library, options)
+        writes = bool(writers_of(self.interface.function, self.library))
         self.storage = Storage(source, options.weights, self.library, is_training=writes)
-        self.inputs = Inputs(self.ends.function, source.graph.producer, options)
+        self.inputs = Inputs(self.interface.function, source.graph.producer, options)
         self.placeholders: dict[str, Value] = {}
         self.arguments: dict[Ref, Value] = {}
 
     def model(self) -> Model:
         # A cut may lie downstream of another input, whose shape then decides its own.
-        for name in sorted(self.ends.inputs, key=lambda name: bool(self._maker(name).inputs)):
-            self.arguments[self.ends.inputs[name]] = self._input(name, self.ends.inputs[name])
-        importer, results = self._imported([self.arguments[ref] for ref in self.ends.inputs.values()])
-        outputs = {name: _tensor(name, item) for name, item in zip(self.ends.outputs, results, strict=True)}
-        for name, end in self.ends.signature.outputs.items():
-            if name in outputs and outputs[name].facts.shape is None and end.shape is not None:
-                of_rank(outputs[name], len(end.shape))
+        for name in sorted(self.interface.inputs, key=lambda name: bool(self._maker(name).inputs)):
+            self.arguments[self.interface.inputs[name]] = self._input(name, self.interface.inputs[name])
+        importer, results = self._imported([self.arguments[ref] for ref in self.interface.inputs.values()])
+        outputs = {
+            name: _tensor(name, item) for name, item in zip(self.interface.outputs, results, strict=True)
+        }
+        for name, declared in self.interface.signature.outputs.items():
+            if name in outputs and outputs[name].facts.shape is None and declared.shape is not None:
+                of_rank(outputs[name], len(declared.shape))
 
         state = _without_idle_seeds(importer.variables.state, list(outputs.values()))
         outputs |= {next_name(variable.name): variable.value for variable in state}
@@ -60,7 +62,7 @@ class _Reading:
             raise InputError("The outputs have no value and write no variable. Name a tensor with --output.")
         inputs = [*self._fed(importer), *(variable.initial for variable in state)]
         stored = {variable.name: self.storage.stored(variable.node) for variable in state}
-        warnings = [*self.ends.warnings, *self.inputs.warnings, *importer.warnings]
+        warnings = [*self.interface.warnings, *self.inputs.warnings, *importer.warnings]
         if initialized := abridged(self.storage.initialized):
             warnings.append(
                 f"Variables that start from their initializers, for lack of a checkpoint: {initialized}."
@@ -76,18 +78,21 @@ class _Reading:
         )
 
     def _maker(self, name: str) -> NodeDef:
-        return self.ends.nodes[self.ends.inputs[name].node]
+        return self.interface.nodes[self.interface.inputs[name].node]
 
     def _fed(self, importer: Importer) -> list[Value]:
         """The inputs. A signature keeps even those that nothing reads, unless the flags chose a part of it."""
-        used = importer.plan(self.ends.function, None)[1].used
-        is_whole = not self.options.outputs and self.ends.inputs.keys() <= self.ends.signature.inputs.keys()
+        used = importer.plan(self.interface.function, None)[1].used
+        is_whole = (
+            not self.options.outputs
+            and self.interface.inputs.keys() <= self.interface.signature.inputs.keys()
+        )
         named = [
             self.arguments[ref]
-            for name, ref in self.ends.inputs.items()
+            for name, ref in self.interface.inputs.items()
             if name not in self.options.consts and (is_whole or ref in used or name in self.options.inputs)
         ]
-        return named + [self.placeholders[name] for name in self.ends.nodes if name in self.placeholders]
+        return named + [self.placeholders[name] for name in self.interface.nodes if name in self.placeholders]
 
     def _imported(self, arguments: list[Value]) -> tuple[Importer, list[Item]]:
         """Import until a pass writes no variable that it took for a constant."""
@@ -95,23 +100,25 @@ class _Reading:
         while True:
             importer = Importer(self.library, Variables(self.storage.required, state), self._placeholder)
             try:
-                results = importer.invoke(self.ends.function, arguments)
+                results = importer.invoke(self.interface.function, arguments)
             except Unsupported:
-                raise UnsupportedError(unsupported_message(self.ends.function, self.library)) from None
+                raise UnsupportedError(unsupported_message(self.interface.function, self.library)) from None
             if not (discovered := importer.variables.discovered):
                 return importer, results
-            places = {name: place for place, name in enumerate(self.ends.nodes)}
+            places = {name: place for place, name in enumerate(self.interface.nodes)}
             state = sorted([*state, *discovered], key=lambda node: places.get(node.name, len(places)))
 
     def _written_directly(self) -> list[NodeDef]:
         """The variables that the main graph hands straight to a write. They need no stored value."""
-        nodes = self.ends.function.nodes
+        nodes = self.interface.function.nodes
         if any(node.op in STRUCTURE for node in nodes.values()):  # the write may lie in a dead branch
             return []
         handles = {
             origin(nodes, ref).node for node in nodes.values() if is_write(node) for ref in node.inputs[:1]
         }
-        return [node for name, node in self.ends.nodes.items() if name in handles and node.op in VARIABLE_OPS]
+        return [
+            node for name, node in self.interface.nodes.items() if name in handles and node.op in VARIABLE_OPS
+        ]
 
     def _placeholder(self, node: NodeDef) -> Value:
         if node.name not in self.placeholders:
@@ -119,15 +126,15 @@ class _Reading:
         return self.placeholders[node.name]
 
     def _input(self, name: str, ref: Ref) -> Value:
-        end = self.ends.signature.inputs.get(name)
+        declared = self.interface.signature.inputs.get(name)
         computed = functools.partial(self._facts_at, ref)
         return self.inputs.value(
-            name, self.ends.nodes[ref.node], ref.port, end.shape if end else None, computed
+            name, self.interface.nodes[ref.node], ref.port, declared.shape if declared else None, computed
         )
 
     def _facts_at(self, ref: Ref) -> Facts:
         """What the part of the graph that a cut removes would tell of the tensor, if we can import it."""
-        function = FunctionDef("the graph", self.ends.nodes, tuple(self.arguments), (ref,))
+        function = FunctionDef("the graph", self.interface.nodes, tuple(self.arguments), (ref,))
         importer = Importer(self.library, Variables(self.storage.required), self.inputs.as_declared)
         try:
             (item,) = importer.invoke(function, list(self.arguments.values()))

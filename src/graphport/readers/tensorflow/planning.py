@@ -18,7 +18,7 @@ from graphport.readers.tensorflow.library import MOST_NODES, Library
 _NO_DATA = -1  # in place of a port: the node must run, but none of its outputs is read
 
 
-class Plan(NamedTuple):
+class ExecutionPlan(NamedTuple):
     """The nodes to run, each with the ports that are read. `used` are the arguments that they need."""
 
     steps: list[tuple[NodeDef, set[int]]]
@@ -102,12 +102,14 @@ class Unfolding:
         self.nodes[call.name] = NodeDef(call.name, "IdentityN", moved(function.results), controls)
 
 
-def plan(function: FunctionDef, wanted: Iterable[int], library: Library) -> Plan:
+def plan(function: FunctionDef, wanted: Iterable[int], library: Library) -> ExecutionPlan:
     """Schedule a flattened, acyclic function for the results at the positions `wanted`."""
     writers = writers_of(function, library)
     ports, used = needed(function, wanted, writers)
     order = _ordered(function, writers)
-    return Plan([(node, ports[node.name] - {_NO_DATA}) for node in order if node.name in ports], used)
+    return ExecutionPlan(
+        [(node, ports[node.name] - {_NO_DATA}) for node in order if node.name in ports], used
+    )
 
 
 def writers_of(function: FunctionDef, library: Library) -> set[str]:

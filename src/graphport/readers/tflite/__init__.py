@@ -15,14 +15,14 @@ def read(path: Path, options: ReadOptions) -> Model:
     file = unpack(path)
     importer = Importer(file, options)
     try:
-        ends = choose_interface(file, options)
-        operators = needed(ends.graph, ends.outputs.values(), ends.given)
-        importer.check(ends.graph, operators)
+        interface = choose_interface(file, options)
+        operators = needed(interface.graph, interface.outputs.values(), interface.given)
+        importer.check(interface.graph, operators)
         importer.variables.find_state(operators)
-        scope = Scope(importer, ends.graph, ends.given)
+        scope = Scope(importer, interface.graph, interface.given)
         scope.run(operators)
-        outputs = {name: scope.value(index) for name, index in ends.outputs.items()}
-    except ValueError as error:  # from a tensor at an end; an operator reports its own
+        outputs = {name: scope.value(index) for name, index in interface.outputs.items()}
+    except ValueError as error:  # from an input or output; an operator reports its own
         raise InputError(f"{path} is damaged: {error}. Copy or export the model again.") from error
     for name, item in outputs.items():
         if not isinstance(item, Value):
@@ -30,9 +30,9 @@ def read(path: Path, options: ReadOptions) -> Model:
                 f"The output {name!r} is not a tensor of real numbers. Choose others with --output."
             )
 
-    used = {*ends.outputs.values(), *(index for operator in operators for index in operator.inputs)}
-    inputs = [value for index, value in ends.given.items() if index in used or index in ends.kept]
-    model = Model(Graph([], []), (), warnings=[*ends.warnings, *importer.warnings])
+    used = {*interface.outputs.values(), *(index for operator in operators for index in operator.inputs)}
+    inputs = [value for index, value in interface.given.items() if index in used or index in interface.kept]
+    model = Model(Graph([], []), (), warnings=[*interface.warnings, *importer.warnings])
     for variable in importer.variables.state:
         model.state[variable.name] = next_name(variable.name)
         model.defaults[variable.name] = variable.initial

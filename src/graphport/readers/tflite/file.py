@@ -76,7 +76,7 @@ def _normalize(model: Any, content: memoryview) -> None:
             _indices([tensor.buffer], len(model.buffers), "buffer")
         count = len(graph.tensors)
         graph.inputs, graph.outputs = (
-            _indices(ends, count, "tensor") for ends in (graph.inputs, graph.outputs)
+            _indices(indices, count, "tensor") for indices in (graph.inputs, graph.outputs)
         )
         for operator in graph.operators:
             operator.kind = kinds[_indices([operator.opcodeIndex], len(kinds), "operator code")[0]]
@@ -88,9 +88,9 @@ def _normalize(model: Any, content: memoryview) -> None:
         signature.signatureKey = _text(signature.signatureKey)
         graph = model.subgraphs[_indices([signature.subgraphIndex], len(model.subgraphs), "subgraph")[0]]
         signature.inputs, signature.outputs = signature.inputs or [], signature.outputs or []
-        for end in signature.inputs + signature.outputs:
-            end.name = _text(end.name)
-            _indices([end.tensorIndex], len(graph.tensors), "tensor")
+        for entry in signature.inputs + signature.outputs:
+            entry.name = _text(entry.name)
+            _indices([entry.tensorIndex], len(graph.tensors), "tensor")
 
 
 def _bytes_of(buffer: Any, content: memoryview) -> Any:

@@ -1,7 +1,7 @@
 """Which subgraph is converted, and between which tensors: `--signature`, `--input`, `--const` and `--output`.
 
-The ends are chosen before anything is built, since paddings depend on the sizes, and since an operator that
-is cut off need not be supported.
+Inputs and outputs are chosen before anything is built, since paddings depend on the sizes, and since an
+operator that is cut off need not be supported.
 """
 
 from collections.abc import Container
@@ -24,7 +24,7 @@ from graphport.readers.tflite.tensors import declared_shape, dtype_of
 
 
 @dataclass
-class Ends:
+class SubgraphInterface:
     """Tensors are told by their index in `graph`."""
 
     graph: Any
@@ -36,7 +36,7 @@ class Ends:
     warnings: list[str]
 
 
-def choose_interface(file: Any, options: ReadOptions) -> Ends:
+def choose_interface(file: Any, options: ReadOptions) -> SubgraphInterface:
     warnings: list[str] = []
     signature = _signature(file, options.signature, warnings)
     graph = file.subgraphs[signature.subgraphIndex if signature else 0]
@@ -66,7 +66,7 @@ def choose_interface(file: Any, options: ReadOptions) -> Ends:
     if not outputs:
         raise InputError("The model has no outputs. Name some tensors with --output.")
     is_cut = options.outputs or not set(given) <= set(graph.inputs)
-    return Ends(graph, given, set(shapes if is_cut else given), outputs, warnings)
+    return SubgraphInterface(graph, given, set(shapes if is_cut else given), outputs, warnings)
 
 
 def _signature(file: Any, key: str | None, warnings: list[str]) -> Any:
@@ -80,7 +80,7 @@ def _signature(file: Any, key: str | None, warnings: list[str]) -> Any:
 
 
 def _named(graph: Any, indices: list[int], entries: list[Any], taken: Container[str]) -> dict[str, int]:
-    """The ends in the subgraph's order, by the signature's names if it has any. A name that repeats is numbered."""
+    """Inputs or outputs in the subgraph's order, by the signature's names if any. A repeated name is numbered."""
     aliases: dict[int, list[str]] = {}
     for entry in entries:
         aliases.setdefault(entry.tensorIndex, []).append(entry.name)

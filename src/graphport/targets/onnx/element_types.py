@@ -153,21 +153,23 @@ def _formal(formals: Any, place: int) -> str:
 def _has_kernel(node: Node, opset: int) -> bool:
     """True also if the opset is the obstacle, which is for another phase to overcome."""
     try:
-        spelled = downgrade(node, opset)
+        downgraded = downgrade(node, opset)
     except NotInOpset:
         return True
-    schema = schemas.schema(spelled.op_type, opset)
+    schema = schemas.schema(downgraded.op_type, opset)
     assert schema is not None
     bound = {
         _formal(formals, place): "float"
         if x.dtype == np.float16
         else type_name(x.dtype)  # it widens those itself
-        for formals, values in ((schema.inputs, spelled.inputs), (schema.outputs, node.outputs))
+        for formals, values in ((schema.inputs, downgraded.inputs), (schema.outputs, node.outputs))
         for place, x in enumerate(values)
         if x is not None and x.facts.dtype is not None
     }
     known = [
-        types for (first, last), types in _kernels()[spelled.op_type] if first <= schema.since_version <= last
+        types
+        for (first, last), types in _kernels()[downgraded.op_type]
+        if first <= schema.since_version <= last
     ]
     if not known:  # it runs by its definition, or is newer than the runtime
         return "double" not in bound.values() or node.kind != "HardSwish"

@@ -1,6 +1,6 @@
 """Patterns that the optimizer of ONNX Runtime takes for others, and fuses into something that they are not.
 
-Each is rebuild_builtin, exactly, so that it no longer matches. The usual forms of these patterns are left for it to
+Each is rewritten, exactly, so that it no longer matches. The usual forms of these patterns are left for it to
 fuse.
 """
 
@@ -23,13 +23,13 @@ def multiply_transposed_by_column(node: Node) -> Outcome:
 def keep_integer_reciprocal(node: Node) -> Outcome:
     """(1 / a) * b = -(-1 / a) * b for integers, where it is not b / a"""
 
-    def rebuild_builtin(x: Value) -> Value:
+    def negated_twice(x: Value) -> Value:
         quotient = x.made_by("Div")
         if quotient is None or x.dtype.kind != "i" or scalar_of(quotient.input(0)) != 1:
             return x
         return op("Neg", op("Div", -quotient.input(0).array, quotient.input(1)))
 
-    factors = [rebuild_builtin(x) for x in node.given]
+    factors = [negated_twice(x) for x in node.given]
     return NO_MATCH if factors == node.given else rebuild(node, *factors)
 
 

@@ -113,14 +113,14 @@ def _built(steps: Thresholds | Decline) -> Outcome:
     return steps if isinstance(steps, Decline) else steps.build()
 
 
-@rule(kinds.MULTI_THRESHOLD, exact=True, priced=False)
+@rule(kinds.MULTI_THRESHOLD, exact=True, checks_cost=False)
 def absorb_linear_into_thresholds(node: Node) -> Outcome:
     """MultiThreshold(x * a + b, t) = MultiThreshold(x * sign(a), (t - b) / abs(a))"""
     linear = linear_at(node.input(0))
     return _built(absorbed(Thresholds.of(node), linear)) if linear else NO_MATCH
 
 
-@rule(kinds.MULTI_THRESHOLD, exact=False, priced=False)
+@rule(kinds.MULTI_THRESHOLD, exact=False, checks_cost=False)
 def absorb_factor_behind_offset(node: Node) -> Outcome:
     """MultiThreshold(x * a + b, t) = MultiThreshold(x + b / a, t / a), for a b that thresholds cannot take"""
     offset = linear_at(node.input(0), OFFSETS)
@@ -136,7 +136,7 @@ def absorb_factor_behind_offset(node: Node) -> Outcome:
     return NO_MATCH if isinstance(steps, Decline) else steps.build()
 
 
-@rule(kinds.MULTI_THRESHOLD, exact=True, priced=False)
+@rule(kinds.MULTI_THRESHOLD, exact=True, checks_cost=False)
 def absorb_activation_into_thresholds(node: Node) -> Outcome:
     """MultiThreshold(f(x), t) = MultiThreshold(x, the least x with f(x) >= t), for Relu, Clip and the like"""
     inner = maker(node.input(0), *_PIECEWISE)
@@ -150,7 +150,7 @@ def absorb_activation_into_thresholds(node: Node) -> Outcome:
     return _built(_through(Thresholds.of(node), x, lambda v, s: _PIECEWISE[inner.kind](inner, v, s), slope))
 
 
-@rule(kinds.MULTI_THRESHOLD, exact=False, priced=False)
+@rule(kinds.MULTI_THRESHOLD, exact=False, checks_cost=False)
 def absorb_smooth_activation_into_thresholds(node: Node) -> Outcome:
     """MultiThreshold(f(x), t) = MultiThreshold(x, the least x with f(x) >= t), for Sigmoid, Selu and the like"""
     inner = maker(node.input(0), *_SMOOTH)
@@ -165,7 +165,7 @@ def absorb_smooth_activation_into_thresholds(node: Node) -> Outcome:
     return _built(_through(Thresholds.of(node), inner.input(0), rising, np.array(inner.attr("alpha", 0))))
 
 
-@rule(kinds.MULTI_THRESHOLD, exact=True, priced=False)
+@rule(kinds.MULTI_THRESHOLD, exact=True, checks_cost=False)
 def move_thresholds_up(node: Node) -> Outcome:
     """MultiThreshold(MaxPool(x)) = MaxPool(MultiThreshold(x)), and so for reshapes and nearest Resize"""
     inner = maker(node.input(0), *_PASSABLE)
@@ -197,7 +197,7 @@ def _leads_to_more(node: Node) -> bool:
     return False
 
 
-@rule(*OFFSETS, exact=True, priced=False)
+@rule(*OFFSETS, exact=True, checks_cost=False)
 def absorb_offset_into_levels(node: Node) -> Outcome:
     """MultiThreshold(x) + n = MultiThreshold(x) with n in its out_bias, for a whole n; * 2 - 1 makes it bipolar"""
     offset = Linear.of(node)
@@ -213,7 +213,7 @@ def absorb_offset_into_levels(node: Node) -> Outcome:
     return steps.build() if is_plain or steps.levels.bipolar else NO_MATCH
 
 
-@rule(kinds.MULTI_THRESHOLD, exact=True, priced=False)
+@rule(kinds.MULTI_THRESHOLD, exact=True, checks_cost=False)
 def normalize_thresholds(node: Node) -> Outcome:
     """Rows are sorted, the layout is stated, and an out_scale or a fractional out_bias stands behind the node"""
     steps = Thresholds.of(node)
@@ -227,15 +227,15 @@ def normalize_thresholds(node: Node) -> Outcome:
     return NO_MATCH if is_sorted and is_stated else ordered.build()
 
 
-@rule(kinds.MULTI_THRESHOLD, exact=True, priced=False)
+@rule(kinds.MULTI_THRESHOLD, exact=True, checks_cost=False)
 def round_thresholds(node: Node) -> Outcome:
     """For an integer x, x >= t = x >= ceil(t), and t may be clipped to from x's least to its greatest + 1"""
     given, table = range_of(node.input(0)), node.input(1)
     if not given.integer or table.dtype != np.float32:
         return NO_MATCH
-    ends = np.clip([given.low, given.high], -LARGEST, LARGEST / 2).astype(np.float32)
-    beyond = np.ceil(np.nextafter(ends[1], np.float32(np.inf)))
-    rounded = np.fmax(np.fmin(np.ceil(table.array), beyond), ends[0]) + np.float32(0)  # no -0.0
+    bounds = np.clip([given.low, given.high], -LARGEST, LARGEST / 2).astype(np.float32)
+    beyond = np.ceil(np.nextafter(bounds[1], np.float32(np.inf)))
+    rounded = np.fmax(np.fmin(np.ceil(table.array), beyond), bounds[0]) + np.float32(0)  # no -0.0
     if np.array_equal(rounded, table.array):
         return NO_MATCH
     whole = constant(rounded, name=table.name)

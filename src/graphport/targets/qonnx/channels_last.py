@@ -54,13 +54,13 @@ def split_gemm_for_hls4ml(node: Node) -> Outcome:
     return split_gemm(node)
 
 
-@rule(*_KINDS.values(), exact=True, priced=False)
+@rule(*_KINDS.values(), exact=True, checks_cost=False)
 def put_channels_first(node: Node) -> Outcome:
     """A channels-last operator = the standard one between Transposes, for as long as streamlining takes"""
     return channels_first_form(node)
 
 
-@rule("MaxPool", "Transpose", exact=True, priced=False)
+@rule("MaxPool", "Transpose", exact=True, checks_cost=False)
 def make_max_pool_nhwc(node: Node) -> Outcome:
     """MaxPool(Transpose(x)) = Transpose(MaxPoolNHWC(x)), and Transpose(MaxPool(x)) = MaxPoolNHWC(Transpose(x))"""
     is_pool = node.kind == "MaxPool"

@@ -1,4 +1,4 @@
-"""The price of a step of streamlining, which only a fork can raise.
+"""The cost of a step of streamlining, which only a fork can raise.
 
 A rule moves a scale past one reader and says nothing of the others, so at a fork it leaves a copy behind. That
 is worth it if the new one is absorbed further down. Rules are pure, so this can be tried out: apply them to
@@ -19,10 +19,10 @@ from graphport.targets.qonnx.linear import Linear, linear_at
 MAX_LOOKAHEAD = 32
 
 
-class ForkPrice:
+class ForkCheck:
     """What a stage of streamlining accepts.
 
-    The edits of `free` steps are not priced, and those of `copying` ones may copy a scale.
+    The edits of `free` steps are not checked, and those of `copying` ones may copy a scale.
     """
 
     def __init__(

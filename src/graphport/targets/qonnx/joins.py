@@ -34,7 +34,7 @@ def _terms(node: Node, kinds: tuple[str, ...]) -> list[tuple[Value, Array]] | No
     return [(one.x, one.amount) if one else (value, neutral) for one, value in pairs] if any(found) else None
 
 
-@rule("Add", "Sub", exact=False, priced=False)
+@rule("Add", "Sub", exact=False, checks_cost=False)
 def move_offsets_past_sum(node: Node) -> Outcome:
     """(x + a) + (y + b) = (x + y) + (a + b)"""
     if not (terms := _terms(node, OFFSETS)):
@@ -43,7 +43,7 @@ def move_offsets_past_sum(node: Node) -> Outcome:
     return shifted(rebuild(node, x, y)[0], a + b if node.kind == "Add" else a - b)
 
 
-@rule("Add", "Sub", exact=False, priced=False)
+@rule("Add", "Sub", exact=False, checks_cost=False)
 def move_factors_past_sum(node: Node) -> Outcome:
     """x * a + y * a = (x + y) * a"""
     if not (terms := _terms(node, FACTORS)):
@@ -54,7 +54,7 @@ def move_factors_past_sum(node: Node) -> Outcome:
     return scaled(rebuild(node, x, y)[0], a) if (a == b).all() else NO_MATCH
 
 
-@rule("Add", "Sub", exact=False, priced=False)
+@rule("Add", "Sub", exact=False, checks_cost=False)
 def move_common_factor_past_sum(node: Node) -> Outcome:
     """x * (m g) + y * (n g) = (x * m + y * n) * g, for integers x and y and small whole m and n"""
     if not (terms := _terms(node, FACTORS)):
@@ -81,7 +81,7 @@ def _denominators(ratio: Array) -> Array:
     return found
 
 
-@rule("Add", "Sub", exact=False, priced=False)
+@rule("Add", "Sub", exact=False, checks_cost=False)
 def move_one_factor_past_sum(node: Node) -> Outcome:
     """x * a + y * b = (x * (a / b) + y) * b, for b > 0: one float Mul stays in place of two"""
     terms = _terms(node, FACTORS)
@@ -93,7 +93,7 @@ def move_one_factor_past_sum(node: Node) -> Outcome:
     return NO_MATCH
 
 
-@rule("Mul", exact=False, priced=False)
+@rule("Mul", exact=False, checks_cost=False)
 def move_factors_past_product(node: Node) -> Outcome:
     """(x * a) * (y * b) = (x * y) * (a * b)"""
     if not (terms := _terms(node, FACTORS)):
@@ -102,7 +102,7 @@ def move_factors_past_product(node: Node) -> Outcome:
     return scaled(rebuild(node, x, y)[0], a * b)
 
 
-@rule("Concat", exact=False, priced=False)
+@rule("Concat", exact=False, checks_cost=False)
 def move_linear_past_concat(node: Node) -> Outcome:
     """Concat(x * a, y * b) = Concat(x, y) * Concat(a, b), and so for offsets"""
     for kinds, apply in ((OFFSETS, shifted), (FACTORS, scaled)):
@@ -122,7 +122,7 @@ def _joined(terms: list[tuple[Value, Array]], axis: int, rank: int) -> Array:
     return np.concatenate(list(map(np.broadcast_to, arrays, shapes)), axis)
 
 
-@rule("Concat", exact=True, priced=False)
+@rule("Concat", exact=True, checks_cost=False)
 def move_relu_past_concat(node: Node) -> Outcome:
     """Concat(Relu(x), y) = Relu(Concat(x, y)), for y >= 0"""
     relus = [maker(value, "Relu") for value in node.given]

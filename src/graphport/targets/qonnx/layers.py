@@ -63,7 +63,7 @@ def factor_on_result(node: Node, index: int, factor: Array) -> Array | None:
     return by_channel(np.broadcast_to(grouped[:, 0], (groups, channels // groups)), factor.ndim)
 
 
-@rule("Gemm", exact=False, priced=False)
+@rule("Gemm", exact=False, checks_cost=False)
 def split_gemm(node: Node) -> Outcome:
     """Gemm(x, w, b) = MatMul(x, w) * alpha + b * beta"""
     if node.output.dtype != np.float32:
@@ -76,13 +76,13 @@ def split_gemm(node: Node) -> Outcome:
     return op("Add", result, scaled(bias, node.attr("beta")))
 
 
-@rule("Conv", "ConvTranspose", exact=False, priced=False)
+@rule("Conv", "ConvTranspose", exact=False, checks_cost=False)
 def extract_bias(node: Node) -> Outcome:
     """Conv(x, w, b) = Conv(x, w) + b"""
     return NO_MATCH if node.optional(2) is None else with_bias(node, product(node, 0, node.input(0)))
 
 
-@rule("Conv", "MaxPool", exact=True, priced=False)
+@rule("Conv", "MaxPool", exact=True, checks_cost=False)
 def spell_out_window(node: Node) -> Outcome:
     """A Conv or MaxPool states its kernel_shape, strides and pads, because FINN and hls4ml read them"""
     wanted = explicit_window(node)
@@ -103,7 +103,7 @@ def explicit_window(node: Node) -> dict[str, Any]:
     return stated
 
 
-@rule(*LAYERS, exact=False, priced=False)
+@rule(*LAYERS, exact=False, checks_cost=False)
 def move_factor_past_layer(node: Node) -> Outcome:
     """Conv(x * a, w) = Conv(x, w) * a, if a is the same within each sum; so for MatMul, on either side"""
     refusal = NO_MATCH
@@ -116,7 +116,7 @@ def move_factor_past_layer(node: Node) -> Outcome:
     return refusal
 
 
-@rule("MatMul", exact=False, priced=False)
+@rule("MatMul", exact=False, checks_cost=False)
 def move_offset_past_matmul(node: Node) -> Outcome:
     """MatMul(x + b, w) = MatMul(x, w) + MatMul(b, w), and so for a constant on the left"""
     index = int(node.input(0).constant is not None)
@@ -133,7 +133,7 @@ def move_offset_past_matmul(node: Node) -> Outcome:
     return shifted(product(node, index, offset.x), moved)
 
 
-@rule("Conv", exact=False, priced=False)
+@rule("Conv", exact=False, checks_cost=False)
 def move_offset_past_conv(node: Node) -> Outcome:
     """Conv(x + b, w) = Conv(x, w) + Conv(b, w), for a b per channel and no padding"""
     offset = linear_at(node.input(0), OFFSETS)
@@ -146,7 +146,7 @@ def move_offset_past_conv(node: Node) -> Outcome:
     return with_bias(node, shifted(product(node, 0, offset.x), moved))
 
 
-@rule("Conv", "ConvTranspose", exact=False, priced=False)
+@rule("Conv", "ConvTranspose", exact=False, checks_cost=False)
 def move_offset_past_padded_conv(node: Node) -> Outcome:
     """Conv(x + b, w) = Conv(x, w) + a map of offsets by position, if that leaves the Conv with integers"""
     offset = linear_at(node.input(0), OFFSETS)

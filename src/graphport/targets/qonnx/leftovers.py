@@ -72,4 +72,4 @@ def _obstacles(editor: Editor, value: Value) -> Iterable[str]:
 
 def _refusals(editor: Editor, nodes: Iterable[Node]) -> list[str]:
     found = (refusal for node in nodes for refusal in editor.journal.refusals.get(node, {}).values())
-    return [refusal.reason for refusal in found if not STEPS[refusal.rule].priced]
+    return [refusal.reason for refusal in found if not STEPS[refusal.rule].checks_cost]

@@ -113,7 +113,7 @@ def _apply(kind: str, x: Value, constant: npt.ArrayLike) -> Value:
     return op(kind, x, array.reshape(()) if array.size == 1 else array)
 
 
-@rule(*LINEAR, exact=False, priced=False)
+@rule(*LINEAR, exact=False, checks_cost=False)
 def collapse_linear(node: Node) -> Outcome:
     """(x * a) * b = x * (a * b), and (x + a) + b = x + (a + b)"""
     outer = Linear.of(node)
@@ -125,7 +125,7 @@ def collapse_linear(node: Node) -> Outcome:
     return shifted(inner.x, inner.amount + outer.amount)
 
 
-@rule(*FACTORS, exact=False, priced=False)
+@rule(*FACTORS, exact=False, checks_cost=False)
 def move_offset_past_factor(node: Node) -> Outcome:
     """(x + b) * a = x * a + b * a"""
     factor = Linear.of(node)
@@ -135,14 +135,14 @@ def move_offset_past_factor(node: Node) -> Outcome:
     return shifted(factor.on(offset.x, factor.constant), offset.amount * factor.amount)
 
 
-@rule(*LINEAR, exact=True, priced=False)
+@rule(*LINEAR, exact=True, checks_cost=False)
 def drop_neutral_linear(node: Node) -> Outcome:
     """x * 1 = x + 0 = x"""
     linear = Linear.of(node)
     return linear.x if linear and all_equal(linear.constant, 1 if linear.is_factor else 0) else NO_MATCH
 
 
-@rule("Sub", "Neg", "Sum", exact=True, priced=False)
+@rule("Sub", "Neg", "Sum", exact=True, checks_cost=False)
 def spell_as_mul_and_add(node: Node) -> Outcome:
     """x - b = x + (-b), b - x = x * -1 + b, -x = x * -1, and Sum = Adds"""
     if node.output.dtype != np.float32 or node.output.constant is not None:
@@ -157,14 +157,14 @@ def spell_as_mul_and_add(node: Node) -> Outcome:
     return NO_MATCH if first.constant is None else op("Add", scaled(second, -1), first)
 
 
-@rule("Div", exact=False, priced=False)
+@rule("Div", exact=False, checks_cost=False)
 def spell_division_as_mul(node: Node) -> Outcome:
     """x / a = x * (1 / a)"""
     linear = Linear.of(node)
     return scaled(linear.x, linear.amount) if linear else NO_MATCH
 
 
-@rule("BatchNormalization", exact=False, priced=False)
+@rule("BatchNormalization", exact=False, checks_cost=False)
 def spell_batch_norm_as_linear(node: Node) -> Outcome:
     """BatchNormalization(x) = x * a + b, where a = scale / sqrt(variance + epsilon)"""
     x, *statistics = node.given
@@ -177,7 +177,7 @@ def spell_batch_norm_as_linear(node: Node) -> Outcome:
     return shifted(scaled(x, factor), offset)
 
 
-@rule("LayerNormalization", exact=False, priced=False)
+@rule("LayerNormalization", exact=False, checks_cost=False)
 def extract_norm_scale_and_bias(node: Node) -> Outcome:
     """LayerNormalization(x, a, b) = LayerNormalization(x, 1, 0) * a + b"""
     x, scale, bias = node.input(0), node.input(1).array, node.optional(2)

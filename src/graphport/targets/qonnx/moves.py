@@ -56,7 +56,7 @@ def _with_batch_of_one(value: Value, x: Value) -> tuple[int, ...]:
     return (1, *map(value.size, range(1, value.rank)))
 
 
-@rule(*REARRANGERS, exact=True, priced=False)
+@rule(*REARRANGERS, exact=True, checks_cost=False)
 def move_linear_past_rearrangement(node: Node) -> Outcome:
     """Reshape(x * a) = Reshape(x) * Reshape(a), and so for offsets, Transpose, Slice, Split, Gather and others"""
     linear = linear_at(node.input(0))
@@ -66,7 +66,7 @@ def move_linear_past_rearrangement(node: Node) -> Outcome:
     return [linear.on(*pair) for pair in zip(results, rearranged(node, linear.constant), strict=True)]
 
 
-@rule("Pad", kinds.IM2COL, exact=True, priced=False)
+@rule("Pad", kinds.IM2COL, exact=True, checks_cost=False)
 def move_linear_past_padding(node: Node) -> Outcome:
     """Pad(x * a) = Pad(x) * a where it pads with zeros, and so for Im2Col"""
     linear = linear_at(node.input(0))
@@ -85,14 +85,16 @@ def move_linear_past_padding(node: Node) -> Outcome:
     return _varies(linear, axes) or linear.on(rebuild(node, linear.x, *node.inputs[1:])[0], repeated)
 
 
-@rule("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", kinds.MAX_POOL_NHWC, exact=True, priced=False)
+@rule(
+    "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", kinds.MAX_POOL_NHWC, exact=True, checks_cost=False
+)
 def move_linear_past_maximum(node: Node) -> Outcome:
     """max(x * a + b) = max(x * sign(a)) * abs(a) + b"""
     linear = linear_at(node.input(0))
     return _past_comparisons(node, linear) if linear and len(node.outputs) == 1 else NO_MATCH
 
 
-@rule("TopK", "ArgMax", "ArgMin", exact=False, priced=False)
+@rule("TopK", "ArgMax", "ArgMin", exact=False, checks_cost=False)
 def move_linear_past_ranking(node: Node) -> Outcome:
     """The order of x * a + b is that of x, for a > 0"""
     linear = linear_at(node.input(0))
@@ -101,14 +103,14 @@ def move_linear_past_ranking(node: Node) -> Outcome:
     return _past_comparisons(node, linear) if linear else NO_MATCH
 
 
-@rule("Relu", "LeakyRelu", "PRelu", exact=False, priced=False)
+@rule("Relu", "LeakyRelu", "PRelu", exact=False, checks_cost=False)
 def move_factor_past_rectifier(node: Node) -> Outcome:
     """Relu(x * a) = Relu(x * sign(a)) * abs(a)"""
     factor = linear_at(node.input(0), FACTORS)
     return _past_comparisons(node, factor) if factor else NO_MATCH
 
 
-@rule("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum", "Resize", exact=False, priced=False)
+@rule("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum", "Resize", exact=False, checks_cost=False)
 def move_linear_past_average(node: Node) -> Outcome:
     """mean(x * a + b) = mean(x) * a + b, and so for Resize; sum(x * a) = sum(x) * a"""
     linear = linear_at(node.input(0))

@@ -22,7 +22,7 @@ MIN_OUTPUT_BITS = 2
 MAX_FACTORS = 3
 
 
-@rule("AveragePool", "GlobalAveragePool", exact=False, priced=False)
+@rule("AveragePool", "GlobalAveragePool", exact=False, checks_cost=False)
 def sum_integer_windows(node: Node) -> Outcome:
     """AveragePool(x) = QuantAvgPool2d(x) / k^2 with no shift, for an integer x and an unpadded k by k window"""
     factor = linear_at(node.input(0), FACTORS)
@@ -46,7 +46,7 @@ def sum_integer_windows(node: Node) -> Outcome:
     return op("Div", total, kernel[0] ** 2)
 
 
-@rule(kinds.MULTI_THRESHOLD, exact=True, priced=False)
+@rule(kinds.MULTI_THRESHOLD, exact=True, checks_cost=False)
 def absorb_thresholds_into_pool(node: Node) -> Outcome:
     """MultiThreshold(a sum of integers) = QuantAvgPool2d, if the thresholds only drop the sum's low bits"""
     factors: list[Linear] = []

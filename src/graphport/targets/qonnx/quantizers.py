@@ -46,7 +46,7 @@ def _usable(node: Node) -> Staircase | Decline:
     return stairs
 
 
-@rule(*kinds.STAIRCASES, exact=True, priced=False)
+@rule(*kinds.STAIRCASES, exact=True, checks_cost=False)
 def convert_quantizer_to_thresholds(node: Node) -> Outcome:
     """Quant(x, s, z) = (MultiThreshold(x) + lowest level - z) * s, and so for BipolarQuant and Trunc"""
     stairs = _usable(node)
@@ -96,7 +96,7 @@ def _steps(stairs: Staircase, x: Value, *, is_rectified: bool) -> Thresholds | D
     return Thresholds(x, table, usual_channel_axis(x), stride, low)
 
 
-@rule("Sign", exact=True, priced=False)
+@rule("Sign", exact=True, checks_cost=False)
 def convert_sign_to_thresholds(node: Node) -> Outcome:
     """Sign(x) = MultiThreshold(x) - 1, with one threshold at 0 and one just above"""
     x = node.input(0)
@@ -105,7 +105,7 @@ def convert_sign_to_thresholds(node: Node) -> Outcome:
     return Thresholds(x, first_reaching(np.sign, np.array([[0, 1]])), usual_channel_axis(x), bias=-1).build()
 
 
-@rule(*LAYERS, "Gather", exact=False, priced=False)
+@rule(*LAYERS, "Gather", exact=False, checks_cost=False)
 def convert_weights_to_integers(node: Node) -> Outcome:
     """Conv(x, Quant(w, s)) = Conv(x, the levels of w) * s, and so for MatMul and for Gather from a table"""
     for index in (0,) if node.kind == "Gather" else (1, 0):
@@ -147,7 +147,7 @@ def _levels(stairs: Staircase) -> Value:
     return weights
 
 
-@graph_pass(exact=True, priced=False)
+@graph_pass(exact=True, checks_cost=False)
 def fold_quantized_constants(editor: Editor) -> None:
     """A quantizer on a constant that is not a layer's weights, such as a bias = its result"""
     fixed: set[Node] = set()
@@ -165,7 +165,7 @@ def fold_quantized_constants(editor: Editor) -> None:
                 editor.replace({node.output: constant(_levels(stairs).array * contents(stairs.out_scale))})
 
 
-@rule("Transpose", *traits.RESHAPES, exact=True, priced=False)
+@rule("Transpose", *traits.RESHAPES, exact=True, checks_cost=False)
 def rearrange_quantized_constant(node: Node) -> Outcome:
     """Transpose(Quant(w, s)) = Quant(Transpose(w), Transpose(s)) for a constant w, and so for reshapes"""
     quantizer = node.input(0).made_by(*kinds.QUANTIZERS)

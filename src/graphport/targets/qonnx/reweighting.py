@@ -1,4 +1,4 @@
-"""Factors behind a layer that end in its weights: signs, and any factor if the weights are not quantized."""
+"""Factors behind a layer that fold into its weights: signs, and any factor if the weights are not quantized."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from graphport.targets.qonnx.moves import rearranged
 MAX_RESHAPES = 4
 
 
-@rule(*FACTORS, exact=True, priced=False)
+@rule(*FACTORS, exact=True, checks_cost=False)
 def absorb_sign_into_weights(node: Node) -> Outcome:
     """Conv(x, w) * a = Conv(x, w * sign(a)) * abs(a), also across reshapes, if the weights need no more bits"""
     factor = Linear.of(node)
@@ -28,18 +28,18 @@ def absorb_sign_into_weights(node: Node) -> Outcome:
         between.insert(0, step)
         source, sign = step.input(0), rearranged(_undoing(step), sign)[0]
     layer = maker(source, *LAYERS)
-    flipped = _reweighted(layer, sign) if layer else None
-    if layer is None or flipped is None or flipped.node is None:
+    negated = _reweighted(layer, sign) if layer else None
+    if layer is None or negated is None or negated.node is None:
         return NO_MATCH
     weights = layer.input(1)
-    room, needed = promised(weights) or range_of(weights), range_of(flipped.node.input(1))
+    room, needed = promised(weights) or range_of(weights), range_of(negated.node.input(1))
     if room.integer and needed.bits > room.bits:
         return Decline(
             f"the weights of {layer.label} would need {needed.bits} bits to take the sign, not {room.bits}"
         )
     datatype = datatype_for(room if room.holds(needed) else needed)
-    flipped.node.input(1).notes = {**weights.notes, DATATYPE: datatype} if datatype else {}
-    return factor.on(replayed(between, flipped), np.abs(factor.constant))
+    negated.node.input(1).notes = {**weights.notes, DATATYPE: datatype} if datatype else {}
+    return factor.on(replayed(between, negated), np.abs(factor.constant))
 
 
 def _undoing(step: Node) -> Node:
@@ -53,7 +53,7 @@ def _undoing(step: Node) -> Node:
     return undone.node
 
 
-@rule(*FACTORS, exact=False, priced=False)
+@rule(*FACTORS, exact=False, checks_cost=False)
 def absorb_factor_into_float_weights(node: Node) -> Outcome:
     """Conv(x, w) * a = Conv(x, w * a), for weights that are not quantized"""
     factor = Linear.of(node)

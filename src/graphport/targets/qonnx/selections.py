@@ -9,7 +9,7 @@ from graphport.ops.qonnx.ranges import reconsider
 from graphport.rewrite import Editor, Journal, Stage, Step, run, steps
 from graphport.rewrite.effect import Effect
 from graphport.targets.qonnx import streamlining
-from graphport.targets.qonnx.forks import ForkPrice
+from graphport.targets.qonnx.forks import ForkCheck
 from graphport.targets.qonnx.settings import QonnxSettings
 from graphport.targets.qonnx.single_steps import copy_past_fork
 from graphport.targets.qonnx.stages import finish, stages
@@ -17,7 +17,7 @@ from graphport.targets.qonnx.target import CPU
 
 
 @dataclass(frozen=True)
-class Selection:
+class RuleSelection:
     rules: Sequence[Callable[..., Any]]
     #: If given, only operators of these kinds are rewritten.
     at: Collection[str] = ()
@@ -28,12 +28,12 @@ class Selection:
 
 
 def apply_selection(
-    model: Model, selection: Selection, spared: Callable[[Node], bool] = lambda _: False
+    model: Model, selection: RuleSelection, spared: Callable[[Node], bool] = lambda _: False
 ) -> Model:
     """The model is edited in place. Nodes that are `spared` are not rewritten."""
     editor, chosen = Editor(model, QonnxSettings(), Journal(), CPU), steps(*selection.rules)
     free = [*streamlining.CONVERT, *streamlining.UPKEEP, *(chosen if selection.insists else ())]
-    price = ForkPrice(editor, streamlining.MOVING, free, streamlining.ALWAYS_WORTH_A_COPY)
+    check = ForkCheck(editor, streamlining.MOVING, free, streamlining.ALWAYS_WORTH_A_COPY)
 
     def accept(step: Step, effect: Effect) -> str | None:
         root = next(iter(effect.replacements)).node
@@ -43,7 +43,7 @@ def apply_selection(
         is_behind = not selection.behind or any(value.made_by(*selection.behind) for value in root.given)
         if spared(root) or not is_behind or (selection.at and root.kind not in selection.at):
             return ""
-        return price(step, effect)
+        return check(step, effect)
 
     reconsider()
     run(editor, Stage("selection", chosen, accept))

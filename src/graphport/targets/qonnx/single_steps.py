@@ -20,7 +20,7 @@ from graphport.rewrite import NO_MATCH, Editor, Outcome, graph_pass, rule, steps
 from graphport.targets.qonnx.linear import LINEAR, Linear, compact, scaled, signs
 
 
-@graph_pass(exact=True, priced=False)
+@graph_pass(exact=True, checks_cost=False)
 def copy_past_fork(editor: Editor) -> None:
     """An operator with one computed input and several readers = one copy for each reader"""
     for node in reversed(editor.nodes()):
@@ -36,7 +36,7 @@ def copy_past_fork(editor: Editor) -> None:
             editor.replace(dict(zip(reader.outputs, rebuild(reader, *inputs), strict=True)))
 
 
-@rule("Mul", exact=True, priced=False)
+@rule("Mul", exact=True, checks_cost=False)
 def split_sign_from_factor(node: Node) -> Outcome:
     """x * a = (x * sign(a)) * abs(a)"""
     linear = Linear.of(node)
@@ -47,7 +47,7 @@ def split_sign_from_factor(node: Node) -> Outcome:
     return scaled(op("Mul", linear.x, sign), np.abs(linear.constant))
 
 
-@rule(*LINEAR, "Concat", "Split", "Resize", kinds.MULTI_THRESHOLD, exact=True, priced=False)
+@rule(*LINEAR, "Concat", "Split", "Resize", kinds.MULTI_THRESHOLD, exact=True, checks_cost=False)
 def move_transpose_down(node: Node) -> Outcome:
     """f(Transpose(x), Transpose(y)) = Transpose(f(x, y)), with f's axis or constants permuted"""
     data = node.given if node.kind in (*LINEAR, "Concat") else node.given[:1]
@@ -75,7 +75,7 @@ def _before(value: Value, order: Permutation) -> Value:
     return constant(aligned.transpose(order.inverse)) if value.rank else value
 
 
-@rule("Transpose", exact=True, priced=False)
+@rule("Transpose", exact=True, checks_cost=False)
 def make_resize_nhwc(node: Node) -> Outcome:
     """Transpose(Resize(x)) = Resize(Transpose(x)), where the Transpose puts the channels last"""
     resize, order = node.input(0).made_by("Resize"), permutation(node)
@@ -91,7 +91,7 @@ def _resized(node: Node, x: Value, order: Permutation) -> Value | None:
     return rebuild(node, x, None, *(value and value.array[list(order)] for value in node.inputs[2:]))[0]
 
 
-@rule("Flatten", "Reshape", exact=True, priced=False)
+@rule("Flatten", "Reshape", exact=True, checks_cost=False)
 def absorb_transpose_into_reshape(node: Node) -> Outcome:
     """Reshape(Transpose(x)) = Reshape(x), where the Transpose only moves axes of size 1"""
     turn = node.input(0).made_by("Transpose")
@@ -99,7 +99,7 @@ def absorb_transpose_into_reshape(node: Node) -> Outcome:
     return reshape(turn.input(0), node.output.shape) if turn and moved == sorted(moved) else NO_MATCH
 
 
-@rule("MatMul", "Mul", "Add", "TopK", exact=True, priced=False)
+@rule("MatMul", "Mul", "Add", "TopK", exact=True, checks_cost=False)
 def move_flatten_down(node: Node) -> Outcome:
     """f(Flatten(x)) = Flatten(f(x)), for an x of shape [N, 1, 1, C] and an f that works along C"""
     flatten, other = node.input(0).made_by("Flatten", "Reshape"), node.input(1).array

@@ -117,7 +117,9 @@ def _forget_stale_size_names(model: Model) -> None:
     """Exporters declare symbolic sizes on outputs that are static, and QONNX takes those for 0."""
     for name, value in zip(model.output_names, model.graph.outputs, strict=True):
         dims = model.declared[name].type.tensor_type.shape.dim if name in model.declared else ()
-        if all(end.is_static for end in (value, *model.graph.inputs)) and any(dim.dim_param for dim in dims):
+        if all(tensor.is_static for tensor in (value, *model.graph.inputs)) and any(
+            dim.dim_param for dim in dims
+        ):
             del model.declared[name]
 
 

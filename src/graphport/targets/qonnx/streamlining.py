@@ -11,7 +11,7 @@ from graphport.ops.qonnx.ranges import reconsider
 from graphport.passes.cleanup import duplicates, folding
 from graphport.rewrite import Editor, Stage, Step, steps
 from graphport.targets.qonnx import absorbing, joins, layers, linear, moves, pools, quantizers, reweighting
-from graphport.targets.qonnx.forks import ForkPrice
+from graphport.targets.qonnx.forks import ForkCheck
 
 UPKEEP = steps(folding.fold_constants, duplicates.share_common_subexpressions)
 CONVERT = steps(
@@ -85,7 +85,7 @@ LAST_GROUP = [*CONVERT, *GROUPS[-1], *FINISH]
 
 def stages(editor: Editor, groups: Iterable[Sequence[Step]]) -> Iterator[Stage]:
     ahead = [step for step in MOVING if step.is_enabled(editor.options, editor.device)]
-    price = ForkPrice(editor, ahead, [*CONVERT, *UPKEEP], ALWAYS_WORTH_A_COPY)
+    check = ForkCheck(editor, ahead, [*CONVERT, *UPKEEP], ALWAYS_WORTH_A_COPY)
     for group in groups:
         reconsider()
-        yield Stage("streamline", [*UPKEEP, *group], accept=price)
+        yield Stage("streamline", [*UPKEEP, *group], accept=check)

@@ -69,10 +69,10 @@ def _while(
         if name in inside:
             continue
         node = inside[name] = nodes[name]
-        if depth == 0 and (ends := _variable_ends(nodes, node)):
-            variables[name] = ends
+        if depth == 0 and (pair := _variable_nodes(nodes, node)):
+            variables[name] = pair
             inside[name] = NodeDef(name, ARGUMENT)
-            pending.append((ends[1].name, 0))
+            pending.append((pair[1].name, 0))
             continue
         if depth == 0 and is_a(node, "Enter"):
             if not node.attributes.get("is_constant", False):
@@ -110,7 +110,7 @@ def _while(
         yield NodeDef(end.name, "IdentityN", (Ref(name, ports[merge]),))
 
 
-def _variable_ends(nodes: Mapping[str, NodeDef], node: NodeDef) -> tuple[NodeDef, NodeDef] | None:
+def _variable_nodes(nodes: Mapping[str, NodeDef], node: NodeDef) -> tuple[NodeDef, NodeDef] | None:
     """The Enter and the NextIteration, if `node` is the Merge of a loop variable."""
     if not is_a(node, "Merge") or len(node.inputs) != 2 or any(ref.node not in nodes for ref in node.inputs):
         return None

@@ -1,8 +1,8 @@
 """Moving blocks of space into the batch or the channels, and back.
 
-TensorFlow spells a dilated convolution as SpaceToBatchND, a plain convolution, BatchToSpaceND. So the last
+TensorFlow writes a dilated convolution as SpaceToBatchND, a plain convolution, BatchToSpaceND. So the last
 looks upstream: if all that stands between it and the first treats every block alike, it builds those nodes
-again on the original tensor, with dilations. The first spelling is then unused, and never enters the graph.
+again on the original tensor, with dilations. The first form is then unused, and never enters the graph.
 """
 
 from collections.abc import Sequence

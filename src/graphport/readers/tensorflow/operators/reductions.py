@@ -137,7 +137,9 @@ def _swapped(matrix: Value, swap: bool) -> Value:
 
 @translates("MatMul")
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
-    a, b = (transpose(x, (1, 0)) if flips else x for x, flips in ((a, transpose_a), (b, transpose_b)))
+    a, b = (
+        transpose(x, (1, 0)) if transposes else x for x, transposes in ((a, transpose_a), (b, transpose_b))
+    )
     return op("MatMul", a, b)
 
 

@@ -29,7 +29,7 @@ from graphport.readers.tensorflow.registry import operator, translates
 
 #: How many outputs one node may have.
 MOST_PARTS = 1 << 16
-_LARGEST_SPELLED_FILL = 1 << 20
+_LARGEST_STORED_FILL = 1 << 20
 _PASSING = """CheckNumerics CheckNumericsV2 DeepCopy EnsureShape GuaranteeConst
     Identity PlaceholderWithDefault PreventGradient Print RefIdentity Snapshot StopGradient"""
 
@@ -39,7 +39,7 @@ def const(call: Call) -> Value:
     array = call.attribute("value")
     if not isinstance(array, np.ndarray):
         raise call.error("its value is not a tensor")
-    if array.size > _LARGEST_SPELLED_FILL and not any(array.strides):  # the file holds one value for all
+    if array.size > _LARGEST_STORED_FILL and not any(array.strides):  # the file holds one value for all
         return filled(constant(array.shape), constant(array.flat[0], array.dtype))
     return constant(array)
 

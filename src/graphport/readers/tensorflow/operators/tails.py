@@ -47,7 +47,7 @@ def erfc(call: Call) -> Value:
 
 @operator("Mul")
 def multiply(call: Call) -> Value:
-    """Keras spells GELU as x erfc(-x / sqrt 2) / 2, with the factors in any order."""
+    """Keras writes GELU as x erfc(-x / sqrt 2) / 2, with the factors in any order."""
     arguments, factors = call.importer.memory.get(_ERFCS, {}), call.inputs
     for one, other in (factors, factors[::-1]) if arguments else ():
         for (x, scale), (gate, weight) in product(_multiples(one), _multiples(other)):

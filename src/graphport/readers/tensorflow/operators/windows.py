@@ -123,7 +123,7 @@ def in_fewest_axes(
 ) -> Value:
     """Apply `build` to the channels-first `x`, and give the result in the layout of `x`.
 
-    TensorFlow spells a 1-D operator as a 2-D one after ExpandDims. Then `build` gets the tensor from
+    TensorFlow writes a 1-D operator as a 2-D one after ExpandDims. Then `build` gets the tensor from
     before that, and the spatial axis that it lacks.
     """
     expansion, first = x.made_by("Unsqueeze"), slide.first_spatial

@@ -117,7 +117,7 @@ def densify(operator: Operator) -> Any:
 
 @builtin("RFFT2D", family="Signals")
 def real_fft(operator: Operator) -> Any:
-    """The converter spells a transform along one axis as one over a single row."""
+    """The converter writes a transform along one axis as one over a single row."""
     x, (rows, columns) = operator.input(0), numbers(operator.input(1).array)
     if rows != 1 or x.shape[-2] != 1:
         raise InputError("only transforms along the last axis are supported")

@@ -53,20 +53,20 @@ class Skeleton:
         model = self._model
         for value in model.graph.inputs:
             self._names[value] = value.name or self._value_names.fresh("input")
-            proto.input.append(self._end(self._names[value], value.facts))
-        ends = list(zip(model.output_names, model.graph.outputs, strict=True))
-        for name, value in ends:
+            proto.input.append(self._value_info(self._names[value], value.facts))
+        named_outputs = list(zip(model.output_names, model.graph.outputs, strict=True))
+        for name, value in named_outputs:
             if value.node is not None:
                 self._names.setdefault(value, name)
         self._contents(model.graph, proto, set(model.output_names))
-        for name, value in dict(ends).items():
+        for name, value in dict(named_outputs).items():
             if self._names.get(value) != name:
                 self._copy(value, name, proto)
-        proto.output.extend(self._end(name, value.facts) for name, value in ends)
+        proto.output.extend(self._value_info(name, value.facts) for name, value in named_outputs)
         if any(entry.domain.startswith("qonnx.") for entry in self.proto.opset_import):
             # qonnx looks for the shapes of initializers only here.
             proto.value_info.extend(_info(name, v.facts) for v, name in self._names.items() if v.is_stored)
-        noted = {name: value for value, name in self._names.items()} | dict(ends)
+        noted = {name: value for value, name in self._names.items()} | dict(named_outputs)
         for name, value in noted.items():
             if value.notes and name:
                 annotation = proto.quantization_annotation.add(tensor_name=name)
@@ -116,14 +116,16 @@ class Skeleton:
 
     def _node(self, node: Node) -> onnx.NodeProto:
         opset = self._model.opset
-        spelled = downgrade(node, opset)
-        inputs = [self._name(value) if value else "" for value in spelled.inputs]
-        attributes = {name: self._attribute(value, node.kind) for name, value in spelled.attributes.items()}
+        downgraded = downgrade(node, opset)
+        inputs = [self._name(value) if value else "" for value in downgraded.inputs]
+        attributes = {
+            name: self._attribute(value, node.kind) for name, value in downgraded.attributes.items()
+        }
         # BatchNormalization's outputs say whether it trains, so these stay although nothing reads them.
         omissible = (
             ()
-            if spelled.domain or node.op_type == "BatchNormalization"
-            else schemas.optional_outputs(spelled.op_type, opset)
+            if downgraded.domain or node.op_type == "BatchNormalization"
+            else schemas.optional_outputs(downgraded.op_type, opset)
         )
         outputs = [
             ""
@@ -134,10 +136,10 @@ class Skeleton:
         while outputs and not outputs[-1]:
             outputs.pop()
         proto = protos.node_proto(
-            node.kind if spelled.domain else spelled.op_type, inputs, outputs, attributes, opset
+            node.kind if downgraded.domain else downgraded.op_type, inputs, outputs, attributes, opset
         )
-        if spelled.domain:
-            proto.domain, proto.op_type = spelled.domain, spelled.op_type
+        if downgraded.domain:
+            proto.domain, proto.op_type = downgraded.domain, downgraded.op_type
         proto.name = self._node_names.fresh(node.name or node.op_type)
         proto.MergeFromString(node.extras)
         return proto
@@ -176,7 +178,7 @@ class Skeleton:
                 self.arrays[self._names[value]] = value.array
         return self._names[value]
 
-    def _end(self, name: str, facts: Facts) -> onnx.ValueInfoProto:
+    def _value_info(self, name: str, facts: Facts) -> onnx.ValueInfoProto:
         """An input or output as the source declared it, with what was missing or wrong there filled in."""
         inferred, declared = _info(name, facts), self._model.declared.get(name)
         if declared is None:

@@ -39,15 +39,15 @@ class _State:
     """
 
     def __init__(self, start: Value, facts: Facts) -> None:
-        self.is_lifted = bool(facts.shape and facts.shape[0] != start.shape[0])
+        self.is_unsqueezed = bool(facts.shape and facts.shape[0] != start.shape[0])
         self.start = self.held(start)
-        self.facts = Facts(facts.dtype, (1, *(facts.shape or ())) if self.is_lifted else facts.shape)
+        self.facts = Facts(facts.dtype, (1, *(facts.shape or ())) if self.is_unsqueezed else facts.shape)
 
     def held(self, x: Value) -> Value:
-        return op("Unsqueeze", x, [0]) if self.is_lifted else x
+        return op("Unsqueeze", x, [0]) if self.is_unsqueezed else x
 
     def meant(self, x: Value) -> Value:
-        return op("Squeeze", x, [0]) if self.is_lifted else x
+        return op("Squeeze", x, [0]) if self.is_unsqueezed else x
 
 
 class _Stack:

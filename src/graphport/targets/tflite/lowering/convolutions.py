@@ -33,7 +33,7 @@ def lower_conv(node: Node) -> Outcome:
     """CONV_2D, DEPTHWISE_CONV_2D or CONV_3D, behind a PAD unless the padding is SAME or VALID"""
     x, w, groups, slide = node.input(0), node.input(1), node.attr("group"), window(node)
     if w.rank == 3:
-        return as_two_dimensional(node, lifted=2)
+        return as_two_dimensional(node, unsqueezed=2)
     if w.rank > 5:
         return _TOO_MANY_AXES
     by_planes = w.rank == 5 and max(slide.dilations) > 1
@@ -141,7 +141,7 @@ def lower_conv_transpose(node: Node) -> Outcome:
     """TRANSPOSE_CONV or CONV_3D_TRANSPOSE; with dilation or many groups, a convolution over a spread input"""
     x, w, groups, slide = node.input(0), node.input(1), node.attr("group"), window(node)
     if w.rank == 3:
-        return as_two_dimensional(node, lifted=2)
+        return as_two_dimensional(node, unsqueezed=2)
     if w.rank > 5:
         return _TOO_MANY_AXES
     spreads = _spreads(node, slide)

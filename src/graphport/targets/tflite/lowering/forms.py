@@ -110,7 +110,7 @@ def skip_widening_cast(node: Node) -> Outcome:
     return source if source.dtype == node.output.dtype else builtin("CAST", source)
 
 
-class Affine(NamedTuple):
+class ChannelScaling(NamedTuple):
     """`x * scale + offset`, with one number of each for every element of the last axis, or for all."""
 
     x: Value
@@ -135,17 +135,17 @@ def _with_constant(node: Node) -> tuple[Value, Array] | None:
     return None
 
 
-def affine_parts(node: Node) -> Affine | None:
+def affine_parts(node: Node) -> ChannelScaling | None:
     """What a MUL, ADD or SUB with constants computes, together with a MUL before it."""
     outer = _with_constant(node) if node.op_type in ("ADD", "SUB", "MUL") else None
     if outer is None:
         return None
     (x, vector), one = outer, np.ones(1, np.float32)
     if node.op_type == "MUL":
-        return Affine(x, vector, 0 * one, 1)
+        return ChannelScaling(x, vector, 0 * one, 1)
     offset, product = vector if node.op_type == "ADD" else -vector, x.made_by("tflite.MUL")
     inner = None if product is None or product.attr("activation") else _with_constant(product)
-    return Affine(*inner, offset, 2) if inner else Affine(x, one, offset, 1)
+    return ChannelScaling(*inner, offset, 2) if inner else ChannelScaling(x, one, offset, 1)
 
 
 @rule(*kinds("CONV_2D", "FULLY_CONNECTED"), exact=False, ties=True)
@@ -161,7 +161,7 @@ def absorb_scale_before_layer(node: Node) -> Outcome:
     return rebuild_builtin(node, [parts.x, constant(w * parts.scale), constant(shift, np.float32)])
 
 
-def as_depthwise(node: Node, parts: Affine) -> Value:
+def as_depthwise(node: Node, parts: ChannelScaling) -> Value:
     x, channels = parts.x, parts.x.size(-1)
     scale, offset = (np.broadcast_to(vector, channels) for vector in (parts.scale, parts.offset))
     if x.rank != 4:

@@ -39,7 +39,7 @@ def check_inputs(model: Model) -> None:
 
 
 def with_plain_io(model: Model, io_type: str) -> Model:
-    """Inputs that have a default become constants; with `int32`, ends of int64 become that."""
+    """Inputs that have a default become constants; with `int32`, inputs and outputs of int64 become that."""
     substitutes, inputs = {}, []
     for value in model.graph.inputs:
         if value.name in model.defaults and value.name not in model.state:
@@ -69,18 +69,18 @@ def _set_outputs(graph: Graph, outputs: list[Value]) -> None:
 
 @graph_pass(exact=False, required=True)
 def expose_quantized_io(editor: Editor) -> None:
-    """With `--io-type int8` or `uint8`, the ends hold the integers"""
+    """With `--io-type int8` or `uint8`, inputs and outputs hold the integers"""
     model, dtype = editor.model, np.dtype(editor.settings(LiteSettings).io_type)
     model.graph.inputs = tuple(_integer_input(editor, value, dtype) for value in model.graph.inputs)
     _set_outputs(model.graph, [_integer_output(value, dtype) for value in model.graph.outputs])
     editor.open(model)
-    ends = named_io(model)
-    if all(value.dtype != dtype for _, value in ends):
+    tensors = named_io(model)
+    if all(value.dtype != dtype for _, value in tensors):
         raise InputError(
-            f"--io-type {dtype} needs a model with quantizers at its ends, and this one has none. "
+            f"--io-type {dtype} needs a model with quantizers at its inputs or outputs, and this one has none. "
             "Quantize it first, as docs/tflite.md shows, or leave the flag out."
         )
-    if floats := [repr(name) for name, value in ends if value.dtype == np.float32]:
+    if floats := [repr(name) for name, value in tensors if value.dtype == np.float32]:
         editor.journal.warnings.append(
             f"No single quantizer stands at {', '.join(floats)}, which stays float32."
         )

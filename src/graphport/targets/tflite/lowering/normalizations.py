@@ -14,7 +14,7 @@ from graphport.targets.tflite.lowering.windows import channels_first, channels_l
 
 
 def _standardized(x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:
-    """With the mean and the reciprocal of the deviation. Of the spellings timed under XNNPACK, this is fastest."""
+    """With the mean and the reciprocal of the deviation. Of the forms timed under XNNPACK, this is fastest."""
     mean = op("ReduceMean", x, axes)
     centered = op("Sub", x, mean)
     variance = op("ReduceMean", op("Mul", centered, centered), axes)

@@ -51,7 +51,7 @@ def lower_max_pool(node: Node) -> Outcome:
     """MAX_POOL_2D; with indices, dilation or a third axis, the maximum of shifted slices"""
     x, slide, ceil = node.input(0), window(node), node.attr("ceil_mode")
     if x.rank == 3:
-        return as_two_dimensional(node, lifted=1)
+        return as_two_dimensional(node, unsqueezed=1)
     if len(node.outputs) == 1 and _fits(slide) and (padding := builtin_padding(x, slide, ceil=ceil)):
         return _pooled(node.kind, x, slide, padding)
     margins = margins_of(x, slide, ceil=ceil)
@@ -68,7 +68,7 @@ def lower_average_pool(node: Node) -> Outcome:
     """AVERAGE_POOL_2D, with a correction for padding that is neither counted nor SAME"""
     x, slide, ceil = node.input(0), window(node), node.attr("ceil_mode")
     if x.rank == 3:
-        return as_two_dimensional(node, lifted=1)
+        return as_two_dimensional(node, unsqueezed=1)
     if node.attr("count_include_pad") and any(pads := slide.explicit_pads(x)):
         margins = margins_of(x, slide, ceil=ceil)
         counted = [(a, min(b, most)) for (a, b), most in zip(margins, pads[x.rank - 2 :], strict=True)]

@@ -22,7 +22,7 @@ Activation = Callable[[Value], Value]
 _DEFAULT_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
 _ALPHA_ONLY = ("Elu", "LeakyRelu", "ThresholdedRelu")
 _ALPHA_AND_BETA = ("Affine", "HardSigmoid", "ScaledTanh")
-_SPELLINGS = {name.lower(): name for name in (*_ALPHA_ONLY, *_ALPHA_AND_BETA)}
+_BY_LOWERCASE = {name.lower(): name for name in (*_ALPHA_ONLY, *_ALPHA_AND_BETA)}
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,8 @@ def _activations(node: Node, directions: int) -> Iterator[Activation]:
         return lambda x: op(name, x, alpha=alpha, beta=beta)
 
     for word in node.attributes.get("activations") or _DEFAULT_ACTIVATIONS[node.kind] * directions:
-        name = _SPELLINGS.get(word.lower(), word.title())
-        alpha = next(alphas, None) if name in _SPELLINGS.values() else None
+        name = _BY_LOWERCASE.get(word.lower(), word.title())
+        alpha = next(alphas, None) if name in _BY_LOWERCASE.values() else None
         yield activation(name, alpha, next(betas, None) if name in _ALPHA_AND_BETA else None)
 
 

@@ -1,4 +1,4 @@
-"""Operators with no rule of their own here, as the standard or the conversion between opsets spells them."""
+"""Operators with no rule of their own here, as the standard or the conversion between opsets expands them."""
 
 from graphport.graph import Node
 from graphport.ops import op, rebuild, traits
@@ -7,7 +7,7 @@ from graphport.passes.opset import operators
 from graphport.rewrite import ANY, NO_MATCH, Outcome
 from graphport.targets.tflite.lowering.lowerings import LOWERED, lowering
 
-_SPELLINGS = {
+_EXPANSIONS = {
     **{f"legacy.{kind}": operators.flatten_old_softmax for kind in sorted(traits.SOFTMAXES)},
     "legacy.BatchNormalization": operators.restate_old_batch_norm,
     "legacy.Resize": operators.restate_old_resize,
@@ -18,10 +18,10 @@ _SPELLINGS = {
 }
 
 
-@lowering(*_SPELLINGS)
+@lowering(*_EXPANSIONS)
 def lower_as_for_older_opsets(node: Node) -> Outcome:
     """The simpler operators that stand for it in an opset that lacks it"""
-    return _SPELLINGS[node.kind](node)
+    return _EXPANSIONS[node.kind](node)
 
 
 @lowering("AveragePool", "Conv", "ConvTranspose", "GRU", "LSTM", "MaxPool", "RNN")

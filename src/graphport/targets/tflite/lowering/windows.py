@@ -22,15 +22,15 @@ def channels_first(x: Value) -> Value:
     return transpose(x, Permutation.channels_first(x.rank))
 
 
-def as_two_dimensional(node: Node, lifted: int) -> list[Value]:
-    """A one-dimensional convolution or pool, over an image of height 1. Its first `lifted` inputs get that axis."""
+def as_two_dimensional(node: Node, unsqueezed: int) -> list[Value]:
+    """A one-dimensional convolution or pool, over an image of height 1. Its first `unsqueezed` inputs get that axis."""
     changes: dict[str, Any] = {}
     for name, first in _OF_A_UNIT_AXIS.items():
         if given := node.attr(name):
             changes[name] = (first, given[-1])
     if pads := node.attr("pads"):
         changes["pads"] = (0, pads[0], 0, pads[1])
-    inputs = [op("Unsqueeze", value, [2]) for value in node.given[:lifted]] + node.given[lifted:]
+    inputs = [op("Unsqueeze", value, [2]) for value in node.given[:unsqueezed]] + node.given[unsqueezed:]
     return [op("Squeeze", value, [2]) for value in rebuild(node, *inputs, **changes)]
 
 

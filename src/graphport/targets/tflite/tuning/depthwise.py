@@ -25,7 +25,7 @@ MIN_TILED_CHANNELS = 32
 MIN_CHANNELS, MIN_PIXELS = 8, 16
 
 
-@rule("Conv", exact=False, priced=False, tuning=True)
+@rule("Conv", exact=False, checks_cost=False, tuning=True)
 def tile_large_depthwise_kernel(node: Node) -> Outcome:
     """A depthwise Conv of over 25 taps = a sum of smaller ones, which XNNPACK runs several times as fast"""
     x, w, slide = node.input(0), node.input(1).array, window(node)
@@ -47,7 +47,7 @@ def tile_large_depthwise_kernel(node: Node) -> Outcome:
     return op("Sum", *terms)
 
 
-@rule(*kinds("ADD", "SUB"), exact=False, priced=False, tuning=True)
+@rule(*kinds("ADD", "SUB"), exact=False, checks_cost=False, tuning=True)
 def scale_by_depthwise(node: Node) -> Outcome:
     """x * a + b = DEPTHWISE_CONV_2D(x) with a 1x1 kernel, which XNNPACK runs in half the time"""
     parts = affine_parts(node)

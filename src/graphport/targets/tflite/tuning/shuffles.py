@@ -7,7 +7,7 @@ from graphport.rewrite import Editor, graph_pass
 MAX_RUNS = 10
 
 
-@graph_pass(exact=False, priced=False, tuning=True)
+@graph_pass(exact=False, checks_cost=False, tuning=True)
 def dissolve_channel_shuffles(editor: Editor) -> None:
     """Conv(shuffle(x), w) = Conv(x, w in the order of x), if that leaves no shuffle"""
     remove_channel_shuffles(editor, MAX_RUNS)

@@ -120,8 +120,8 @@ class _Tensors:
     def __init__(self, buffers: Buffers, output_names: dict[Value, str], inputs: Sequence[Value]) -> None:
         self.tables: list[Any] = []
         self._buffers = buffers
-        self._ends = {value: value.name for value in inputs if value.name} | output_names
-        self._taken = set(self._ends.values())
+        self._io_names = {value: value.name for value in inputs if value.name} | output_names
+        self._taken = set(self._io_names.values())
         self._indices: dict[tuple[Value, Scales | None], int] = {}
         self._scales: dict[int, Scales] = {}
 
@@ -154,8 +154,8 @@ class _Tensors:
         )
 
     def _name(self, value: Value) -> str:
-        if value in self._ends:
-            return self._ends[value]
+        if value in self._io_names:
+            return self._io_names[value]
         name = value.name or (value.node and value.node.name) or "constant"
         while name in self._taken:
             name += f"_{len(self.tables)}"
