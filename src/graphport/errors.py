@@ -19,6 +19,10 @@ class UnsupportedError(InputError):
     """The model is sound, but has operators that graphport cannot read or write. The message lists them all."""
 
 
+class MissingWeightsError(InputError):
+    """The file only defines a model, and no weights were found for it."""
+
+
 class VerificationError(GraphportError):
     """The result differs from the source, or a required check could not run. Exit status 3."""
 

@@ -64,6 +64,12 @@ def _consts(given: Any) -> Mapping[str, object]:
 
 @dataclass(frozen=True)
 class ReadOptions:
+    from_format: str | None = flag(
+        None,
+        "The source's format, if its suffix does not tell: onnx, tflite, caffe or tensorflow.",
+        name="--from",
+        metavar="FORMAT",
+    )
     weights: Path | None = flag(
         None, "Caffe weights, or a TensorFlow checkpoint.", metavar="FILE", parse=as_path
     )

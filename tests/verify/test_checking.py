@@ -1,10 +1,13 @@
 """Verification as a part of `convert`: references, planted wrong rules, and flags that change the ends."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 
 import graphport
+from graphport import readers
 from graphport.api import pipeline
 from graphport.cli import main
 from graphport.errors import VerificationError
@@ -90,11 +93,10 @@ def test_a_crash_in_the_search_for_the_rule_leaves_the_mismatch(write, plant, tm
 
 
 def test_a_fault_of_the_reader_is_told_from_one_of_a_rule(write, tmp_path, monkeypatch):
-    from graphport.readers import onnx as reader
-
     source, misread = (write(NETWORK.replace("Tanh", name), WEIGHTS).path for name in ("Tanh", "Sigmoid"))
-    read = reader.read
-    monkeypatch.setattr(reader, "read", lambda _, options: read(misread, options))
+    reader = readers.named("onnx")
+    wrong = replace(reader, read=lambda _, options: reader.read(misread, options))
+    monkeypatch.setitem(readers.PLUGINS, "onnx", wrong)
     with pytest.raises(VerificationError, match="the fault lies in reading the source"):
         graphport.convert(source, tmp_path / "out.onnx")
 

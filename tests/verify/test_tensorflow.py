@@ -3,10 +3,12 @@
 import importlib.util
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 import graphport
+from graphport import readers
 from graphport.errors import VerificationError
 from graphport.verify import Subject, verify
 
@@ -39,13 +41,12 @@ def test_a_saved_model_runs_in_a_process_of_its_own(tmp_path):
 
 
 def test_a_fault_of_the_reader_is_caught(tmp_path, monkeypatch):
-    from graphport.readers import tensorflow as reader
-
     source, misread = tmp_path / "source.pbtxt", tmp_path / "misread.pbtxt"
     source.write_text(GRAPH.replace("CONTROL", ""))
     misread.write_text(source.read_text().replace("Tanh", "Softsign"))
-    read = reader.read
-    monkeypatch.setattr(reader, "read", lambda _, options: read(misread, options))
+    reader = readers.named("tensorflow")
+    wrong = replace(reader, read=lambda _, options: reader.read(misread, options))
+    monkeypatch.setitem(readers.PLUGINS, "tensorflow", wrong)
     with pytest.raises(VerificationError, match="the fault lies in reading the source"):
         graphport.convert(source, tmp_path / "out.onnx")
 

@@ -2,11 +2,13 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import graphport
+from graphport import readers
 from graphport.formats import tflite
 from graphport.verify import Subject, verify
 from graphport.verify.tflite_edits import packed
@@ -232,14 +234,12 @@ def test_narrowed_integers_and_half_weights_are_allowed_for(write):
 
 
 def test_compare_takes_a_file_that_only_litert_can_read(write, monkeypatch):
-    from graphport.readers import tflite as reader
-
     def refuse(path, _):
         raise graphport.InputError(f"{path} is not supported")
 
     source = write("g (float[5] x) => (float[5] y) { y = Tanh(x) }")
     path, _ = converted(source)
-    monkeypatch.setattr(reader, "read", refuse)
+    monkeypatch.setitem(readers.PLUGINS, "tflite", replace(readers.named("tflite"), read=refuse))
     assert graphport.compare(path, source.path).status == "verified"
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(graphport.InputError, match="not supported"):

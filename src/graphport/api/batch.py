@@ -67,7 +67,7 @@ def convert_all(
     work = list(zip(sources, outputs, strict=True))
     if needed is None:
         overwrites = any(map(os.path.lexists, outputs))
-        needed = [file for source in sources for file in data_of(source)] if overwrites else []
+        needed = [file for source in sources for file in data_of(source, options)] if overwrites else []
     if jobs == 1:
         yield from (_attempt(source, output, options, needed) for source, output in work)
         return

@@ -8,12 +8,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from graphport import graph, targets
-from graphport.api import formats, pipeline
+from graphport.api import pipeline
 from graphport.api.loading import why_withheld
-from graphport.api.model import Model, Source, SourceFile
+from graphport.api.model import Model, Source, model_of
 from graphport.api.options import CONVERTING, OPTIMIZING, Options, options_from
 from graphport.api.source_files import data_of, is_among, path_of, require_apart
 from graphport.api.staging import check_writable, scratch_folder, staged
@@ -39,7 +37,7 @@ class Result:
 
 def load(source: Source, **keywords: Any) -> Model:
     """Read a model literally, from a path or an `onnx.ModelProto`."""
-    return _load(source, options_from(keywords, ReadOptions))
+    return model_of(source, options_from(keywords, ReadOptions))
 
 
 def optimize(model: Source, **keywords: Any) -> Model:
@@ -48,7 +46,7 @@ def optimize(model: Source, **keywords: Any) -> Model:
     pipeline.check_options(options, "onnx")
     with scratch_folder() as folder:
         draft = folder / "result.onnx" if options.verify else None
-        core, report = _convert(_load(model, options), draft, options, Journal())
+        core, report = _convert(model_of(model, options), draft, options, Journal())
     _require_sound(report, options)
     return Model(core, report=report)
 
@@ -63,7 +61,7 @@ def save(model: Source, path: str | PathLike[str]) -> None:
 
 
 def _save_draft(source: Source, draft: Path, output: Path) -> None:
-    model = _load(source, Options())
+    model = model_of(source, Options())
     require_runnable(model._core)
     targets.write(pipeline.literal(model._core), draft)
     if is_among(output, [path_of(source)]) and (reason := why_withheld(model, draft, replaces_source=True)):
@@ -75,11 +73,13 @@ def convert(source: Source, output: str | PathLike[str], **keywords: Any) -> Res
     return convert_with(source, Path(output), options_from(keywords, *CONVERTING))
 
 
-def compare(first: Source, second: Source, *, data: str | PathLike[str] | None = None) -> Verdict:
-    """Whether two models, in any formats, compute the same."""
+def compare(
+    first: Source, second: Source, *, data: str | PathLike[str] | None = None, **keywords: Any
+) -> Verdict:
+    """Whether two models, in any formats, compute the same. The keywords of `load` apply to `first`."""
     from graphport.api.comparing import compare_models
 
-    return compare_models(first, second, data)
+    return compare_models(first, second, data, options_from(keywords, ReadOptions))
 
 
 def convert_with(
@@ -108,7 +108,7 @@ def _staged_apart(
     """The output may replace the source as a whole, but nothing else that the conversion reads."""
     path = path_of(source)
     overwrites = any(os.path.lexists(file) for file in (output, options.report) if file)
-    data = [*needed, *(data_of(path) if overwrites else ())]
+    data = [*needed, *(data_of(path, options) if overwrites else ())]
     require_apart("The output", output, [*data, options.weights, options.data])
     if options.report:
         require_apart("--report", options.report, [*data, options.weights, options.data, path, output])
@@ -122,7 +122,7 @@ def _write_draft(
     """No graph outlives this call. Graphs map their files, and Windows cannot replace a file that is mapped."""
     journal = Journal(progress=progress) if progress else Journal()
     journal.progress("Reading", 0, 0)
-    model = _load(source, options)
+    model = model_of(source, options)
     result, report = _convert(model, draft, options, journal)
     report = _with_loading(
         replace(report, output=str(output)), model, draft, is_among(output, [path_of(source)])
@@ -144,17 +144,6 @@ def _with_loading(report: Report, model: Model, draft: Path, replaces_source: bo
     from graphport.verify import Verification
 
     return replace(report, verification=Verification("mismatch", reason, reference="the source"))
-
-
-def _load(source: Source, options: Options) -> Model:
-    if isinstance(source, Model):
-        if options.inputs or options.outputs or options.consts:
-            return _load(source.to_proto(), options)
-        return source
-    if isinstance(source, onnx.ModelProto):
-        return Model(formats.from_proto(source, options))
-    path = Path(source)
-    return Model(formats.read(path, options), SourceFile(path, formats.format_of(path), options))
 
 
 def _convert(

@@ -1,81 +1,62 @@
-"""Which reader and which writer a file needs. Each is imported only when it does."""
+"""Reading a source with the reader of its format."""
 
-import importlib
 from collections.abc import Callable, Container
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
+from graphport import readers
 from graphport.api.pipeline import with_known_shapes
 from graphport.errors import InputError
+from graphport.formats.files import head_of, refuse_lfs_pointer
 from graphport.graph import Model
 from graphport.options import ReadOptions
 
 if TYPE_CHECKING:
     import onnx
 
-Format = Literal["onnx", "caffe", "tensorflow", "tflite"]
-
-SOURCE_SUFFIXES: dict[str, Format] = {
-    ".onnx": "onnx",
-    ".prototxt": "caffe",
-    ".caffemodel": "caffe",
-    ".tflite": "tflite",
-    ".lite": "tflite",
-    **dict.fromkeys((".pb", ".pbtxt", ".meta", ".index", ".ckpt", ".h5", ".hdf5", ".keras"), "tensorflow"),
-}
-PYTORCH_SUFFIXES = (".pt", ".pth", ".pt2", ".safetensors")
 #: The flags that only some formats have a use for.
-FORMAT_FLAGS = {"weights": ("caffe", "tensorflow"), "signature": ("tensorflow", "tflite")}
+FORMAT_FLAGS = ("weights", "signature")
 
 
-def format_of(path: Path) -> Format:
+def read(path: Path, options: ReadOptions, *, without_weights: bool = False) -> Model:
+    head, reader = head_of(path), None
+    refuse_lfs_pointer(path, head)
     try:
-        if path.is_dir():
-            return _format_of_folder(path)
-        if Path(f"{path}.meta").exists():  # the prefix of a checkpoint
-            return "tensorflow"
-        if not path.exists():
-            raise InputError(f"{path} does not exist.")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if found := SOURCE_SUFFIXES.get(path.suffix.lower()):
-        return found
-    if path.suffix.lower() in PYTORCH_SUFFIXES:
-        raise InputError(
-            f"{path}: graphport does not read PyTorch's files. Export it with torch.onnx.export."
-        )
-    raise InputError(
-        f"{path}: the name does not tell the format. graphport reads .onnx, .tflite, Caffe's .prototxt and "
-        ".caffemodel, and TensorFlow's .pb, .pbtxt, .meta and SavedModel folders."
-    )
-
-
-def _format_of_folder(folder: Path) -> Format:
-    """Only TensorFlow keeps a model as a folder."""
-    models = {file: kind for file in folder.iterdir() if (kind := SOURCE_SUFFIXES.get(file.suffix.lower()))}
-    if models and "tensorflow" not in models.values():
-        raise InputError(
-            f"{folder} is a folder, but no SavedModel. Name a file in it, such as {min(models)}."
-        )
-    return "tensorflow"
-
-
-def read(path: Path, options: ReadOptions) -> Model:
-    format_ = format_of(path)
-    for name, formats in FORMAT_FLAGS.items():
-        if format_ not in formats and getattr(options, name) is not None:
-            raise InputError(
-                f"--{name} applies only to {' and '.join(formats)} models, and {path} is {format_}."
-            )
-    reader = importlib.import_module(f"graphport.readers.{format_}")
-    return _with_shapes(partial(reader.read, path), options, getattr(reader, "ANY_BATCH", ()))
+        reader = readers.for_path(path, options.from_format)
+        _check_flags(reader, path, options)
+        how = (without_weights and reader.read_without_weights) or reader.read
+        return _with_shapes(partial(how, path), options, reader.any_batch)
+    except InputError as error:
+        if (other := _resembled(head, reader)) is None:
+            raise
+        raise InputError(f"{error}\nIts contents look like {other}. If so, pass --from {other}.") from None
 
 
 def from_proto(proto: "onnx.ModelProto", options: ReadOptions) -> Model:
     from graphport.readers import onnx as reader
 
     return _with_shapes(partial(reader.from_proto, proto), options)
+
+
+def _check_flags(reader: readers.Reader, path: Path, options: ReadOptions) -> None:
+    for flag in FORMAT_FLAGS:
+        if flag not in reader.flags and getattr(options, flag) is not None:
+            users = sorted(name for name in readers.names() if flag in readers.named(name).flags)
+            raise InputError(
+                f"--{flag} applies only to {' and '.join(users)} models, and {path} is {reader.name}."
+            )
+
+
+def _resembled(head: bytes, tried: readers.Reader | None) -> str | None:
+    """The format that a refused file seems to have, if that is not the one that was tried."""
+
+    def matches(reader: readers.Reader) -> bool:
+        return bool(reader.mark and reader.mark.search(head))
+
+    if not head or (tried and matches(tried)):
+        return None
+    return next((name for name in readers.names() if matches(readers.named(name))), None)
 
 
 def _with_shapes(

@@ -38,9 +38,11 @@ def why_withheld(model: Model, draft: Path, *, replaces_source: bool) -> str | N
 
 
 def _failure_of_source(model: Model) -> str | None:
-    if model._origin:
-        return _failure(model._origin.path)
     with scratch_folder() as folder:
+        if origin := model._origin:
+            reference = origin.reader.reference(origin.path, origin.options, lambda: folder)
+            if not isinstance(reference, str):
+                return _failure(reference.path)
         targets.write(pipeline.literal(model._core), folder / "source.onnx")
         return _failure(folder / "source.onnx")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 
-from graphport import graph
+from graphport import graph, readers
 from graphport.api import formats
 from graphport.api.pipeline import literal
 from graphport.options import ReadOptions
@@ -18,7 +18,7 @@ class SourceFile:
     """The file that a model was read from, and how. Verification runs it as the reference where it can."""
 
     path: Path
-    format: formats.Format
+    reader: readers.Reader
     options: ReadOptions
 
 
@@ -52,3 +52,15 @@ class Model:
 
 
 Source = Model | onnx.ModelProto | str | os.PathLike[str]
+
+
+def model_of(source: Source, options: ReadOptions) -> Model:
+    if isinstance(source, Model):
+        if options.inputs or options.outputs or options.consts:
+            return model_of(source.to_proto(), options)
+        return source
+    if isinstance(source, onnx.ModelProto):
+        return Model(formats.from_proto(source, options))
+    path = Path(source)
+    core = formats.read(path, options)
+    return Model(core, SourceFile(path, readers.for_path(path, options.from_format), options))

@@ -5,8 +5,10 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
+from graphport import readers
 from graphport.api.model import Model, Source
 from graphport.errors import InputError
+from graphport.options import ReadOptions
 
 
 def path_of(source: Source) -> Path | None:
@@ -24,13 +26,11 @@ def is_among(path: Path, files: Iterable[Path | None]) -> bool:
     return False
 
 
-def data_of(source: Path | None) -> list[Path]:
-    """The external data of an ONNX file. Whatever is wrong with the file is left for its reader to say."""
-    if source is None or source.suffix.lower() != ".onnx":
-        return []
-    from graphport.readers.onnx.tensors import external_files
-
-    return external_files(source)
+def data_of(source: Path | None, options: ReadOptions) -> list[Path]:
+    """The data files that a model names. Whatever is wrong with the model is left for its reader to say."""
+    with suppress(InputError):
+        return readers.for_path(source, options.from_format).data_files(source) if source else []
+    return []
 
 
 def require_apart(flag: str, written: Path, read: Iterable[Path | None]) -> None:

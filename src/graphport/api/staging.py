@@ -81,8 +81,6 @@ def _data_of(model: Path, written_as: str) -> set[str]:
     """The data files that we wrote for this model. One that it does not name may be a renamed model's."""
     ours = re.compile(re.escape(written_as) + r"\.[0-9a-f]{8}\.data")
     names = [file.name for file in model.parent.iterdir() if ours.fullmatch(file.name)]
-    return {
-        name
-        for name in names
-        if model.exists() and re.search(re.escape(os.fsencode(name)), wire.map_file(model))
-    }
+    with suppress(InputError):  # a model that is missing, or only a Git LFS pointer, names none
+        return {name for name in names if re.search(re.escape(os.fsencode(name)), wire.map_file(model))}
+    return set()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.util
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,9 +14,9 @@ from graphport.api import formats, pipeline
 from graphport.api.model import SourceFile
 from graphport.api.options import Options
 from graphport.errors import InputError
+from graphport.readers import Reference
 from graphport.verify import Subject, Values
 
-RUNTIMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "tensorflow": "TensorFlow"}
 BIPOLAR = Values(choices=(1, -1))
 
 
@@ -32,10 +31,14 @@ class Scratch:
     def __init__(self, folder: Path) -> None:
         self._folder, self._numbers = folder, itertools.count()
 
-    def written(self, model: graph.Model, suffix: str = ".onnx") -> Path:
-        """A new file, in a folder of its own, that holds a model which is ready for its writer."""
+    def new_folder(self) -> Path:
         folder = self._folder / str(next(self._numbers))
         folder.mkdir()
+        return folder
+
+    def written(self, model: graph.Model, suffix: str = ".onnx") -> Path:
+        """A new file, in a folder of its own, that holds a model which is ready for its writer."""
+        folder = self.new_folder()
         targets.write(model, folder / f"model{suffix}")
         return folder / f"model{suffix}"
 
@@ -62,27 +65,26 @@ class References:
         self._model, self._origin, self._scratch, self._name = model, origin, scratch, name
 
     def __iter__(self) -> Iterator[Subject]:
-        if not self.why_not_native():
-            yield self._native()
+        if isinstance(self._reference, Reference):
+            yield self._native(self._reference)
         # There is none for a model that only TFLite can hold, or with a quantizer of varying width.
         with contextlib.suppress(InputError):
             yield self.literal
 
     def why_not_native(self) -> str:
         """Why the model's own file cannot serve, as far as is known without running it."""
-        if self._origin is None:
+        return self._reference if isinstance(self._reference, str) else ""
+
+    @functools.cached_property
+    def _reference(self) -> Reference | str:
+        if (origin := self._origin) is None:
             return "the model is not a file"
-        if self._origin.format == "caffe":
-            return "Caffe itself is not run"
         if is_qonnx(self._model):
             return "its QONNX operators run as their standard equivalents"
-        if self._origin.format == "tensorflow" and importlib.util.find_spec("tensorflow") is None:
-            return "TensorFlow is not installed"
-        if self._model.state:
+        reference = origin.reader.reference(origin.path, origin.options, self._scratch.new_folder)
+        if self._model.state and isinstance(reference, Reference):
             return "its variables became inputs and outputs"
-        if self._origin.format == "tensorflow" and self._origin.options.weights:
-            return "a graph with --weights is not run in TensorFlow"
-        return ""
+        return reference
 
     @functools.cached_property
     def literal(self) -> Subject:
@@ -92,15 +94,14 @@ class References:
             self._scratch.imported(self._model, label), values=_promises(self._model), is_import=True
         )
 
-    def _native(self) -> Subject:
-        assert self._origin is not None and self._origin.format != "caffe"
-        options, kind = self._origin.options, self._origin.format
-        path = _tensorflow_path(self._origin.path) if kind == "tensorflow" else self._origin.path
+    def _native(self, reference: Reference) -> Subject:
+        assert self._origin is not None
+        options = self._origin.options
         names = [value.name or "" for value in self._model.graph.inputs]
         return Subject(
-            path,
-            kind,
-            f"{self._name} in {RUNTIMES[kind]}",
+            reference.path,
+            reference.runtime,
+            f"{self._name} in {reference.title}",
             options.signature,
             twin=self._twin,
             inputs={name: options.inputs.get(name) for name in names},
@@ -114,15 +115,6 @@ class References:
             return self.literal.path
         except InputError:  # it may still have a form in TFLite
             return None
-
-
-def _tensorflow_path(path: Path) -> Path:
-    """The SavedModel folder, `.meta` file or GraphDef that a path stands for."""
-    if path.name.lower().startswith("saved_model.pb"):
-        return path.parent
-    if path.suffix.lower() == ".index":
-        return path.with_suffix(".meta")
-    return meta if (meta := Path(f"{path}.meta")).exists() else path
 
 
 def _promises(model: graph.Model) -> dict[str, Values]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from graphport.api.options import options_from
 from graphport.cli import flags
 from graphport.cli.terminal import Exit, say, say_json
 from graphport.options import ReadOptions
@@ -29,9 +30,8 @@ def compare(first: Path, second: Path, *, data: Path | None, as_json: bool, **ke
     import dataclasses
 
     from graphport.api.comparing import compare_models
-    from graphport.api.conversion import load
 
-    outcome = compare_models(load(first, **keywords) if any(keywords.values()) else first, second, data)
+    outcome = compare_models(first, second, data, options_from(keywords, ReadOptions))
     if as_json:
         say_json(dataclasses.asdict(outcome))
     else:

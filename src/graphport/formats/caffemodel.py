@@ -93,7 +93,6 @@ _BLOB_DATA, _BLOB_SHAPE, _BLOB_DOUBLE_DATA, _BLOB_OLD_SHAPE = 5, 7, 8, (1, 2, 3,
 _MAX_AXES = 32
 _OTHER_FILES = {
     b"\x89HDF": "it is an HDF5 snapshot; load it in Caffe and save it with net.save()",
-    b"version https://git-lfs": "it is a Git LFS pointer; fetch the file with `git lfs pull`",
 }
 
 

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 from google.protobuf import text_encoding, text_format
 
 from graphport.errors import InputError
+from graphport.formats.files import head_of, refuse_lfs_pointer
 
 MAX_NESTING = 64
 
@@ -164,6 +165,7 @@ def at_line(line: int) -> str:
 
 def text_of(path: Path) -> str:
     """Protobuf takes a file as bytes, so comments in any code page are legal."""
+    refuse_lfs_pointer(path, head_of(path))
     try:
         return path.read_text(encoding="utf-8-sig", errors="backslashreplace")
     except OSError as error:

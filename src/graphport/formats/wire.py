@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from graphport.errors import InputError
+from graphport.formats.files import refuse_lfs_pointer
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 
@@ -56,6 +57,12 @@ class Field(NamedTuple):
 
 def map_file(path: Path) -> memoryview:
     """A read-only view of a whole file. The mapping lives as long as any view of it does."""
+    view = _mapped(path)
+    refuse_lfs_pointer(path, view)
+    return view
+
+
+def _mapped(path: Path) -> memoryview:
     try:
         with path.open("rb") as file:
             if path.stat().st_size == 0:  # an empty file or a pipe cannot be mapped

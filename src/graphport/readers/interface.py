@@ -127,6 +127,13 @@ def choose_interface(model: Model, named: Mapping[str, Value], options: ReadOpti
     return result
 
 
+def build_model(inputs: Sequence[Value], outputs: Mapping[str, Value], options: ReadOptions) -> Model:
+    """The model that computes these outputs, cut and pinned as `options` ask. Any named value can be a cut."""
+    values = [*inputs, *(value for node in upstream(list(outputs.values())) for value in node.outputs)]
+    model = Model(Graph(inputs, list(outputs.values())), tuple(outputs))
+    return choose_interface(model, {value.name: value for value in values if value.name}, options)
+
+
 def _new_input(name: str, old: Value, requested: RequestedShape | None) -> Value:
     if old.facts.dtype is None and old.facts.container is None:
         raise InputError(

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from graphport.errors import InputError, suggest
+from graphport.formats.files import head_of, refuse_lfs_pointer
 from graphport.verify.outline import Port, same_name, sizes_agree
 from graphport.verify.subject import Array, Tensors
 
@@ -144,6 +145,7 @@ def _batches(feed: Tensors, answers: Tensors, ends: Ends) -> list[tuple[Tensors,
 
 
 def _arrays(path: Path) -> Tensors:
+    refuse_lfs_pointer(path, head_of(path))
     try:
         with path.open("rb") as file:
             archive = np.load(file, allow_pickle=False)

@@ -59,3 +59,8 @@ class Subject:
     permutations: Mapping[str, Sequence[int]] = field(default_factory=dict)
     retyped: bool = False
     half_weights: bool = False  # whether rounding its weights to float16 is the only loss that was allowed
+
+    @property
+    def shows_tensors(self) -> bool:
+        """Whether its inner tensors can be looked at. If not, it can only be the reference."""
+        return self.format != "tensorflow"

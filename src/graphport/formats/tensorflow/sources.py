@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphport.errors import InputError
+from graphport.formats.files import holds_text
 from graphport.formats.tensorflow.graphdef import GraphDef, read_graph
 from graphport.formats.tensorflow.messages import parse_file
 from graphport.formats.tensorflow.tensors import Shape, decode_shape
@@ -54,12 +55,22 @@ def open_source(path: Path) -> Source:
         return _saved_model(saved[0]) if saved else _checkpoint(path)
     if path.name.lower() in _SAVED_MODEL_FILES:
         return _saved_model(path)
-    if path.suffix.lower() not in (".pb", ".pbtxt"):
+    if not is_graph_def(path):
         return _checkpoint(path)
     graph = read_graph(path, text=_is_text(path))
     if not graph.nodes:
         raise InputError(f"{path} holds no nodes: it is empty, or not a TensorFlow GraphDef.")
     return Source(graph)
+
+
+def is_graph_def(path: Path) -> bool:
+    """A GraphDef may have any name that is not a SavedModel's or a checkpoint's."""
+    if path.is_dir() or path.name.lower() in _SAVED_MODEL_FILES:
+        return False
+    if path.suffix.lower() in (".pb", ".pbtxt"):
+        return True
+    is_checkpoint = path.suffix.lower() == ".ckpt" or _CHECKPOINT_SUFFIX.search(path.name)
+    return not (is_checkpoint or Path(f"{path}.meta").exists())
 
 
 def checkpoint_prefix(path: Path) -> Path:
@@ -78,7 +89,8 @@ def checkpoint_prefix(path: Path) -> Path:
 
 
 def _is_text(path: Path) -> bool:
-    return path.suffix.lower() == ".pbtxt"
+    """`tf.io.write_graph` writes text by default, whatever the name."""
+    return path.suffix.lower() == ".pbtxt" or holds_text(path)
 
 
 def _checkpoint(path: Path) -> Source:

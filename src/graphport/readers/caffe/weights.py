@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphport.errors import InputError, suggest
+from graphport.errors import InputError, MissingWeightsError, suggest
 from graphport.formats.caffemodel import StoredLayer
 from graphport.formats.prototxt import Message
 from graphport.graph import Array, Size, sizes
@@ -34,9 +34,15 @@ class Weights:
     """The blobs of the layers of one net. `path` is `None` if there is no weights file."""
 
     def __init__(
-        self, layers: Sequence[LayerDefinition], in_file: Sequence[StoredLayer], path: Path | None
+        self,
+        layers: Sequence[LayerDefinition],
+        in_file: Sequence[StoredLayer],
+        path: Path | None,
+        *,
+        made_up: bool = False,
     ) -> None:
-        self._path = path
+        """With `made_up`, a blob that is not found holds ones."""
+        self._path, self._made_up = path, made_up
         stored: dict[str, list[_Found]] = defaultdict(list)
         for position, (name, blobs) in enumerate(in_file):
             stored[name].append(_Found([blob.astype(np.float32, copy=False) for blob in blobs], position))
@@ -64,8 +70,11 @@ class Weights:
             blob = self._shared.get(entry.name, own[index] if own else None)
             if blob is None and entry.frozen and len(layer.bottoms) == 1:
                 blob = _filled(parameters, index, shape)
+            if blob is None and self._made_up:
+                blob = np.broadcast_to(np.float32(1), [n if isinstance(n, int) else 1 for n in shape])
             if blob is None:
-                raise InputError(f"it needs {_describe(shapes)}, but {self._absence(layer)}")
+                error = InputError if self._path else MissingWeightsError
+                raise error(f"it needs {_describe(shapes)}, but {self._absence(layer)}")
             fitted = _fit(blob, shape, by_count=bool(entry.name) and entry.name in self._permissive)
             if fitted is None:
                 raise InputError(

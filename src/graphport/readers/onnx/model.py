@@ -30,7 +30,7 @@ MAX_INLINED_NODES = 2_000_000
 def read(path: Path, options: ReadOptions) -> Model:
     weights = Weights(path)
     try:
-        proto = weights.parse(wire.map_file(path))
+        proto = weights.parse(path)
     except (wire.WireError, DecodeError) as error:
         causes = f"it is cut short or damaged, or its subgraphs nest deeper than {MAX_NESTING}"
         raise InputError(f"{path} is not an ONNX model, or {causes}: {error}.") from None

@@ -15,6 +15,7 @@ from graphport.errors import InputError
 from graphport.formats import wire
 from graphport.graph import Array, protos
 from graphport.ops.importing import subgraphs_of
+from graphport.readers.onnx.forms import is_text, parse_text
 from graphport.readers.onnx.text import parse_with_valid_text
 
 #: Smaller tensors are left to protobuf's parser.
@@ -33,9 +34,11 @@ class Weights:
         self._views: dict[str, memoryview] = {}
         self._spare_descriptors = os.sysconf("SC_OPEN_MAX") // 2 if hasattr(os, "sysconf") else math.inf
 
-    def parse(self, file: memoryview) -> onnx.ModelProto:
+    def parse(self, path: Path) -> onnx.ModelProto:
+        if is_text(path):
+            return parse_text(path)
         parts: list[bytes | memoryview] = []
-        for field in wire.fields(file):
+        for field in wire.fields(wire.map_file(path)):
             if field.number == onnx.ModelProto.GRAPH_FIELD_NUMBER:
                 graph = b"".join(self._lightened(part) for part in field.fields())
                 parts += [wire.header(field.number, len(graph)), graph]
@@ -115,15 +118,30 @@ def external_files(path: Path) -> list[Path]:
     """The data files that a model names, as far as it can be read."""
     weights, files = Weights(path), []
     with suppress(InputError, wire.WireError, DecodeError):
-        model = weights.parse(wire.map_file(path))
-        nodes = [node for function in model.functions for node in function.node]
-        entries = (entry for tensor in _tensors([model.graph], nodes) for entry in tensor.external_data)
+        model = weights.parse(path)
+        entries = (entry for tensor in _all_tensors(model) for entry in tensor.external_data)
         for location in {entry.value for entry in entries if entry.key == "location"}:
             with suppress(
                 InputError, ValueError
             ):  # the mark of a tensor that was left in the file is no path
                 files.append(weights._resolve(location, ""))
     return files
+
+
+def self_contained(path: Path) -> onnx.ModelProto:
+    """The model with its external data inside it."""
+    weights = Weights(path)
+    model = weights.parse(path)
+    for tensor in _all_tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor.raw_data = bytes(weights._bytes_of(tensor))
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    return model
+
+
+def _all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    return _tensors([model.graph], [node for function in model.functions for node in function.node])
 
 
 def _tensors(graphs: list[onnx.GraphProto], nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
