@@ -10,7 +10,7 @@ import contextlib
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 
 import graphport
-from graphport.api import formats
+from graphport import targets
 from graphport.api.pipeline import all_steps
 from graphport.rewrite.registry import STEPS
 from graphport.verify import Subject, verify
@@ -33,7 +33,7 @@ def patched(name, value):
 def without(step):
     def patch():
         all_steps()
-        return mock.patch.dict(STEPS, {step: replace(STEPS[step], function=lambda _: None)})
+        return mock.patch.dict(vars(STEPS[step]), function=lambda _: None)
 
     return patch
 
@@ -194,7 +194,8 @@ UNDONE = [
 def main(words):
     caught = total = alarms = 0
     # The report's line on delegation takes a process for each file, and has no part in the verdict.
-    with tempfile.TemporaryDirectory() as scratch, mock.patch.object(formats, "delegation", return_value=""):
+    no_delegation = mock.patch.dict(vars(targets.named("tflite")), delegation=lambda _: "")
+    with tempfile.TemporaryDirectory() as scratch, no_delegation:
         for undone in UNDONE:
             if all(word in undone.name for word in words) and undone.shows():
                 sound, outcome = undone.outcomes(Path(scratch))

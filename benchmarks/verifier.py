@@ -24,8 +24,8 @@ import numpy as np
 from faults import FAULTS, spoiled
 
 import graphport
-from graphport.api import formats
 from graphport.cli.convert import convert as command
+from graphport.targets import named
 
 REFEREE = Path(__file__).resolve().parents[2] / "shared" / "tools" / "referee.py"
 REFEREE_SECONDS = 40
@@ -212,7 +212,8 @@ def blame_of(culprit, step):
 def count_faults(cases, per_rule):
     count = FaultCount(per_rule)
     # The report's line on delegation takes a process for each file, and has no part in the verdict.
-    with tempfile.TemporaryDirectory() as scratch, mock.patch.object(formats, "delegation", return_value=""):
+    no_delegation = mock.patch.dict(vars(named("tflite")), delegation=lambda _: "")
+    with tempfile.TemporaryDirectory() as scratch, no_delegation:
         for conversion in cases:
             count.plant_in(conversion, Path(scratch))
             if conversion.target == "onnx" and not conversion.keywords["streamline"]:

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.undone import UNDONE
-from graphport.api import formats
+from graphport import targets
 
 
 @pytest.mark.parametrize("undone", UNDONE, ids=lambda undone: undone.name)
@@ -12,7 +12,7 @@ def test_the_fault_is_caught_and_the_sound_conversion_is_not(undone, tmp_path, m
         pytest.importorskip("ai_edge_litert")
     if not undone.shows():
         pytest.skip("this processor does not have the fault")
-    monkeypatch.setattr(formats, "delegation", lambda _: "")
+    monkeypatch.setitem(vars(targets.named("tflite")), "delegation", lambda _: "")
     sound, outcome = undone.outcomes(tmp_path)
     assert sound in ("verified", "refused")
     assert outcome.status == "mismatch"
