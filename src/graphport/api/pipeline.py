@@ -33,6 +33,11 @@ def transform(
 
 
 def _require_accepted(editor: Editor) -> None:
+    if editor.unfinished:
+        way_out = "Give the shapes of the inputs with --input, or cut the graph with --output."
+        raise UnsupportedError(
+            listed("Steps that the result needs could not finish:", editor.unfinished, way_out)
+        )
     device = editor.device
     if lines := [f"{node.label}: {why}" for node in editor.nodes() if (why := device.objection(node))]:
         way_out = "Cut the graph before them with --output, or choose another --device."

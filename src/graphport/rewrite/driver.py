@@ -6,7 +6,6 @@ is replaced, or when a fork that made its rewrite unprofitable loses a reader.
 
 from collections import deque
 from collections.abc import Generator, Sequence
-from contextlib import suppress
 
 from graphport.graph import Node, NotKnown, Value
 from graphport.rewrite.editor import Editor
@@ -28,8 +27,7 @@ def run(editor: Editor, stage: Stage) -> bool:
     rules, passes = [step for step in enabled if step.roots], [step for step in enabled if not step.roots]
     start = editor.edits
     while stage.once and passes:
-        with suppress(NotKnown):  # as behind an unknown operator, which the target's final check names
-            _run_pass(editor, passes.pop(0))
+        _run_once(editor, passes.pop(0))
     if not (rules or passes):
         return editor.edits > start
     idle_since: dict[Step | None, int] = {}  # what last found nothing to do need not look again until an edit
@@ -133,6 +131,15 @@ def _try_rule(editor: Editor, step: Step, node: Node, context: Context) -> bool:
     if reason:
         editor.journal.refuse(step.name, node, reason)
     return False
+
+
+def _run_once(editor: Editor, step: Step) -> None:
+    """What is not known mostly lies behind an unknown operator, which a later check names better than we could."""
+    try:
+        _run_pass(editor, step)
+    except NotKnown as missing:
+        if step.required:
+            editor.unfinished.append(f"{step.name}: {missing}")
 
 
 def _run_pass(editor: Editor, step: Step) -> bool:

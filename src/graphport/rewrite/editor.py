@@ -51,6 +51,8 @@ class Editor:
         self.source = source or model
         #: The stage at work. The driver sets it.
         self.stage = Stage("none", ())
+        #: The required passes that gave up, each with what it had to know. The result cannot be trusted then.
+        self.unfinished: list[str] = []
         #: The rule or pass at work. The driver sets it.
         self.step: Step | None = None
         #: Counts every change, so that a caller can tell whether anything happened.
