@@ -38,7 +38,9 @@ SOFTMAXES = kinds("Hardmax LogSoftmax Softmax")
 RESHAPES = kinds("Flatten Reshape Squeeze Unsqueeze")
 RANDOM = kinds("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 #: They mark a tensor as quantized, so they stay even where their inputs are constant.
-QUANTIZERS = kinds("DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear")
+QUANTIZERS = kinds(
+    "DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear graphport.DequantizeDynamic"
+)
 
 #: Where a model spends its time. No rewrite may add one. Other vocabularies add their own.
 HEAVY = set(

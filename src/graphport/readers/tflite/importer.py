@@ -123,7 +123,7 @@ class Scope:
             return stored
         if tensor.isVariable:  # LiteRT resets it to a real zero
             quantization, shape = activation_quantization(tensor), declared_shape(tensor, tensor.name)
-            zero = np.array(quantization.zero_point if quantization else 0, dtype_of(tensor))
+            zero = np.array(quantization.zero if quantization else 0, dtype_of(tensor))
             return constant(np.broadcast_to(zero, numbers(tensor.shape) if shape else ()), name=tensor.name)
         cause = "it lies in another file" if getattr(tensor, "externalBuffer", 0) else "the file is damaged"
         raise InputError(f"nothing makes or stores the tensor {tensor.name!r}: {cause}")
@@ -186,7 +186,7 @@ def _in_own_type(value: Value, tensor: Any) -> Value:
     if value.dtype == dtype:
         return value
     if value.dtype.kind == "f" and (quantization := activation_quantization(tensor)):
-        return quantization.quantized(value)
+        return quantization.quantize(value)
     if value.dtype.kind == dtype.kind and dtype.kind in "fi":
         return cast(value, dtype)
     raise InputError(f"it gives {value.dtype}, but the tensor {tensor.name!r} is {dtype} without a scale")

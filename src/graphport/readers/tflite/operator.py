@@ -16,9 +16,10 @@ from graphport.formats.tensorflow.graph import NodeDef
 from graphport.formats.tflite import enum_names
 from graphport.graph import Value
 from graphport.ops import op
+from graphport.ops.quantization import Quantization
 from graphport.readers.tensorflow.call import Item
 from graphport.readers.tflite.file import OMITTED
-from graphport.readers.tflite.tensors import Quantization, quantization_of
+from graphport.readers.tflite.tensors import quantization_of
 
 if TYPE_CHECKING:
     from graphport.readers.tflite.importer import Scope
@@ -82,7 +83,7 @@ class Operator:
     def item(self, index: int) -> Item:
         """An input in real numbers. It may be something other than a tensor, such as a pair of them."""
         raw, quantization = self.raw(index), self.quantization(index)
-        return raw if quantization is None or self.is_raw else quantization.dequantized(raw)
+        return raw if quantization is None or self.is_raw else quantization.dequantize(raw)
 
     def input(self, index: int) -> Value:
         item = self.item(index)
@@ -137,10 +138,10 @@ class Operator:
             self.scope.graph.tensors[i] for i in self.source.inputs + self.source.outputs if i != OMITTED
         ]
         found = [quantization for quantization in map(activation_quantization, tensors) if quantization]
-        return all(each.axis is None and each.equals(found[0]) for each in found)
+        return all(each.is_per_tensor and each == found[0] for each in found)
 
 
 def activation_quantization(tensor: Any) -> Quantization | None:
     """Some converters give indices a scale too. Of the wide integers only a bias is quantized."""
     found = quantization_of(tensor)
-    return found if found and found.zero_point.itemsize < np.dtype(np.int32).itemsize else None
+    return found if found and found.dtype.itemsize < np.dtype(np.int32).itemsize else None

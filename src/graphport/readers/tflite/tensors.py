@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from graphport.errors import InputError
 from graphport.formats.tflite import DTYPES, enum_names
-from graphport.graph import Array, DType, Shape, Value
-from graphport.ops import constant, op
+from graphport.graph import Array, DType, Shape
+from graphport.ops.quantization import Quantization, quantization
 from graphport.readers.interface import open_shape
 from graphport.readers.tflite.sparse import densified
 
@@ -18,33 +18,6 @@ from graphport.readers.tflite.sparse import densified
 _PACKED = {"INT2": (2, np.int8), "INT4": (4, np.int8), "UINT4": (4, np.uint8)}
 #: A sparse tensor may expand to this many elements.
 MAX_DENSE_ELEMENTS = 2**28
-
-
-class Quantization(NamedTuple):
-    """real = (stored - zero_point) * scale. Both are scalars, or vectors along `axis`."""
-
-    scale: Array
-    zero_point: Array
-    axis: int | None
-
-    def dequantized(self, x: Value) -> Value:
-        if x.dtype == np.int64:  # the bias of a 16-bit layer, for which ONNX has no quantized type
-            return constant(self.real(x.array), name=x.name)
-        return op("DequantizeLinear", x, self.scale, self.zero_point, axis=self.axis)
-
-    def quantized(self, x: Value) -> Value:
-        return op("QuantizeLinear", x, self.scale, self.zero_point, axis=self.axis)
-
-    def real(self, stored: Array) -> Array:
-        shape = [-1 if axis == self.axis else 1 for axis in range(stored.ndim)]
-        steps = stored.astype(np.float32) - self.zero_point.reshape(shape)
-        return np.asarray(steps * self.scale.reshape(shape), np.float32)
-
-    def equals(self, other: Quantization) -> bool:
-        same_steps = np.array_equal(self.scale, other.scale) and np.array_equal(
-            self.zero_point, other.zero_point
-        )
-        return same_steps and self.axis == other.axis
 
 
 def dtype_of(tensor: Any) -> DType:
@@ -101,12 +74,11 @@ def quantization_of(tensor: Any) -> Quantization | None:
         return None
     scale, shape = np.array(given.scale, np.float32), numbers(tensor.shape)
     listed = np.array(numbers(given.zeroPoint) or 0).astype(dtype_of(tensor))
-    zero_point = np.broadcast_to(listed, scale.shape).copy()
     if len(scale) == 1:
-        return Quantization(scale.reshape(()), zero_point.reshape(()), None)
+        return quantization(dtype_of(tensor), scale, listed)
     axis = given.quantizedDimension if len(shape) > 1 else 0  # old files give a bias the axis of its weights
     if shape[axis:][:1] != scale.shape:
         raise InputError(
             f"the file is damaged: {tensor.name!r} has shape {list(shape)}, but {len(scale)} scales"
         )
-    return Quantization(scale, zero_point, axis % len(shape))
+    return quantization(dtype_of(tensor), scale, listed, axis % len(shape))

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphport.graph import Node, Value
 from graphport.ops import constant, op, rebuild, traits
+from graphport.ops.quantization import Quantization, recoded
 from graphport.rewrite import Editor, graph_pass
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
@@ -49,9 +50,7 @@ def _dequantizer(x: Value) -> Node | None:
 
 
 def _is_plain(quantizer: Node) -> bool:
-    return all(value.constant is not None for value in quantizer.given[1:]) and not quantizer.attr(
-        "block_size"
-    )
+    return (found := Quantization.of(quantizer)) is not None and not found.block
 
 
 @graph_pass(exact=True, required=True)
@@ -85,7 +84,7 @@ def _unsigned_maker(node: Node, twins: dict[Value, Value]) -> Sequence[Value]:
 
 
 def _unsigned(x: Value) -> Value:
-    return constant(x.array.view(np.uint8) ^ np.uint8(128), name=x.name)
+    return constant(recoded(x.array, np.uint8), name=x.name)
 
 
 def _unsigned_zero(quantizer: Node) -> Value:

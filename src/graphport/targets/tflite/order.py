@@ -32,6 +32,7 @@ from graphport.targets.tflite.tuning import slices
 #: Beside each of the others.
 CONSTANTS = steps(
     folding.fold_while_lowering,
+    quantizers.sign_16_bit_codes,
     quantizers.fold_quantized_constant,
     quantizers.move_quantized_weights,
 )

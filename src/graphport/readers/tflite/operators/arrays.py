@@ -84,11 +84,11 @@ def embedding_lookup(operator: Operator) -> Value:
     rows = op("Gather", table, ids)
     if quantization is None or dtype_of(operator.result()) == table.dtype:
         return rows
-    if quantization.axis is None:
-        return quantization.dequantized(rows)
-    if quantization.axis != 0 or quantization.zero_point.any():
+    if quantization.is_per_tensor:
+        return quantization.dequantize(rows)
+    if quantization.axis != 0 or quantization.zeros.any():
         return op("Gather", operator.input(1), ids)
-    scales = quantization.scale.reshape(-1, *[1] * (table.rank - 1))
+    scales = quantization.steps.reshape(-1, *[1] * (table.rank - 1))
     return op("Mul", cast(rows, np.float32), op("Gather", scales, ids))
 
 

@@ -9,13 +9,13 @@ from graphport.errors import InputError
 from graphport.graph import Permutation, Value
 from graphport.ops import constant, op, rebuild, transpose
 from graphport.ops.lengths import element, length, positions, reshaped, unsqueezed
+from graphport.ops.quantization import quantization
 from graphport.readers.tensorflow.operators.convolutions import spread
 from graphport.readers.tensorflow.operators.pools import pool
 from graphport.readers.tensorflow.operators.resizing import whole_factors
 from graphport.readers.tensorflow.operators.windows import Sliding, in_fewest_axes
 from graphport.readers.tflite.operator import Operator, builtin
 from graphport.readers.tflite.operators.borrowed import borrow
-from graphport.readers.tflite.tensors import Quantization
 
 #: The place of the weights among the inputs of every layer.
 _KERNEL = 1
@@ -130,8 +130,8 @@ def fully_connected(operator: Operator) -> Value:
         return operator.activated(y if bias is None else op("Add", y, bias))
     matrix = weights(operator, (0, 1))
     if x.facts.shape is None or x.shape[1:] != matrix.shape[1:]:
-        x, quantization = reshaped(raw, -1, matrix.size(1)), operator.quantization(0)
-        x = quantization.dequantized(x) if quantization else x
+        x, scales = reshaped(raw, -1, matrix.size(1)), operator.quantization(0)
+        x = scales.dequantize(x) if scales else x
     return operator.activated(op("Gemm", x, matrix, bias, transB=1))
 
 
@@ -147,9 +147,9 @@ def weights(operator: Operator, order: Sequence[int], data: int = 0) -> Value:
     if stored.dtype == np.uint8 and operator.quantization(_KERNEL) and not operator.quantization(data):
         # The first files with float activations called their int8 weights uint8.
         stored, zero_point = stored.view(np.int8), np.zeros_like(zero_point, np.int8)
-    axis = permutation.index(node.attr("axis")) if scale.ndim else None
+    axis = permutation.index(node.attr("axis")) if scale.ndim else 0
     moved = constant(stored.transpose(permutation), name=node.input(0).name)
-    return Quantization(scale, zero_point, axis).dequantized(moved)
+    return quantization(stored.dtype, scale, zero_point, axis).dequantize(moved)
 
 
 def _bias(operator: Operator, data: int = 0, index: int = 2) -> Value | None:
@@ -162,8 +162,7 @@ def _bias(operator: Operator, data: int = 0, index: int = 2) -> Value | None:
     of_data, of_kernel = operator.quantization(data), operator.quantization(_KERNEL)
     if of_data is None or of_kernel is None:
         raise InputError("its bias is an integer, but its input or its weights have no scale")
-    scale: Any = np.asarray(of_data.scale * of_kernel.scale)
-    return Quantization(scale, np.zeros(scale.shape, bias.dtype), 0 if scale.ndim else None).dequantized(bias)
+    return quantization(bias.dtype, of_data.steps * of_kernel.steps).dequantize(bias)
 
 
 def _sliding(operator: Operator, rank: int) -> Sliding:

@@ -2,14 +2,13 @@
 
 from graphport.targets.tflite.builtins import counterparts, shapes  # noqa: F401
 from graphport.targets.tflite.builtins.build import builtin, builtins, kinds, rebuild_builtin
-from graphport.targets.tflite.builtins.table import BUILTINS, DOMAIN, READS, WRITES, Scales
+from graphport.targets.tflite.builtins.table import BUILTINS, DOMAIN, READS, WRITES
 
 __all__ = [
     "BUILTINS",
     "DOMAIN",
     "READS",
     "WRITES",
-    "Scales",
     "builtin",
     "builtins",
     "kinds",

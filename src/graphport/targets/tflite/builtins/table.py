@@ -9,26 +9,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from numpy.typing import DTypeLike
+
+from graphport.ops.quantization import Quantization, quantization
 
 DOMAIN = "tflite"
 
 
-@dataclass(frozen=True)
-class Scales:
-    """What the integers of a quantized tensor stand for: `(q - zero) * step`, by tensor or along `axis`."""
-
-    steps: tuple[float, ...]
-    zeros: tuple[int, ...]
-    axis: int = 0
-
-    def retyped(self, old: DTypeLike, new: DTypeLike) -> "Scales":
-        """The scales under which integers of the type `new` stand for the same range of numbers."""
-        offset = np.iinfo(np.dtype(new).name).min - np.iinfo(np.dtype(old).name).min
-        return Scales(self.steps, tuple(zero + offset for zero in self.zeros), self.axis)
-
-
-#: Attributes of a quantized builtin: a `Scales` or `None` for each operand, and the `Scales` of its results.
+#: Attributes of a quantized builtin: a `Quantization` or `None` for each operand, and that of its results.
 READS, WRITES = "reads", "writes"
 
 
@@ -38,7 +25,7 @@ class Builtin:
     #: The types that its kernel takes as plain numbers. Most kernels read 8 bits as quantized.
     types: frozenset[str] = frozenset({"float32"})
     #: Whether its int8 kernel can give its result any scale, must keep its operand's, or has a fixed one.
-    int8: Literal["any", "same"] | Scales | None = None
+    int8: Literal["any", "same"] | Quantization | None = None
     #: The version that introduced a type or a feature. `targets.tflite.writer.versions` names the features.
     versions: Mapping[str, int] = field(default_factory=dict)
     #: Which operand decides the kernel's type.
@@ -57,7 +44,7 @@ ANY = BYTES | BOOL
 CASTABLE = ANY | {"int16", "uint16", "uint32", "float16", "bfloat16", "float64"}
 
 _INT8 = {"int8": 2}
-_UNIT = Scales((1 / 256,), (-128,))
+_UNIT = quantization(np.int8, 1 / 256, -128)
 _RANK_5 = {"int8": 2, "rank 5": 3}
 
 #: The highest rank that LiteRT 2.1 runs. Those that stop at 6 fail only with XNNPACK, but for TRANSPOSE.
@@ -100,7 +87,7 @@ BUILTINS: Mapping[str, Builtin] = {
     "SPACE_TO_DEPTH": Builtin("SpaceToDepth", BYTES, "same", _INT8),
     "LOCAL_RESPONSE_NORMALIZATION": Builtin("LocalResponseNormalization"),
     "SOFTMAX": Builtin("Softmax", FLOAT, _UNIT, _INT8),
-    "LOG_SOFTMAX": Builtin(None, FLOAT, Scales((16 / 256,), (127,)), _INT8),
+    "LOG_SOFTMAX": Builtin(None, FLOAT, quantization(np.int8, 16 / 256, 127), _INT8),
     # Elementwise
     "ADD": Builtin("Add", NUMBERS, "any", {"int8": 2, "int64": 4}, activation=True),
     "SUB": Builtin("Sub", NUMBERS, "any", {**_RANK_5, "int64": 4}, activation=True),
@@ -114,7 +101,7 @@ BUILTINS: Mapping[str, Builtin] = {
     "NEG": Builtin(None, NUMBERS),
     "SIGN": Builtin(None, NARROW, None, {"int32": 2}),
     "LOGISTIC": Builtin(None, FLOAT, _UNIT, _INT8),
-    "TANH": Builtin(None, FLOAT, Scales((1 / 128,), (0,)), _INT8),
+    "TANH": Builtin(None, FLOAT, quantization(np.int8, 1 / 128), _INT8),
     "GELU": Builtin("Gelu", FLOAT, "any", {"int8": 2, "uint8": 2}),
     "LEAKY_RELU": Builtin("LeakyRelu", FLOAT, "any"),
     "RELU": Builtin(None, FLOAT, "any", {"int8": 2, "uint8": 2}),
@@ -180,3 +167,22 @@ BUILTINS: Mapping[str, Builtin] = {
     "IF": Builtin("If", BOOL),
     "WHILE": Builtin("While", CASTABLE),
 }
+
+#: The builtins that have a kernel for int16 with a zero point of 0, and the version that introduced it.
+INT16_VERSIONS: Mapping[str, int] = {
+    **dict.fromkeys("EXPAND_DIMS RESHAPE SQUEEZE".split(), 1),
+    **dict.fromkeys("LEAKY_RELU SPLIT_V SUM".split(), 2),
+    **dict.fromkeys(
+        """ADD AVERAGE_POOL_2D BATCH_MATMUL BROADCAST_TO CONCATENATION GELU LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD
+        PAD PADV2 REDUCE_MAX REDUCE_MIN RELU RELU6 SOFTMAX SUB TANH""".split(),
+        3,
+    ),
+    **dict.fromkeys(
+        "CONV_2D GATHER MAXIMUM MINIMUM MUL RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SLICE SPLIT".split(), 4
+    ),
+    **dict.fromkeys("DEPTHWISE_CONV_2D STRIDED_SLICE TRANSPOSE".split(), 5),
+    "TRANSPOSE_CONV": 3,
+    "FULLY_CONNECTED": 7,
+}
+#: What the int16 kernels of LOGISTIC, TANH and SOFTMAX write.
+INT16_UNIT = quantization(np.int16, 2**-15)

@@ -6,8 +6,9 @@ those between them. So where one of these is forked, arithmetic behind a reshape
 """
 
 from graphport.graph import Node, Value, sizes
+from graphport.ops.quantization import Quantization
 from graphport.rewrite import Editor, graph_pass
-from graphport.targets.tflite.builtins import READS, Scales, builtin, kinds, rebuild_builtin
+from graphport.targets.tflite.builtins import READS, builtin, kinds, rebuild_builtin
 
 _VIEWS = kinds("BITCAST", "EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 _OVERWRITING = kinds("ADD", "DIV", "DYNAMIC_UPDATE_SLICE", "MUL", "SOFTMAX", "SUB")
@@ -26,7 +27,7 @@ def copy_before_overwriting(editor: Editor) -> None:
             editor.replace({node.output: rebuild_builtin(node, operands)[0]})
 
 
-def _copy(x: Value, scales: Scales | None) -> Value:
+def _copy(x: Value, scales: Quantization | None) -> Value:
     """By a builtin that always writes a buffer of its own."""
     facts = x.facts.without_contents()
     return builtin("MAXIMUM", x, x, facts=facts, reads=scales and (scales, scales), writes=scales)

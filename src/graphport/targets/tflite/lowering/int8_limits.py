@@ -11,21 +11,25 @@ from itertools import takewhile
 
 import numpy as np
 
-from graphport.graph import DType, Node, Size, Value
+from graphport.graph import Node, Size, Value
 from graphport.graph.traversal import upstream
 from graphport.ops import constant
+from graphport.ops.quantization import Quantization
 from graphport.rewrite import Editor, graph_pass
-from graphport.targets.tflite.builtins import BUILTINS, READS, WRITES, Scales, builtin, rebuild_builtin
+from graphport.targets.tflite.builtins import BUILTINS, READS, WRITES, builtin, rebuild_builtin
 from graphport.targets.tflite.lowering.int8_operands import (
     FLOAT32,
     LARGEST_GAIN,
     LARGEST_SUM,
     LAYERS,
     Integers,
+    fits_wide_sum,
 )
 
 #: The vectorized ADD, SUB and MUL narrow to 16 bits, and then add the zero point.
 _LARGEST_SHORT = 2**15 - 256
+#: On int16 they shift their operands left by 15 bits, and can only scale that down.
+_LARGEST_WIDE_SUM = 2**28
 _LARGEST_HARD_SWISH_GAIN = 127.9
 #: A sum over a symbolic size is taken to have at most this many terms.
 _ASSUMED_TERMS = 2**15
@@ -43,6 +47,11 @@ def fits_kernel(node: Node, operands: Sequence[Integers], step: float) -> bool:
     if not can_clamp(node.attr("activation") or name, step):
         return False
     extents = [operand.span * operand.step for operand in operands]
+    is_wide = x.scales.dtype == np.int16
+    if is_wide and name in ("ADD", "SUB"):
+        return sum(extents) / step < _LARGEST_WIDE_SUM
+    if is_wide and name == "MUL":
+        return _fits_sum(x.span * operands[1].span, x.step * operands[1].step / step)
     if name in ("ADD", "SUB", "MUL"):
         return (math.prod(extents) if name == "MUL" else sum(extents)) / step < _LARGEST_SHORT
     gain, total = x.step / step, x.span
@@ -51,12 +60,14 @@ def fits_kernel(node: Node, operands: Sequence[Integers], step: float) -> bool:
     if name == "BATCH_MATMUL":
         terms = _terms([x.value.shape[-2 if node.attr("adj_x") else -1]])
         gain *= operands[1].step
+        if is_wide:
+            return bool(fits_wide_sum(terms * total * operands[1].span, gain))
         return gain < LARGEST_GAIN and _fits_sum(terms * total * operands[1].span, gain)
     if name in ("SUM", "MEAN"):
         shape, axes = x.value.shape, node.input(1).ints
         terms = _terms(shape[axis] for axis in axes)
         adjacent = takewhile(lambda axis: axis in axes or shape[axis] == 1, reversed(range(len(shape))))
-        if _terms(shape[axis] for axis in adjacent) > _LONGEST_RUN:
+        if _terms(shape[axis] for axis in adjacent) > _LONGEST_RUN and not is_wide:
             return False
         return gain < LARGEST_GAIN and _fits_sum(terms * total, gain / terms if name == "MEAN" else gain)
     slope = extents[1] if name == "PRELU" else abs(node.attr("alpha", 1))
@@ -82,14 +93,6 @@ def _terms(shape: Iterable[Size]) -> int:
     return max(known, 1 if all(isinstance(size, int) for size in sizes) else _ASSUMED_TERMS)
 
 
-def extremes(scales: Scales, dtype: DType) -> tuple[float, float]:
-    """The lowest and the highest number that the codes stand for, over all channels."""
-    limits, zeros = np.iinfo(dtype), np.array(scales.zeros)
-    return float(((limits.min - zeros) * scales.steps).min()), float(
-        ((limits.max - zeros) * scales.steps).max()
-    )
-
-
 def shortfall(node: Node, own: tuple[float, float], wanted: tuple[float, float]) -> float:
     """By how much a kernel with a fixed scale saturates too early: at -16 for LOG_SOFTMAX, else just below 1."""
     return own[0] - wanted[0] if node.op_type == "LOG_SOFTMAX" else min(wanted[1], 1) - own[1]
@@ -104,8 +107,8 @@ def clamp_before_quantizing(editor: Editor) -> None:
         reached.update(dict.fromkeys(node.outputs, _reach(node, reached)))
     for node in quantizers:
         x, scales = node.input(0), node.attr(WRITES)
-        if reached.get(x, 0) > _FAR_OUTSIDE * min(scales.steps):
-            for name, bound in zip(("MAXIMUM", "MINIMUM"), extremes(scales, node.output.dtype), strict=True):
+        if reached.get(x, 0) > _FAR_OUTSIDE * float(scales.steps.min()):
+            for name, bound in zip(("MAXIMUM", "MINIMUM"), scales.extremes, strict=True):
                 x = builtin(name, x, constant(bound, FLOAT32), facts=x.facts.without_contents())
             editor.replace({node.output: rebuild_builtin(node, [x])[0]})
 
@@ -114,10 +117,10 @@ def _reach(node: Node, reached: dict[Value, float]) -> float:
     """A magnitude that the model's constants and scales let this result take. It is evidence, and no bound."""
     name = node.op_type
     if name == "DEQUANTIZE":
-        return max(map(abs, extremes(node.attr(READS)[0], node.input(0).dtype)))
+        return max(map(abs, node.attr(READS)[0].extremes))
     if name in ("DIV", "EXP", "LOG", "RSQRT") and (codes := node.given[-1].made_by("tflite.DEQUANTIZE")):
         # One of the codes is exactly zero.
-        highest = extremes(codes.attr(READS)[0], codes.input(0).dtype)[1]
+        highest = codes.attr(READS)[0].extremes[1]
         return math.exp(min(highest, 100)) if name == "EXP" else math.inf
     operands = [
         reached.get(x, 0) if x.constant is None else float(np.abs(x.array).max(initial=0))
@@ -126,7 +129,7 @@ def _reach(node: Node, reached: dict[Value, float]) -> float:
     ]
     if name in _PRODUCTS:
         return max(operands[0] * operands[1] * _count_of_products(node), *operands[2:], 0)
-    if isinstance(BUILTINS[name].int8, Scales):
+    if isinstance(BUILTINS[name].int8, Quantization):
         return 1
     passes_on = BUILTINS[name].int8 in ("any", "same") or name == "SELECT_V2"
     return max(operands) if passes_on else 0

@@ -6,14 +6,19 @@ import numpy as np
 
 from graphport.graph import Array, DType, Facts, Node, Value
 from graphport.ops import constant
-from graphport.targets.tflite.builtins import READS, Scales, builtin
-from graphport.targets.tflite.lowering.quantizers import with_other_sign
+from graphport.ops.quantization import Quantization, quantization, recoded
+from graphport.targets.tflite.builtins import READS, builtin
 
-FLOAT32, INT8, UINT8 = np.dtype(np.float32), np.dtype(np.int8), np.dtype(np.uint8)
+FLOAT32, INT8, UINT8, INT16 = map(np.dtype, ("float32", "int8", "uint8", "int16"))
 #: The kernels add up in int32, and shift a sum left before they scale it.
 LARGEST_SUM = 2**31 - 1
 #: XNNPACK refuses a whole file over one layer that multiplies its sums by 256 or more.
 LARGEST_GAIN = 255.9
+_WIDE_GAINS = 2**-31, 127.9
+#: Given a bias of 32 bits, their int16 kernels add up in 32 bits, which is several times as fast.
+_SHORT_SUMS = ("CONV_2D", "FULLY_CONNECTED")
+#: A code of 8 bits is at most 255 steps from zero, so int16 holds it at a step this much finer.
+_WIDENING = 128
 _SIGNED_ONLY = ("BATCH_MATMUL",)
 #: The places of a layer's input, weights and bias, and the axis of the weights' output channels.
 LAYERS = {
@@ -30,45 +35,43 @@ _NEGLIGIBLE, _GAIN_OF_DEAD = 0.01, 2**-8
 
 class Integers(NamedTuple):
     value: Value
-    scales: Scales
+    scales: Quantization
 
     @property
     def step(self) -> float:
-        return self.scales.steps[0]
+        return self.scales.step
 
     @property
     def span(self) -> int:
-        """How many steps from zero a code can be."""
-        limits = np.iinfo(self.value.dtype)
-        return max(limits.max - min(self.scales.zeros), max(self.scales.zeros) - limits.min)
+        return self.scales.span
 
 
 def integers_of(x: Value) -> Integers | None:
-    """The 8-bit integers of which `x` is the dequantized copy."""
+    """The integers of which `x` is the dequantized copy."""
     node = x.made_by("tflite.DEQUANTIZE")
-    if node is None or node.input(0).dtype.itemsize != 1:
-        return None
-    return Integers(node.input(0), node.attr(READS)[0])
+    return Integers(node.input(0), node.attr(READS)[0]) if node and node.attr(READS) else None
 
 
 def with_one_scale(x: Value) -> Integers | None:
     """Likewise, unless each channel has a scale of its own."""
     source = integers_of(x)
-    return source if source and len(source.scales.steps) == 1 else None
+    return source if source and source.scales.is_per_tensor else None
 
 
-def quantize(x: Value, scales: Scales, dtype: DType, old: Scales | None = None) -> Value:
+def quantize(x: Value, scales: Quantization, old: Quantization | None = None) -> Value:
     """Floats as integers; or integers that have `old` scales, with others."""
-    if old == scales and x.dtype == dtype:
+    if old == scales:
         return x
-    if x.constant is not None and old is None:
-        limits = np.iinfo(dtype)
-        levels = np.rint(x.array.astype(np.float64) / scales.steps[0]) + scales.zeros[0]
-        return constant(np.clip(levels, limits.min, limits.max), dtype)
-    return builtin("QUANTIZE", x, facts=Facts(dtype, x.facts.shape), reads=old and (old,), writes=scales)
+    if x.constant is not None:
+        return constant(scales.codes(old.real(x.array) if old else x.array))
+    if old and {old.dtype, scales.dtype} == {UINT8, INT16}:  # no kernel goes straight from one to the other
+        between = (old if old.dtype == UINT8 else scales).retyped(INT8)
+        x, old = quantize(x, between, old), between
+    facts = Facts(scales.dtype, x.facts.shape)
+    return builtin("QUANTIZE", x, facts=facts, reads=old and (old,), writes=scales)
 
 
-def dequantize(x: Value, scales: Scales) -> Value:
+def dequantize(x: Value, scales: Quantization) -> Value:
     return builtin("DEQUANTIZE", x, facts=Facts(FLOAT32, x.facts.shape), reads=(scales,))
 
 
@@ -76,27 +79,42 @@ def data_places(node: Node) -> list[int]:
     return [place for place, value in enumerate(node.inputs) if value and value.dtype == FLOAT32]
 
 
-def _retyped(x: Integers, dtype: DType) -> Integers:
-    """The same numbers, signed or unsigned."""
+def kernel_type(node: Node, result: Quantization) -> DType:
+    """int16 if the result or an operand that is computed has 16 bits, and else the type of the result."""
+    sources = (integers_of(node.input(place)) for place in data_places(node))
+    is_wide = any(x and x.scales.dtype == INT16 and x.value.constant is None for x in sources)
+    return INT16 if is_wide else result.dtype
+
+
+def in_type(scales: Quantization, dtype: DType) -> Quantization:
+    """Scales under which a type that is at least as wide holds each of these numbers exactly."""
+    if dtype.itemsize > scales.dtype.itemsize:
+        return quantization(dtype, scales.steps / _WIDENING, 0, scales.axis)
+    return scales.retyped(dtype)
+
+
+def retyped(x: Integers, dtype: DType) -> Integers:
+    """The same numbers: signed, unsigned or wider."""
     if x.value.dtype == dtype:
         return x
-    scales = x.scales.retyped(x.value.dtype, dtype)
-    if x.value.constant is not None:
-        return Integers(constant(with_other_sign(x.value.array)), scales)
+    scales = in_type(x.scales, dtype)
+    if x.value.constant is not None and dtype.itemsize == x.value.dtype.itemsize:
+        return Integers(constant(recoded(x.value.array, dtype)), scales)
     inner = x.value.made_by("tflite.QUANTIZE")
-    if inner and inner.attr(READS) == (scales,) and inner.input(0).dtype == dtype:
+    if inner and inner.attr(READS) == (scales,) and dtype.itemsize == x.value.dtype.itemsize:
         return Integers(inner.input(0), scales)
-    return Integers(quantize(x.value, scales, dtype, x.scales), scales)
+    return Integers(quantize(x.value, scales, x.scales), scales)
 
 
 def plain_operands(node: Node, dtype: DType) -> dict[int, Integers] | None:
     """By their places, for a builtin that is no layer."""
     operands = {}
+    dtype = INT8 if dtype == UINT8 and node.op_type in _SIGNED_ONLY else dtype
     for place in data_places(node):
         source = with_one_scale(node.input(place)) or _exactly(node.input(place))
-        if source is None:
+        if source is None or source.value.dtype.itemsize > dtype.itemsize:
             return None
-        operands[place] = _retyped(source, INT8 if node.op_type in _SIGNED_ONLY else dtype)
+        operands[place] = retyped(source, dtype)
     return operands
 
 
@@ -104,12 +122,11 @@ def _exactly(x: Value) -> Integers | None:
     """A float constant that holds one number, as integers that lose nothing."""
     if x.constant is None or np.unique(x.array).size != 1 or not np.isfinite(x.array).all():
         return None
-    step = float(np.abs(x.array.flat[0]) / np.float32(_LARGEST_WEIGHT)) or 1.0
-    scales = Scales((step,), (0,))
-    return Integers(quantize(x, scales, INT8), scales)
+    scales = quantization(INT8, float(np.abs(x.array.flat[0]) / np.float32(_LARGEST_WEIGHT)) or 1.0)
+    return Integers(quantize(x, scales), scales)
 
 
-def layer_operands(node: Node, step: float) -> dict[int, Integers] | None:
+def layer_operands(node: Node, step: float, dtype: DType) -> dict[int, Integers] | None:
     """By their places, for a layer whose result has this step, if its kernels can scale its sums to that."""
     data, place, bias_place, axis = LAYERS[node.op_type]
     x, w = with_one_scale(node.input(data)), integers_of(node.input(place))
@@ -117,28 +134,43 @@ def layer_operands(node: Node, step: float) -> dict[int, Integers] | None:
     bias = np.zeros(1) if given_bias is None else _numbers(given_bias)
     if x is None or bias is None:
         return None
+    x = retyped(x, INT16) if dtype == INT16 else x
     if node.op_type == "DEPTHWISE_CONV_2D" and node.input(place).constant is not None:
         w = _single_taps(node.input(place).array, bias / x.step)
-    if w is None:
+    if w is None or w.value.dtype == INT16 or x.value.dtype.itemsize > dtype.itemsize:
         return None
-    # The int8 kernels take only weights that are symmetric about zero, and the uint8 kernels only one scale.
-    is_symmetric = not any(w.scales.retyped(w.value.dtype, INT8).zeros)
-    if len(w.scales.steps) > 1 and not (is_symmetric and w.scales.axis == axis):
+    # The signed kernels take only weights that are symmetric about zero, and the uint8 kernels only one scale.
+    if not w.scales.is_per_tensor and not (w.scales.is_symmetric and w.scales.axis == axis):
         return None
-    needs_int8 = len(w.scales.steps) > 1 or (is_symmetric and x.value.dtype == INT8)
-    x, w = (_retyped(operand, INT8 if needs_int8 else UINT8) for operand in (x, w))
-    layer = _Layer(x, w, bias, axis, step)
-    if (misfits := layer.misfits()).any():
-        if not needs_int8 or w.value.constant is None:
+    if dtype == INT16 and not w.scales.is_symmetric:
+        return None
+    is_signed = not w.scales.is_per_tensor or (w.scales.is_symmetric and x.value.dtype != UINT8)
+    w = retyped(w, INT8 if is_signed else UINT8)
+    layer = _Layer(x if dtype == INT16 else retyped(x, w.value.dtype), w, bias, axis, step)
+    wide_sums = dtype == INT16 and (node.op_type not in _SHORT_SUMS or layer.misfits(wide_sums=False).any())
+    if (misfits := layer.misfits(wide_sums)).any():
+        if not is_signed or w.value.constant is None:
             return None
         layer = layer.without(misfits & (layer.largest_sums() * layer.gains < _NEGLIGIBLE))
-        if layer.misfits().any():
+        if layer.misfits(wide_sums).any():
             return None
-    operands = {data: x, place: layer.w}
-    if given_bias is not None:
-        scales = Scales(tuple(layer.units.tolist()), (0,) * len(layer.units))
-        operands[bias_place] = Integers(constant(np.rint(bias / layer.units), np.int32), scales)
+    operands = {data: layer.x, place: layer.w}
+    if given_bias is not None or wide_sums:  # the type of the bias chooses that of the sums
+        levels = np.broadcast_to(np.rint(bias / layer.units), _channels(node, bias))
+        scales = quantization(np.int64 if wide_sums else np.int32, layer.units)
+        operands[bias_place] = Integers(constant(levels.astype(scales.dtype)), scales)
     return operands
+
+
+def _channels(node: Node, bias: Array) -> int:
+    _, place, _, axis = LAYERS[node.op_type]
+    return len(bias) if len(bias) > 1 else node.input(place).size(axis)
+
+
+def fits_wide_sum(total: Array | float, gain: Array | float) -> Array:
+    """Whether an int16 kernel can scale a sum of 64 bits: it multiplies by 16 bits, and narrows to 32."""
+    low, high = _WIDE_GAINS
+    return np.asarray((low < gain) & (gain < high) & (total < 2**47) & (total * gain < LARGEST_SUM))
 
 
 class _Layer(NamedTuple):
@@ -151,7 +183,7 @@ class _Layer(NamedTuple):
     @property
     def units(self) -> Array:
         """What a 1 in the sum of a channel stands for."""
-        return (np.float32(self.x.step) * np.array(self.w.scales.steps, np.float32)).astype(np.float64)
+        return (np.float32(self.x.step) * self.w.scales.steps).astype(np.float64)
 
     @property
     def gains(self) -> Array:
@@ -166,16 +198,18 @@ class _Layer(NamedTuple):
             return np.array(
                 [np.prod([w.size(axis) for axis in others], dtype=float) * self.w.span * self.x.span]
             )
-        distances = np.abs(w.array.astype(np.int16) - self.w.scales.zeros[0])
+        distances = np.abs(w.array.astype(np.int16) - self.w.scales.zero)
         return np.asarray(distances.sum(tuple(others), np.float64) * self.x.span)
 
-    def misfits(self) -> Array:
+    def misfits(self, wide_sums: bool) -> Array:
         """Which channels have too high a gain, may overflow, or would round their bias by over half a step."""
         with np.errstate(all="ignore"):
             levels = self.bias / self.units
-            shifted = (self.largest_sums() + np.abs(levels)) * np.maximum(1, 2 * self.gains)
+            total = self.largest_sums() + np.abs(levels)
+            fits = (self.gains < LARGEST_GAIN) & (total * np.maximum(1, 2 * self.gains) < LARGEST_SUM)
+            fits = fits_wide_sum(total, self.gains) if wide_sums else fits
             rounding = np.abs(levels - np.rint(levels)) * self.gains
-        return np.asarray(~((self.gains < LARGEST_GAIN) & (shifted < LARGEST_SUM) & (rounding <= 0.5)))
+        return np.asarray(~(fits & (rounding <= 0.5)))
 
     def without(self, dead: Array) -> "_Layer":
         """Pruning leaves channels whose scale is arbitrary. These get zeros, and a scale that suits their bias."""
@@ -184,7 +218,7 @@ class _Layer(NamedTuple):
         )
         weights = self.w.value.array.copy()
         np.moveaxis(weights, self.axis, 0)[dead] = 0
-        scales = Scales(tuple(steps.tolist()), (0,) * len(steps), self.axis)
+        scales = quantization(INT8, steps, 0, self.axis)
         return self._replace(w=Integers(constant(weights, name=self.w.value.name), scales))
 
 
@@ -205,4 +239,4 @@ def _single_taps(weights: Array, bias: Array) -> Integers | None:
     levels = np.clip(np.floor(factors / finest), 0, _LARGEST_WEIGHT)
     steps = np.where(levels > 0, factors / np.maximum(levels, 1), finest).astype(np.float32)
     signed = constant((levels * np.sign(weights.ravel())).reshape(weights.shape), np.int8)
-    return Integers(signed, Scales(tuple(steps.tolist()), (0,) * len(steps), 3))
+    return Integers(signed, quantization(INT8, steps, 0, 3))

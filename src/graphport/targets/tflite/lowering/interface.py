@@ -10,8 +10,9 @@ from graphport.graph.protos import type_name
 from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant, placeholder
 from graphport.ops.control import retraced
+from graphport.ops.quantization import Quantization
 from graphport.rewrite import Editor, graph_pass
-from graphport.targets.tflite.builtins import READS, WRITES, Scales, builtin, rebuild_builtin
+from graphport.targets.tflite.builtins import READS, WRITES, builtin, rebuild_builtin
 from graphport.targets.tflite.lowering.extents import INT32_MAX, constant_target
 from graphport.targets.tflite.lowering.int8_operands import quantize
 from graphport.targets.tflite.settings import LiteSettings
@@ -96,7 +97,7 @@ def _integer_input(editor: Editor, x: Value, dtype: DType) -> Value:
     if (
         len(readers) == 1
         and first.op_type == "QUANTIZE"
-        and (not scales or scales.retyped(x.dtype, first.output.dtype) == first.attr(WRITES))
+        and (not scales or scales.retyped(first.output.dtype) == first.attr(WRITES))
     ):
         inner, scales = first.output, first.attr(WRITES)
     if not scales or inner.dtype.itemsize != 1 or len(scales.steps) > 1:
@@ -105,7 +106,7 @@ def _integer_input(editor: Editor, x: Value, dtype: DType) -> Value:
     for measure in measures:
         editor.replace({measure.output: rebuild_builtin(measure, [new])[0]})
     x.name = None  # or what replaces it would inherit the name
-    editor.replace({inner: quantize(new, scales, inner.dtype, scales.retyped(inner.dtype, dtype))})
+    editor.replace({inner: quantize(new, scales, scales.retyped(dtype))})
     return new
 
 
@@ -118,10 +119,10 @@ def _integer_output(y: Value, dtype: DType) -> Value:
         return y
     if inner.dtype == dtype and _written_scales(inner) != scales:  # or the output would state no scale
         return _copy(inner, scales)
-    return quantize(inner, scales.retyped(inner.dtype, dtype), dtype, scales)
+    return quantize(inner, scales.retyped(dtype), scales)
 
 
-def _written_scales(x: Value) -> Scales | None:
+def _written_scales(x: Value) -> Quantization | None:
     return x.node.attr(WRITES) if x.node else None
 
 
@@ -147,7 +148,7 @@ def separate_outputs(model: Model) -> None:
         _set_outputs(graph, list(outputs))
 
 
-def _copy(x: Value, scales: Scales | None) -> Value:
+def _copy(x: Value, scales: Quantization | None) -> Value:
     target = constant_target(x)
     shape = builtin("SHAPE", x, out_type="INT32") if target is None else target
     facts = Facts(x.dtype, x.facts.shape)

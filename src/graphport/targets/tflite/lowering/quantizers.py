@@ -6,11 +6,12 @@ the tensor. So quantizers are first brought right next to each other, with one s
 
 import numpy as np
 
-from graphport.graph import Array, Node, Value
+from graphport.graph import Node, Value
 from graphport.ops import cast, constant, kernels, op, rebuild, traits
 from graphport.ops.parameters import axis_of
+from graphport.ops.quantization import DEQUANTIZERS, Quantization, is_step, quantization, recoded
 from graphport.rewrite import NO_MATCH, Decline, Editor, Outcome, graph_pass, rule
-from graphport.targets.tflite.builtins import Scales, builtin, kinds
+from graphport.targets.tflite.builtins import builtin, kinds
 from graphport.targets.tflite.lowering.extents import along
 from graphport.targets.tflite.lowering.folding import computed
 from graphport.targets.tflite.lowering.lowerings import lowering, selection
@@ -20,46 +21,29 @@ _STORED_TYPES = ("int8", "uint8", "int16")
 _PICKING = (
     traits.RESHAPES | traits.kinds("Expand Gather Slice Split Tile Transpose") | set(kinds("MAX_POOL_2D"))
 )
-UNSIGNED_OFFSET = 128
-_SMALLEST_STEP = float(np.finfo(np.float32).smallest_normal)
 
 
-def is_step(steps: Array | float) -> bool:
-    """Whether kernels can work with these scales, and with their reciprocals."""
-    return bool(np.size(steps) and np.all((steps >= _SMALLEST_STEP) & (steps <= 1 / _SMALLEST_STEP)))
-
-
-def scales_of(node: Node | None) -> Scales | None:
+def scales_of(node: Node | None) -> Quantization | None:
     """The parameters of a quantizer, if a TFLite tensor can have them."""
-    if node is None or node.attr("block_size") or any(value.constant is None for value in node.given[1:]):
+    found = Quantization.of(node)
+    if found is None or found.block or found.dtype.name not in _STORED_TYPES or not is_step(found.steps):
         return None
-    integers = node.output if node.kind == "QuantizeLinear" else node.input(0)
-    steps, zero = node.input(1).array.ravel(), node.optional(2)
-    if integers.dtype.name not in _STORED_TYPES or not is_step(steps.astype(np.float64)):
-        return None
-    zeros = np.broadcast_to(zero.array.ravel() if zero else 0, steps.shape)
-    return Scales(tuple(steps.tolist()), tuple(zeros.tolist()), axis_of(node) if steps.size > 1 else 0)
+    return None if found.dtype == np.int16 and found.zeros.any() else found
 
 
-def _per_tensor(node: Node | None) -> Scales | None:
+def _per_tensor(node: Node | None) -> Quantization | None:
     scales = scales_of(node)
-    return scales if scales and len(scales.steps) == 1 else None
-
-
-def with_other_sign(integers: Array) -> Array:
-    """int8 as uint8 and 128 higher, or the reverse."""
-    flipped: Array = integers.view(np.uint8) ^ np.uint8(UNSIGNED_OFFSET)
-    return flipped.view(np.int8) if integers.dtype == np.uint8 else flipped
+    return scales if scales and scales.is_per_tensor else None
 
 
 def is_weight(x: Value) -> bool:
-    source = x.made_by("DequantizeLinear")
+    source = x.made_by(*DEQUANTIZERS)
     return all(value.constant is not None for value in (source.given if source else [x]))
 
 
 def dequantized(x: Value) -> Value:
     """Quantized weights as a float constant, and anything else as it is."""
-    source = x.made_by("DequantizeLinear")
+    source = x.made_by(*DEQUANTIZERS)
     return _as_arithmetic(source) if source and is_weight(x) else x
 
 
@@ -79,7 +63,7 @@ def _parameter(node: Node, index: int) -> Value:
 def _as_arithmetic(node: Node) -> Value:
     x, step, zero = node.input(0), _parameter(node, 1), _parameter(node, 2)
     x = constant(x.array, np.float32) if x.constant is not None else cast(x, np.float32)
-    if node.kind == "DequantizeLinear":
+    if node.kind in DEQUANTIZERS:
         return computed("Mul", computed("Sub", x, zero), step)
     limits = np.iinfo(node.output.dtype)
     levels = computed("Add", computed("Round", computed("Div", x, step)), zero)
@@ -99,7 +83,7 @@ def fold_quantized_constant(node: Node) -> Outcome:
 @rule(*sorted(_PICKING & kernels.MOVING.keys() - {"Expand"}), exact=True, required=True)
 def move_quantized_weights(node: Node) -> Outcome:
     """move(Dequantize(weights)) = Dequantize(move(weights)), with each scale following its channel"""
-    source = node.input(0).made_by("DequantizeLinear")
+    source = node.input(0).made_by(*DEQUANTIZERS)
     scales = scales_of(source)
     if source is None or scales is None or any(v.constant is None for v in (*source.given, *node.given[1:])):
         return NO_MATCH
@@ -115,8 +99,9 @@ def move_quantized_weights(node: Node) -> Outcome:
         if len(axes) > 1 or not mark.size:
             return rebuild(node, dequantized(source.output), *node.inputs[1:])
         kept = mark[tuple(slice(None) if axis in axes else 0 for axis in range(mark.ndim))]
-        steps, zeros = np.array(scales.steps, np.float32)[kept], np.array(scales.zeros, part.dtype)[kept]
-        results.append(op("DequantizeLinear", part, steps, zeros, axis=axes[0] if axes else None))
+        steps, zeros, axis = scales.steps[kept], scales.zeros[kept], axes[0] if axes else 0
+        own = quantization(scales.dtype, steps, zeros, axis, dynamic=scales.dynamic)
+        results.append(own.dequantize(constant(part)))
     return results or NO_MATCH
 
 
@@ -138,27 +123,14 @@ def quantize_after_moving(node: Node) -> Outcome:
     scales = found.pop()
     if scales is None or found:
         return NO_MATCH
-    moved = rebuild(node, *(_dequantize(value, scales) for value in data), *node.inputs[len(data) :])
-    return [_quantize(value, scales, data[0].dtype.name) for value in moved]
-
-
-def _parameters(scales: Scales, dtype: str) -> tuple[Array, Array]:
-    shape = (-1,) if len(scales.steps) > 1 else ()
-    return np.array(scales.steps, np.float32).reshape(shape), np.array(scales.zeros, dtype).reshape(shape)
-
-
-def _quantize(x: Value, scales: Scales, dtype: str) -> Value:
-    return op("QuantizeLinear", x, *_parameters(scales, dtype), axis=scales.axis)
-
-
-def _dequantize(x: Value, scales: Scales) -> Value:
-    return op("DequantizeLinear", x, *_parameters(scales, x.dtype.name), axis=scales.axis)
+    moved = rebuild(node, *(scales.dequantize(value) for value in data), *node.inputs[len(data) :])
+    return [scales.quantize(value) for value in moved]
 
 
 @graph_pass(exact=False, required=True)
 def give_each_tensor_one_scale(editor: Editor) -> None:
     """Integers that are read with a second scale are read with their first, and corrected"""
-    firsts: dict[Value, Scales | None] = {}
+    firsts: dict[Value, Quantization | None] = {}
     for node in editor.nodes():
         if node.kind == "QuantizeLinear":
             firsts[node.output] = scales_of(node)
@@ -167,9 +139,9 @@ def give_each_tensor_one_scale(editor: Editor) -> None:
             first = firsts.setdefault(x, own)
             if first is None or first == own:
                 continue
-            if len(own.steps) == len(first.steps) == 1:
-                y = op("Mul", _dequantize(x, first), own.steps[0] / first.steps[0])
-                shift = (first.zeros[0] - own.zeros[0]) * own.steps[0]
+            if own.is_per_tensor and first.is_per_tensor:
+                y = op("Mul", first.dequantize(x), own.step / first.step)
+                shift = (first.zero - own.zero) * own.step
                 editor.replace({node.output: op("Add", y, shift) if shift else y})
             else:
                 editor.replace({node.output: _as_arithmetic(node)})
@@ -179,13 +151,10 @@ def give_each_tensor_one_scale(editor: Editor) -> None:
 def prefer_signed_integers(editor: Editor) -> None:
     """uint8 becomes int8, with zero points 128 lower, unless weights need the older uint8 kernels"""
     unsigned = {
-        node: scales
-        for node in editor.nodes()
-        if node.kind in ("QuantizeLinear", "DequantizeLinear") and (scales := scales_of(node))
-        if np.uint8 in (node.input(0).dtype, node.output.dtype)
+        node: scales for node in editor.nodes() if (scales := scales_of(node)) and scales.dtype == np.uint8
     }
     if any(
-        reader.kind in traits.HEAVY and set(scales.zeros) != {UNSIGNED_OFFSET}
+        reader.kind in traits.HEAVY and not scales.is_symmetric
         for node, scales in unsigned.items()
         if node.input(0).is_stored
         for reader in editor.readers(node.output)
@@ -194,16 +163,33 @@ def prefer_signed_integers(editor: Editor) -> None:
         return
     twins: dict[Value, Value] = {}
     for node, scales in unsigned.items():
-        x, signed = node.input(0), scales.retyped(np.uint8, np.int8)
+        x, signed = node.input(0), scales.retyped(np.int8)
         if node.kind == "QuantizeLinear":
-            twin = _quantize(x, signed, "int8")
-            result = _quantize(_dequantize(twin, signed), scales, "uint8")
+            twin = signed.quantize(x)
+            result = scales.quantize(signed.dequantize(twin))
             twins[result] = twin
         elif x.is_stored:
-            result = _dequantize(constant(with_other_sign(x.array)), signed)
+            result = signed.dequantize(constant(recoded(x.array, np.int8)))
         else:
-            result = _dequantize(twins.get(x) or _quantize(_dequantize(x, scales), signed, "int8"), signed)
+            result = signed.dequantize(twins.get(x) or signed.quantize(scales.dequantize(x)))
         editor.replace({node.output: result})
+
+
+@rule("DequantizeLinear", exact=True, required=True)
+def sign_16_bit_codes(node: Node) -> Outcome:
+    """uint16 codes with a zero point of 32,768 = int16 codes with one of 0"""
+    scales, x = Quantization.of(node), node.input(0)
+    if scales is None or scales.dtype != np.uint16 or not scales.is_symmetric:
+        return NO_MATCH
+    signed = scales.retyped(np.int16)
+    if x.constant is not None:
+        return signed.dequantize(constant(recoded(x.array, np.int16)))
+    if x.node and x.node.kind in _PICKING and scales.is_per_tensor:
+        return rebuild(x.node, scales.dequantize(x.node.input(0)), *x.node.inputs[1:])[x.index]
+    maker = x.made_by("QuantizeLinear")
+    if maker is None or Quantization.of(maker) != scales:
+        return NO_MATCH
+    return signed.dequantize(signed.quantize(maker.input(0)))
 
 
 @lowering("QuantizeLinear", "DequantizeLinear")

@@ -12,7 +12,8 @@ from typing import Any
 from graphport.formats import tflite
 from graphport.graph import Graph, Model, Node, Value
 from graphport.graph.traversal import captures, own_nodes
-from graphport.targets.tflite.builtins import BUILTINS, DOMAIN, READS, WRITES, Scales
+from graphport.ops.quantization import Quantization
+from graphport.targets.tflite.builtins import BUILTINS, DOMAIN, READS, WRITES
 from graphport.targets.tflite.writer.buffers import Buffers
 from graphport.targets.tflite.writer.versions import version
 
@@ -111,7 +112,7 @@ class Tables:
 
 def _misleads_xnnpack(node: Node) -> bool:
     """In LiteRT 2.1 it takes an int8 BATCH_MATMUL whatever the zero point of the right side, and ignores that."""
-    return node.op_type == "BATCH_MATMUL" and bool(node.attr(READS)) and any(node.attr(READS)[1].zeros)
+    return node.op_type == "BATCH_MATMUL" and bool(node.attr(READS)) and node.attr(READS)[1].zeros.any()
 
 
 class _Tensors:
@@ -122,10 +123,10 @@ class _Tensors:
         self._buffers = buffers
         self._io_names = {value: value.name for value in inputs if value.name} | output_names
         self._taken = set(self._io_names.values())
-        self._indices: dict[tuple[Value, Scales | None], int] = {}
-        self._scales: dict[int, Scales] = {}
+        self._indices: dict[tuple[Value, Quantization | None], int] = {}
+        self._scales: dict[int, Quantization] = {}
 
-    def index(self, value: Value, scales: Scales | None = None) -> int:
+    def index(self, value: Value, scales: Quantization | None = None) -> int:
         key = value, scales if value.is_stored else None  # one buffer may be read with several scales
         if key not in self._indices:
             self._indices[key] = len(self.tables)
@@ -137,7 +138,7 @@ class _Tensors:
             if len(scales.steps) > 1 and value.facts.shape:  # LiteRT checks this also for a size that is open
                 self.tables[index].shape[scales.axis] = len(scales.steps)
             self.tables[index].quantization = tflite.schema().QuantizationParametersT(
-                scale=list(scales.steps), zeroPoint=list(scales.zeros), quantizedDimension=scales.axis
+                scale=scales.steps.tolist(), zeroPoint=scales.zeros.tolist(), quantizedDimension=scales.axis
             )
         return index
 

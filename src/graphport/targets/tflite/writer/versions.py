@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from graphport.graph import Node
 from graphport.targets.tflite.builtins import BUILTINS, READS, WRITES
+from graphport.targets.tflite.builtins.table import INT16_VERSIONS
 
 
 def version(node: Node) -> int:
     builtin = BUILTINS[node.op_type]
-    return max(builtin.versions.get(feature, builtin.min_version) for feature in _features(node))
+    versions = {"int16": INT16_VERSIONS.get(node.op_type, 1), **builtin.versions}
+    return max(builtin.min_version, *(versions.get(feature, 1) for feature in _features(node)))
 
 
 def _features(node: Node) -> Iterator[str]:
@@ -27,5 +29,5 @@ def _features(node: Node) -> Iterator[str]:
     scales = [scale for scale in (*options.get(READS, ()), options.get(WRITES)) if scale]
     if any(len(scale.steps) > 1 for scale in scales):
         yield "per channel"
-    if node.op_type == "MUL" and scales and scales[0].steps[0] * scales[1].steps[0] >= scales[2].steps[0]:
+    if node.op_type == "MUL" and scales and scales[0].step * scales[1].step >= scales[2].step:
         yield "gain"
