@@ -171,9 +171,9 @@ BUILTINS: Mapping[str, Builtin] = {
 #: The builtins that have a kernel for int16 with a zero point of 0, and the version that introduced it.
 INT16_VERSIONS: Mapping[str, int] = {
     **dict.fromkeys("EXPAND_DIMS RESHAPE SQUEEZE".split(), 1),
-    **dict.fromkeys("LEAKY_RELU SPLIT_V SUM".split(), 2),
+    **dict.fromkeys("GELU LEAKY_RELU SPLIT_V SUM".split(), 2),
     **dict.fromkeys(
-        """ADD AVERAGE_POOL_2D BATCH_MATMUL BROADCAST_TO CONCATENATION GELU LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD
+        """ADD AVERAGE_POOL_2D BATCH_MATMUL BROADCAST_TO CONCATENATION LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD
         PAD PADV2 REDUCE_MAX REDUCE_MIN RELU RELU6 SOFTMAX SUB TANH""".split(),
         3,
     ),

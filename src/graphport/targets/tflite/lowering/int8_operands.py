@@ -15,8 +15,8 @@ LARGEST_SUM = 2**31 - 1
 #: XNNPACK refuses a whole file over one layer that multiplies its sums by 256 or more.
 LARGEST_GAIN = 255.9
 _WIDE_GAINS = 2**-31, 127.9
-#: Given a bias of 32 bits, their int16 kernels add up in 32 bits, which is several times as fast.
-_SHORT_SUMS = ("CONV_2D", "FULLY_CONNECTED")
+#: Given a bias of 32 bits, its int16 kernel adds up in 32 bits, which is faster. That of CONV_2D fails in LiteRT 2.1.
+_SHORT_SUMS = ("FULLY_CONNECTED",)
 #: A code of 8 bits is at most 255 steps from zero, so int16 holds it at a step this much finer.
 _WIDENING = 128
 _SIGNED_ONLY = ("BATCH_MATMUL",)
