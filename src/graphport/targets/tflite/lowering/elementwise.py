@@ -144,9 +144,9 @@ def select_pow(node: Node) -> Outcome:
     """POW; SQUARE, SQRT or RSQRT for their exponents, since XNNPACK takes these"""
     x, y = node.given
     exponent = scalar_of(y) if y.facts.shape == () or y.rank <= x.rank else None
-    if x.dtype.kind != "f" and y.dtype.kind == "f" and exponent not in (2, 3):
+    if x.dtype.kind != "f" and y.dtype.kind == "f":
         return cast(op("Pow", cast(x, y.dtype), y), x.dtype)
-    if exponent in (1, 2, 3) and (exponent != 2 or x.dtype.kind != "f"):
+    if exponent in (1, 3):
         return reduce(lambda a, b: op("Mul", a, b), [x] * int(exponent))
     if exponent in _POWERS:
         return builtin(_POWERS[exponent], x)
