@@ -397,3 +397,13 @@ def test_offsets_keep_their_rounding_ahead_of_a_large_factor(between):
     text = f"""g (float[4] x) => (float[4] y) <float big = {{1e9}}, float one = {{1}}> {{
         a = Sub(x, one)  b = Add(a, one)  c = {between}(b)  y = Mul(c, big) }}"""
     optimized(text, feeds={"x": np.float32([1e-9, -3e-9, 2e-7, 0])})
+
+
+@pytest.mark.parametrize("opset", [10, 11])
+def test_a_quantized_convolution_with_a_float_bias_loads_at_an_old_opset(opset):
+    model = parse("""g (uint8[1,3,2,2] q, float[4,3,1,1] W, float[4] B) => (uint8[1,4,2,2] y) <float s = {0.5}> {
+        d = DequantizeLinear(q, s)  c = Conv(d, W, B)  y = QuantizeLinear(c, s) }""")
+    result, feed = optimized(model, to_opset=opset), feeds_for(model)
+    assert ("Sub" in op_counts(result)) == (opset == 10)
+    ((got,),) = run_onnx(result, [feed], as_users_run=True)
+    assert got.shape == (1, 4, 2, 2)

@@ -1,13 +1,15 @@
 """Other orders of two nodes, where ONNX Runtime's optimizer mishandles the usual one."""
 
 from graphport.graph import Node
-from graphport.ops import rebuild, traits
+from graphport.ops import op, rebuild, traits
 from graphport.ops.parameters import permutation
 from graphport.rewrite import Editor, graph_pass
 
 #: It puts a pair of quantizers behind a Reshape or the like that follows a DequantizeLinear. From this opset on it
 #: states int8 as their type; on x86 it then turns them into uint8, and rejects its own graph.
 _STATES_THE_TYPE = 21
+#: It quantizes the bias of a quantized layer with a Round, which this opset lacks.
+_WITHOUT_ROUND = 10
 #: ONNX Runtime carries quantizers across these.
 _CROSSED = traits.kinds("MaxPool Reshape Slice Squeeze Transpose Unsqueeze")
 
@@ -43,3 +45,18 @@ def put_vector_first(editor: Editor) -> None:
         rank = turn.output.rank
         if tuple(permutation(turn)) == (*range(rank - 2), rank - 1, rank - 2):
             editor.replace({node.output: rebuild(node, node.input(1), turn.input(0))[0]})
+
+
+@graph_pass(exact=False, required=True)
+def subtract_float_bias(editor: Editor) -> None:
+    """layer(DequantizeLinear(q), w, b) = layer(DequantizeLinear(q), w) - -b at opset 10; an Add would be fused again"""
+    for node in editor.nodes() if editor.model.opset == _WITHOUT_ROUND else ():
+        bias = node.optional(2) if node.kind in ("Conv", "ConvTranspose") else None
+        if bias is None or not bias.is_stored:
+            continue
+        x = node.input(0)
+        while move := x.made_by(*_CROSSED):
+            x = move.input(0)
+        if x.made_by("DequantizeLinear"):
+            negated = -bias.array.reshape(-1, *[1] * (node.input(1).rank - 2))
+            editor.replace({node.output: op("Sub", rebuild(node, *node.inputs[:2])[0], negated)})

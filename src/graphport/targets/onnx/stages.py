@@ -14,7 +14,7 @@ from graphport.passes.stages import CENTER, SIMPLIFY
 from graphport.rewrite import Editor, Stage, changes, steps
 from graphport.targets.onnx import biases, false_fusions, resizing, tuning
 from graphport.targets.onnx.element_types import lacks_kernel, use_types_of_onnx_runtime, widen_bfloat16
-from graphport.targets.onnx.moving import move_signed_codes, put_vector_first
+from graphport.targets.onnx.moving import move_signed_codes, put_vector_first, subtract_float_bias
 from graphport.targets.onnx.settings import OnnxSettings
 from graphport.targets.onnx.unsigned import prefer_unsigned_integers, saturating_layers
 
@@ -39,7 +39,7 @@ AVOID_FALSE_FUSIONS = Stage(
     ),
 )
 AVOID_SATURATION = Stage("avoid saturation", steps(prefer_unsigned_integers), once=True)
-REORDER_OPERANDS = Stage("reorder operands", steps(put_vector_first), once=True)
+REORDER_OPERANDS = Stage("reorder operands", steps(put_vector_first, subtract_float_bias), once=True)
 KEEP_LOADABLE = Stage("keep loadable", steps(move_signed_codes), once=True)
 
 _ALL = (
