@@ -50,6 +50,22 @@ PRIORS = caffe.prior_boxes((3, 4), (30, 40), [(14, 14), (20, 10)], (0.1, 0.1, 0.
 MASK = caffe.pooling(np.random.default_rng(2).normal(size=(2, 3, 7, 8)), "MAX", 2, 2)[1]
 ROIS = np.array([[0, 1, 2, 13, 9], [1, 5, 5, 5, 5], [1, -6, 3, 30, 40], [0, 40, 40, 50, 50]])
 
+MANY_ROIS = np.pad(np.random.default_rng(3).integers(-20, 400, (60, 4)) / 2, [(0, 0), (1, 0)])
+#: The widths and heights of py-faster-rcnn's nine anchors.
+ANCHORS = [(w * scale, h * scale) for w, h in [(23, 12), (16, 16), (11, 22)] for scale in (8, 16, 32)]
+
+
+def python(name, module, text, *rest):
+    return Example(
+        "Python", f"python_param {{ module: '{module}' layer: '{name}' param_str: \"{text}\" }}", *rest
+    )
+
+
+bn, psroi, propose = (
+    of("BN", "bn_param"),
+    of("PSROIPooling", "psroi_pooling_param"),
+    of("Proposal", "proposal_param"),
+)
 conv, deconv = of("Convolution", "convolution_param"), of("Deconvolution", "convolution_param")
 dense, pool = of("InnerProduct", "inner_product_param"), of("Pooling", "pooling_param")
 scale, bias, eltwise = of("Scale", "scale_param"), of("Bias", "bias_param"), of("Eltwise", "eltwise_param")
@@ -231,6 +247,31 @@ FORKS = [
     interp("", lambda x, _: caffe.interpolation(x, 3, 11), [IMAGE, (2, 1, "3", "11")]),
     of("ROIPooling", "roi_pooling_param")("pooled_h: 2 pooled_w: 4 spatial_scale: 0.5",
                                           lambda x, rois: caffe.roi_pooling(x, rois, 2, 4, 0.5), [IMAGE, ROIS]),
+    bn("bn_mode: INFERENCE scale_filler { value: 1 } shift_filler { value: 0.001 }", lambda x, s, b: x * s + b,
+       blobs=[(1, 4, 1, 1)] * 2),
+    bn("bn_mode: INFERENCE", lambda x, s, b: x[..., None, None] * s + b, [("2", 4)], [(1, 4, 1, 1)] * 2),
+    bn("", lambda x, s, b: ((x - (m := x.mean((0, 2, 3), keepdims=True))) / x.std((0, 2, 3), keepdims=True) * s + b,
+                            m, x.var((0, 2, 3), keepdims=True)), blobs=[(1, 4, 1, 1)] * 2),
+    *(bn("frozen: true momentum: 0.95 eps: 0.25 slope_filler { value: 1 }",
+         lambda x, *blobs: (lambda s, b, m, v: (x - m) / np.sqrt(v + 0.25) * s + b)(*np.reshape(blobs, (4, 4, 1, 1))),
+         blobs=[shape, shape, shape, np.reshape([1, 2, 0, 3], shape)]) for shape in [(1, 4), (1, 4, 1, 1)]),
+    python("SpatialDropoutLayer", "spatial_dropout", "{'phase': 'TEST', 'p': '0.2'}", lambda x: x / 0.8),
+    psroi("output_dim: 2 group_size: 3 spatial_scale: 0.5", lambda x, rois: caffe.psroi_pooling(x, rois, 2, 3, 0.5),
+          [("2", 18, "7", "8"), ROIS]),
+    psroi("output_dim: 1 group_size: 7 spatial_scale: 0.0625",
+          lambda x, rois: caffe.psroi_pooling(x, rois, 1, 7, 0.0625), [(1, 49, "9", "12"), MANY_ROIS]),
+    python("ProposalLayer", "rpn.proposal_layer", "'feat_stride': 16", lambda *a: caffe.proposals(*a, ANCHORS)[0],
+           [(1, 18, "9", "12"), (1, 36, "9", "12"), [[144, 192, 1.5]]]),
+    python("ProposalLayer", "rpn.proposal_layer",
+           "'feat_stride': 8 \\n'scales': !!python/tuple [1, 2]\\nratios:\\n - 1",
+           lambda *a: (lambda r, s: (r, s[:, None]))(*caffe.proposals(*a, [(16, 16), (32, 32)], stride=8)),
+           [(1, 4, "5", "6"), (1, 8, "5", "6"), [[40, 48, 0.5]]]),
+    propose("feat_stride: 16", lambda *a: caffe.proposals(*a, ANCHORS)[0], [(1, 18, 2, 2), (1, 36, 2, 2), [[9, 9, 1]]]),
+    # The ratio 0.5 makes 17 by 8.5 pixels, which PVANet rounds up.
+    propose("feat_stride: 4 base_size: 12 min_size: 6 ratio: [0.5, 1] scale: 2 pre_nms_topn: 20 post_nms_topn: 7 "
+            "nms_thresh: 0.4",
+            lambda *a: caffe.proposals(*a, [(34, 18), (24, 24)], 4, 12, 6, 20, 7, 0.4, small=0),
+            [np.random.default_rng(3).random((1, 4, 8, 9)), (1, 8, "8", "9"), [[32, 36, 1, 2]]]),
     prior_box("min_size: 8 max_size: 18 aspect_ratio: [4, 0.25, 1] variance: [0.1, 0.1, 0.2, 0.3]",
               lambda *_: caffe.prior_boxes((7, 8), (30, 48), [(8, 8), (12, 12), (16, 4), (4, 16)],
                                            (0.1, 0.1, 0.2, 0.3)), [IMAGE, (1, 1, "30", "48")]),

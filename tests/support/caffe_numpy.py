@@ -194,3 +194,48 @@ def detections(
                     found.append([image, label, scores[prior], *box])
         rows += sorted(sorted(found, key=lambda row: -row[2])[:keep], key=lambda row: row[1])
     return np.array([[rows or [[image, *[-1] * 6] for image in range(len(loc))]]])
+
+
+def psroi_pooling(x, rois, depth, bins, scale):
+    """The edges are computed in float32, since they are then rounded."""
+    y, one = np.zeros((len(rois), depth, bins, bins)), np.float32(1)
+    for number, (image, *corners) in enumerate(rois):
+        left, top, right, bottom = (np.float32(math.copysign(math.floor(abs(c) + 0.5), c)) for c in corners)
+
+        def span(start, end, index):
+            start, end = start * np.float32(scale), (end + one) * np.float32(scale)
+            step = max(end - start, np.float32(0.1)) / np.float32(bins)
+            first, beyond = (np.float32(n) * step + start for n in (index, index + 1))
+            return slice(max(math.floor(first), 0), max(math.ceil(beyond), 0))
+
+        for channel, row, column in np.ndindex(depth, bins, bins):
+            plane = x[int(image), (channel * bins + row) * bins + column]
+            part = plane[span(top, bottom, row), span(left, right, column)]
+            y[number, channel, row, column] = part.mean() if part.size else 0
+    return y
+
+
+def proposals(
+    chances, offsets, info, sides, stride=16, base=16, least=16, before=6000, after=300, nms=0.7, small=None
+):
+    """`sides` are the anchors' widths and heights. A box below `least` is dropped, or gets the score `small`."""
+    (height, width, *zoom), candidates = info.ravel(), []
+    zoom_y, zoom_x = zoom[0], zoom[0 if small is None else -1]
+    for row, column, anchor in np.ndindex(*chances.shape[2:], len(sides)):
+        (w, h), (dx, dy, dw, dh) = sides[anchor], offsets[0, 4 * anchor : 4 * anchor + 4, row, column]
+        x, y = column * stride + base / 2 + dx * w, row * stride + base / 2 + dy * h
+        w, h = w * math.exp(dw), h * math.exp(dh)
+        box = np.clip([x - w / 2, y - h / 2, x + w / 2, y + h / 2], 0, [width - 1, height - 1] * 2)
+        is_large = box[2] - box[0] + 1 >= least * zoom_x and box[3] - box[1] + 1 >= least * zoom_y
+        if is_large or small is not None:
+            candidates.append((chances[0, len(sides) + anchor, row, column] if is_large else small, box))
+
+    def overlap(a, b):
+        shared = np.prod(np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]) + 1, 0))
+        return shared / (np.prod(a[2:] - a[:2] + 1) + np.prod(b[2:] - b[:2] + 1) - shared)
+
+    kept = []
+    for score, box in sorted(candidates, key=lambda pair: -pair[0])[:before]:
+        if len(kept) < after and all(overlap(box, other) <= nms for _, other in kept):
+            kept.append((score, box))
+    return np.reshape([[0, *box] for _, box in kept], (-1, 5)), np.array([score for score, _ in kept])

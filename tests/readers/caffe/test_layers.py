@@ -1,6 +1,7 @@
 """Every layer against its NumPy statement: at fixed sizes, at symbolic sizes, and once optimized."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -96,6 +97,8 @@ def test_a_gate_with_trailing_ones_is_stretched_with_a_warning(tmp_path):
 
 
 IMAGE = (2, 4, 7, 8)
+RPN = [(1, 18, 3, 3), (1, 36, 3, 3), (1, 3)]
+PROPOSING = "python_param { module: 'rpn.proposal_layer' layer: 'ProposalLayer' "
 
 
 @pytest.mark.parametrize(
@@ -119,6 +122,29 @@ IMAGE = (2, 4, 7, 8)
         ("Pooling", "pooling_param { kernel_size: 2 }", [(2, 3)], "with 4 axes"),
         ("Eltwise", "", [IMAGE, (2, 4, 1, 1)], r"has shape \(2, 4, 1, 1\), but must have \(2, 4, 7, 8\)"),
         ("Eltwise", "", [IMAGE], "must be at least 2"),
+        (
+            "PSROIPooling",
+            "psroi_pooling_param { output_dim: 2 group_size: 3 }",
+            [IMAGE, (1, 5)],
+            "have .2, 18",
+        ),
+        ("Proposal", "", [(2, 18, 3, 3), (2, 36, 3, 3), (2, 3)], "takes one image"),
+        ("Proposal", "", [(1, 24, 3, 3), (1, 48, 3, 3), (1, 3)], "for 9 anchors"),
+        ("Proposal", "proposal_param { iou_threshold: 0.5 }", RPN, "iou_threshold"),
+        (
+            "Python",
+            "python_param { module: 'text_proposal_layer' layer: 'ProposalLayer' }",
+            RPN,
+            "its module",
+        ),
+        ("Python", PROPOSING + "param_str: 'feat_stride: 16, angles: [0, 30]' }", RPN, "other settings"),
+        ("Python", PROPOSING + "param_str: 'feat_stride: big' }", RPN, "more than numbers"),
+        (
+            "Python",
+            "python_param { layer: 'SpatialDropoutLayer' param_str: 'exit()' }",
+            [IMAGE],
+            "must be like",
+        ),
         ("Eltwise", "eltwise_param { coeff: 2 }", [IMAGE, IMAGE], "one for each"),
         ("Scale", "", [IMAGE, (8,)], r"must have \(4,\)"),
         ("Concat", "", [IMAGE, (2, 4, 7, 9)], "bottom 1 has shape"),
@@ -154,7 +180,7 @@ def test_a_layer_that_cannot_run_is_named_with_the_cause(kind, parameters, botto
     text = "".join(map(input_layer, names, bottoms)) + text_layer(kind, " ".join(names), "y", parameters)
     with pytest.raises(InputError, match=cause) as raised:
         read_net(tmp_path, text)
-    assert f"layer 'y' of type {kind} (line {len(bottoms) + 1})" in str(raised.value)
+    assert re.search(rf"layer 'y' of type {kind}(:\w+)? \(line {len(bottoms) + 1}\)", str(raised.value))
 
 
 def test_a_layer_that_needs_a_fixed_size_says_so(tmp_path):

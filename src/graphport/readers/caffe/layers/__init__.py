@@ -9,6 +9,7 @@ from graphport.readers.caffe.layers import (  # noqa: F401
     normalization,
     pooling,
     recurrent,
+    regions,
     resampling,
     selection,
 )

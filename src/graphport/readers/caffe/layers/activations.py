@@ -1,5 +1,6 @@
 """Functions of each value alone."""
 
+import ast
 import math
 
 import numpy as np
@@ -106,6 +107,24 @@ def dropout(layer: Layer) -> Value:
         layer.warn("is set to phase TRAIN, where it drops values at random. It is read as in phase TEST.")
     kept = 1 - layer.parameters.number("dropout_ratio", 0.5)
     return affine(layer.bottom, 1 if layer.parameters.flag("scale_train", True) else kept)
+
+
+@layer("Python:SpatialDropoutLayer", block="python_param")
+def spatial_dropout(layer: Layer) -> Value:
+    """ENet's. With the `phase` TEST in its `param_str`, a factor of `1 / (1 - p)`: it scales in both phases."""
+    text = layer.parameters.text("param_str")
+    try:
+        settings = dict(ast.literal_eval(text.strip()))
+        phase, share = settings.pop("phase"), float(settings.pop("p"))
+    except (KeyError, SyntaxError, TypeError, ValueError, RecursionError):
+        raise InputError(
+            f"its param_str is {text!r}, but must be like {{'phase': 'TEST', 'p': '0.1'}}."
+        ) from None
+    if settings or not 0 < share < 1:
+        raise InputError("its param_str must have only a phase, and a p between 0 and 1.")
+    if phase == "TRAIN":
+        layer.warn("is set to phase TRAIN, where it drops channels at random. It is read as in phase TEST.")
+    return affine(layer.bottom, 1 / (1 - share))
 
 
 @layer("Power", block="power_param")

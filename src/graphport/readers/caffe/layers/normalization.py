@@ -9,6 +9,10 @@ from graphport.readers.caffe.layers.activations import affine
 from graphport.readers.caffe.registry import Layer, layer
 from graphport.readers.caffe.shapes import along, image, require_rank, with_rank
 
+#: Two families of forks have a layer called BN. Only one has these fields.
+_FOUR_BLOB_FIELDS = ("slope_filler", "bias_filler", "momentum", "eps", "frozen")
+_SEGNET_EPSILON = 1e-9
+
 
 @layer("BatchNorm", block="batch_norm_param")
 def batch_norm(layer: Layer) -> Value:
@@ -24,6 +28,40 @@ def batch_norm(layer: Layer) -> Value:
     factor = 1 / weight if weight[0] else weight
     ones, zeros = np.ones_like(mean), np.zeros_like(mean)
     return op("BatchNormalization", x, ones, zeros, mean * factor, variance * factor, epsilon=float(epsilon))
+
+
+@layer("BN", block="bn_param")
+def fork_batch_norm(layer: Layer) -> Value | list[Value]:
+    """Fork. SegNet's and ENet's, with a scale, a shift and `bn_mode`; or PSPNet's, with stored statistics too."""
+    parameters = layer.parameters
+    if any(name in parameters for name in _FOUR_BLOB_FIELDS):
+        return _by_moving_averages(layer)
+    parameters.ignore("scale_filler", "shift_filler")
+    x = with_rank(require_rank(layer.bottom, 2, 4), 4)
+    scale, shift = layer.blobs(*[(x.shape[1], 1, 1)] * 2)
+    if parameters.choice("bn_mode", ("LEARN", "INFERENCE"), "LEARN") == "INFERENCE":
+        return op("Add", op("Mul", x, scale), shift)
+    layer.warn(
+        "uses the statistics of each batch. For inference, run the fork's compute_bn_statistics.py, "
+        "which sets bn_mode: INFERENCE."
+    )
+    mean = op("ReduceMean", x, [0, 2, 3])
+    centred, variance = _moments(x, [0, 2, 3])
+    normalized = op("Div", centred, op("Sqrt", op("Add", variance, _SEGNET_EPSILON)))
+    return [op("Add", op("Mul", normalized, scale), shift), mean, variance][: layer.top_count]
+
+
+def _by_moving_averages(layer: Layer) -> Value:
+    x, parameters = require_rank(layer.bottom, 2, 4), layer.parameters
+    parameters.ignore("slope_filler", "bias_filler", "momentum", "frozen")
+    if layer.is_training and not parameters.flag("frozen", False):
+        raise InputError("it is in phase TRAIN, where it updates its statistics. Remove its phase.")
+    try:
+        blobs = layer.blobs(*[x.shape[1:2]] * 4)
+    except InputError:  # some versions of the fork give each blob four axes
+        blobs = layer.blobs(*[(x.shape[1], 1, 1)] * 4)
+    epsilon = float(parameters.number("eps", 1e-5))
+    return op("BatchNormalization", x, *(blob.ravel() for blob in blobs), epsilon=epsilon)
 
 
 @layer("MVN", block="mvn_param")
