@@ -221,6 +221,35 @@ each(
 )
 each("SparseSegmentMean SparseSegmentSum", f(5, 2), fed([4, 0, 4]), fed([0, 0, 2]))
 each("Bincount", fed([1, 7, 1, 3]), 5, np.zeros(0, np.int32))
+for weighting in (np.zeros(0, np.float32), f(3, 4)):
+    for bins in (5, 300, fed(5)):
+        counts = tf.DenseBincount(ints(3, 4, low=0, high=7), bins, weighting)
+        example(tf.Slice(counts, [0, 0], [3, 5]), tf.Shape(counts))
+for bins in (5, fed(5)):
+    each("DenseBincount", fed([1, 7, 1, 3]), bins, np.zeros(0, np.int64), binary_output=True)
+for least in (4, 5):  # the count is fixed only if its lower limit reaches the upper one
+    bins = tf.Minimum(5, tf.Maximum(least, fed(2)))
+    each("DenseBincount", fed([[1, 4, 1, 3]]), bins, np.zeros(0, np.float32))
+SPARSE = fed([[0, 0], [0, 2], [0, 3], [2, 1]], np.int64), fed([3, 1, 3, 6]), np.int64([3, 4])
+for weighting, binary in ((f(4), False), (np.zeros(0, np.int32), True)):
+    each("SparseBincount", *SPARSE, 5, weighting, binary_output=binary)
+    splits, numbers = fed([0, 3, 3, 4], np.int64), fed([3, 1, 3, 6])
+    each("RaggedBincount", splits, numbers, 7, weighting, binary_output=binary)
+each("SparseBincount", np.int64([[0], [2]]), fed([1, 1]), np.int64([4]), 3, f(2))
+for operation in ("intersection", "union", "a-b", "b-a"):
+    first, second = ints(3, 5, low=-2, high=7), ints(3, 4, low=-2, high=7)
+    example(*tf.DenseToDenseSetOperation(first, second, set_operation=operation).ports(3))
+    example(*tf.DenseToSparseSetOperation(first, *SPARSE, set_operation=operation).ports(3))
+other = np.int64([[0, 1], [1, 0]]), fed([3, 0]), fed([3, 2], np.int64)
+example(*tf.SparseToSparseSetOperation(*SPARSE, *other, set_operation="a-b").ports(3))
+wide = fed([[[2**40, 0], [1, 2**32 + 1]]], np.int64), fed([[[2**40], [1]]], np.int64)
+example(*tf.DenseToDenseSetOperation(*wide, set_operation="a-b").ports(3))
+example(
+    *tf.DenseToDenseSetOperation(
+        fed([[1]], np.uint8), fed([[2]], np.uint8), set_operation="intersection"
+    ).ports(3)
+)
+each("SetSize", *SPARSE)
 example(*tf.Unique(fed([4, 1, 4, 7, 1])).ports(2))
 example(*tf.UniqueWithCounts(fed([4.0, 1, 4])).ports(3))
 example(*tf.ListDiff(fed([4, 1, 5, 1]), [5, 0]).ports(2))
@@ -387,6 +416,34 @@ example(tf.Real(tf.Sub(tf.Mul(z, tf.Cast(f(5, 3), DstT=np.complex64)), np.comple
 example(tf.Imag(tf.Exp(tf.Complex(0.5, f(4)))))
 for size in (8, 7):
     each("IRFFT", tf.Complex(f(2, 5), f(2, 5)), [size])
+
+
+def complexes(*shape):
+    return tf.Complex(f(*shape), f(*shape))
+
+
+def parts(z):
+    example(tf.Real(z), tf.Imag(z))
+
+
+for name in "FFT IFFT FFT2D IFFT2D FFT3D IFFT3D".split():
+    parts(getattr(tf, name)(complexes(2, 3, 4)))
+parts(tf.FFT2D(tf.Cast(f(2, 3, 5), DstT=np.complex64)))
+parts(tf.FFT(complexes(5)))
+parts(tf.Slice(tf.IFFT(complexes(2048)), [100], [6]))
+parts(tf.RFFT2D(f(2, 5, 6), [4, 5]))
+parts(tf.RFFT3D(f(2, 3, 4), [2, 3, 4]))
+each("IRFFT2D", complexes(2, 5, 4), [4, 5])
+each("IRFFT3D", complexes(2, 3, 3), [2, 3, 4])
+z = complexes(2, 3)
+parts(tf.RealDiv(z, tf.Complex(f(3, low=1e25, high=2e25), f(3, low=1e25, high=2e25))))
+parts(tf.RealDiv(tf.Square(z), tf.Cast(positive(3), DstT=np.complex64)))
+parts(tf.Pow(z, np.complex64(3)))
+parts(tf.MatMul(z, complexes(4, 3), transpose_b=True))
+parts(tf.BatchMatMulV2(z, complexes(2, 4), adj_x=True))
+parts(tf.Einsum((z, np.complex64([1j, 2, 3 - 1j])), equation="ij,j->i"))
+parts(tf.Sum(tf.Roll(tf.ConjugateTranspose(tf.Pack((z, tf.Neg(z)), axis=0), [0, 2, 1]), 1, 2), [1]))
+parts(tf.SelectV2(bools(2, 1), tf.Split(1, z, num_split=3)[2], tf.GatherV2(z, [1], 1)))
 each("AudioSpectrogram", f(40, 2), window_size=12, stride=7)
 power = tf.AudioSpectrogram(f(900, 1), window_size=480, stride=160, magnitude_squared=True)
 each("Mfcc", power, 16000)

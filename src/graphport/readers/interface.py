@@ -30,6 +30,15 @@ def next_name(state: str) -> str:
     return f"{state}/next"
 
 
+def state_warning(state: Mapping[str, str]) -> str:
+    """`state` has the output that holds the next value of an input, by the input's name."""
+    pairs = ", ".join(f"{new!r} as {old!r}" for old, new in state.items())
+    return (
+        "The model keeps state between calls, which became further inputs and outputs. "
+        f"To carry it on, feed back {pairs}."
+    )
+
+
 def open_shape(name: str, declared: Iterable[int | None]) -> Shape:
     """The shape of an input, with a name of its own for each size that the file leaves open."""
     return tuple(sizes.named(f"{name}_{axis}") if n is None else n for axis, n in enumerate(declared))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from graphport.errors import InputError
 from graphport.formats.files import holds_text
+from graphport.formats.tensorflow.graph import Ref
 from graphport.formats.tensorflow.graphdef import GraphDef, read_graph
 from graphport.formats.tensorflow.messages import parse_file
 from graphport.formats.tensorflow.tensors import Shape, decode_shape
@@ -41,6 +42,9 @@ class Source:
     restore_op: str = ""
     checkpoint: Path | None = None
     is_saved_model: bool = False
+    #: Where its vocabulary files lie, and their names by the node that is fed each.
+    asset_folder: Path = Path()
+    asset_names: Mapping[str, str] = field(default_factory=dict)
 
 
 def open_source(path: Path) -> Source:
@@ -60,7 +64,7 @@ def open_source(path: Path) -> Source:
     graph = read_graph(path, text=_is_text(path))
     if not graph.nodes:
         raise InputError(f"{path} holds no nodes: it is empty, or not a TensorFlow GraphDef.")
-    return Source(graph)
+    return Source(graph, asset_folder=path.parent)
 
 
 def is_graph_def(path: Path) -> bool:
@@ -101,7 +105,7 @@ def _checkpoint(path: Path) -> Source:
             f"There is no {meta}, and a checkpoint holds values but no graph. Convert the GraphDef with "
             f"--weights {prefix}, or export a SavedModel."
         )
-    return _source(*parse_file("MetaGraph", meta, text=False), prefix)
+    return replace(_source(*parse_file("MetaGraph", meta, text=False), prefix), asset_folder=meta.parent)
 
 
 def _saved_model(file: Path) -> Source:
@@ -116,7 +120,7 @@ def _saved_model(file: Path) -> Source:
     source = _source(
         min(message.meta_graphs, key=distance), contents, file.parent / "variables" / "variables"
     )
-    return replace(source, is_saved_model=True)
+    return replace(source, is_saved_model=True, asset_folder=file.parent / "assets")
 
 
 def _source(meta_graph: Any, contents: list[memoryview], checkpoint: Path) -> Source:
@@ -126,7 +130,9 @@ def _source(meta_graph: Any, contents: list[memoryview], checkpoint: Path) -> So
         if entry.key not in _SETUP_SIGNATURES
     }
     graph = GraphDef(meta_graph.graph_def, contents)
-    return Source(graph, dict(sorted(signatures.items())), meta_graph.saver_def.restore_op_name, checkpoint)
+    assets = {Ref.parse(asset.tensor_info.name).node: asset.filename for asset in meta_graph.asset_file_def}
+    restore_op = meta_graph.saver_def.restore_op_name
+    return Source(graph, dict(sorted(signatures.items())), restore_op, checkpoint, asset_names=assets)
 
 
 def _tensor_infos(entries: Any) -> dict[str, TensorInfo]:

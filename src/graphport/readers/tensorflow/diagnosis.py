@@ -9,7 +9,7 @@ from graphport.readers.faults import abridged
 from graphport.readers.tensorflow.interface import PLACEHOLDERS
 from graphport.readers.tensorflow.library import Library
 from graphport.readers.tensorflow.planning import downstream, flattened, needed, upstream, writers_of
-from graphport.readers.tensorflow.registry import OPERATORS, STRUCTURE
+from graphport.readers.tensorflow.registry import STRUCTURE, has_handler
 
 _MOST_SHOWN = 6
 
@@ -21,7 +21,7 @@ def unsupported_message(function: FunctionDef, library: Library) -> str:
     seen: dict[FunctionDef, bool] = {}
 
     def is_bad(node: NodeDef) -> bool:
-        if node.op not in OPERATORS and node.op not in STRUCTURE and node.op != ARGUMENT:
+        if not has_handler(node) and node.op not in STRUCTURE and node.op != ARGUMENT:
             culprits[node.op].append(node.name)
             return True
         inner = list(library.functions_of(node))

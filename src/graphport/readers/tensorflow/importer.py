@@ -13,7 +13,8 @@ from graphport.readers.tensorflow import planning
 from graphport.readers.tensorflow.call import Call, Item
 from graphport.readers.tensorflow.control.frames import functionalize
 from graphport.readers.tensorflow.library import Library
-from graphport.readers.tensorflow.registry import OPERATORS, STRUCTURE
+from graphport.readers.tensorflow.registry import OPERATORS, STRUCTURE, has_handler
+from graphport.readers.tensorflow.tables import Table
 from graphport.readers.tensorflow.variables import Variable, Variables
 
 _BY_REFERENCE = ("Identity", "IdentityN", "RefIdentity")
@@ -24,15 +25,24 @@ class Unsupported(InputError):
     """An operator without a handler was reached. The reader catches this, to list all such at once."""
 
 
+def unavailable(node: NodeDef) -> NoReturn:
+    raise InputError(f"the value of {node.name!r} is not available here")
+
+
 class Importer:
-    """One pass over a model. `placeholder` gives the value of a Placeholder node."""
+    """One pass over a model. `placeholder` gives the value of a Placeholder node, and `table` a table's contents."""
 
     def __init__(
-        self, library: Library, variables: Variables, placeholder: Callable[[NodeDef], Value]
+        self,
+        library: Library,
+        variables: Variables,
+        placeholder: Callable[[NodeDef], Value],
+        table: Callable[[NodeDef], Table] = unavailable,
     ) -> None:
         self.library = library
         self.variables = variables
         self.placeholder = placeholder
+        self.table = table
         self.warnings: dict[str, None] = {}
         #: For handlers that leave word for one downstream, by a key of their choosing.
         self.memory: dict[str, Any] = {}
@@ -58,7 +68,7 @@ class Importer:
         self, function: FunctionDef, arguments: Sequence[Item], wanted: Collection[int] | None = None
     ) -> list[Item]:
         acyclic, plan = self.plan(function, wanted)
-        if unknown := next((node for node, _ in plan.steps if node.op not in OPERATORS), None):
+        if unknown := next((node for node, _ in plan.steps if not has_handler(node)), None):
             raise Unsupported(f"Node {unknown.name!r} has the operator {unknown.op}, which is not supported.")
         built: dict[Ref, Item] = dict(zip(acyclic.arguments, arguments, strict=True))
         for node, ports in plan.steps:
@@ -88,10 +98,6 @@ class Importer:
         _name(node.name, results, since)
         _take_recorded_ranks(node, results, since)
         return results
-
-
-def unavailable(node: NodeDef) -> NoReturn:
-    raise InputError(f"the value of {node.name!r} is not available here")
 
 
 def _is_reference(item: Item) -> bool:

@@ -1,5 +1,6 @@
 """Which tensors are the model's inputs and outputs, from the flags, the signature or the graph's shape."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _WITHOUT_VALUE = ("Assert", "NoOp", "PrintV2")
 # Left over from building, saving or logging a graph. Nobody reads them, yet they are no outputs.
 _LEFTOVERS = (*PLACEHOLDERS, *VARIABLE_OPS, "IsVariableInitialized", "ReadVariableOp", "VarIsInitializedOp")
+_READING = re.compile("Gather|TableFind")
 _LEFTOVER_FAMILIES = ("Iterator", "Queue", "Restore", "Save", "Summary", "Switch", "Table", "TensorArray")
 
 
@@ -121,7 +123,7 @@ def _unread(
 def _is_leftover(node: NodeDef, nodes: Mapping[str, NodeDef]) -> bool:
     if node.op in _LEFTOVERS or node.op in _WITHOUT_VALUE or is_write(node):
         return True
-    if any(family in node.op for family in _LEFTOVER_FAMILIES) and "Gather" not in node.op:
+    if any(family in node.op for family in _LEFTOVER_FAMILIES) and not _READING.search(node.op):
         return True
     if node.op == "Const":
         return bool(node.attributes.get("dtype") == np.dtype(object))

@@ -18,7 +18,7 @@ _STEERING = frozenset(prefix + op for op in ("While", "If", "Case") for prefix i
 # By name, so that a write which we cannot convert is reported and not dropped as unused.
 _WRITE = re.compile(
     r"Assign\w*|(Resource)?((Sparse)?Apply\w+|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)"
-    r"|StridedSliceAssign|CountUpTo)"
+    r"|StridedSliceAssign|CountUpTo)|LookupTable(Insert|Remove)(V2)?"
 )
 
 

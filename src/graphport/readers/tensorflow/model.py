@@ -11,7 +11,7 @@ from graphport.graph.traversal import upstream
 from graphport.ops.lengths import of_rank
 from graphport.options import ReadOptions
 from graphport.readers.faults import MALFORMED, abridged
-from graphport.readers.interface import next_name
+from graphport.readers.interface import next_name, state_warning
 from graphport.readers.tensorflow.call import Item
 from graphport.readers.tensorflow.diagnosis import unsupported_message
 from graphport.readers.tensorflow.importer import Importer, Unsupported
@@ -63,6 +63,8 @@ class _Reading:
         inputs = [*self._fed(importer), *(variable.initial for variable in state)]
         stored = {variable.name: self.storage.stored(variable.node) for variable in state}
         warnings = [*self.interface.warnings, *self.inputs.warnings, *importer.warnings]
+        if state and not self.interface.function.effects:  # whoever names a train op expects that
+            warnings.append(state_warning({name: next_name(name) for name in stored}))
         if initialized := abridged(self.storage.initialized):
             warnings.append(
                 f"Variables that start from their initializers, for lack of a checkpoint: {initialized}."
@@ -98,7 +100,12 @@ class _Reading:
         """Import until a pass writes no variable that it took for a constant."""
         state = self._written_directly()
         while True:
-            importer = Importer(self.library, Variables(self.storage.required, state), self._placeholder)
+            importer = Importer(
+                self.library,
+                Variables(self.storage.required, state),
+                self._placeholder,
+                self.storage.tables.of,
+            )
             try:
                 results = importer.invoke(self.interface.function, arguments)
             except Unsupported:
@@ -135,7 +142,9 @@ class _Reading:
     def _facts_at(self, ref: Ref) -> Facts:
         """What the part of the graph that a cut removes would tell of the tensor, if we can import it."""
         function = FunctionDef("the graph", self.interface.nodes, tuple(self.arguments), (ref,))
-        importer = Importer(self.library, Variables(self.storage.required), self.inputs.as_declared)
+        importer = Importer(
+            self.library, Variables(self.storage.required), self.inputs.as_declared, self.storage.tables.of
+        )
         try:
             (item,) = importer.invoke(function, list(self.arguments.values()))
             return _tensor(str(ref), item).facts

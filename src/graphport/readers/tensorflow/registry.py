@@ -24,6 +24,9 @@ class Entry(NamedTuple):
 
 
 OPERATORS: dict[str, Entry] = {}
+#: Those whose built-in handlers take numbers, although TensorFlow also lets them take strings.
+NO_STRINGS: set[str] = set()
+_TYPE_ATTRIBUTES = ("T", "Tin", "Tout", "key_dtype", "value_dtype")
 
 #: Rebuilt as If and While before any handler runs.
 STRUCTURE = frozenset(
@@ -39,6 +42,7 @@ def operator(*names: str, outputs: Sequence[str] = ()) -> Callable[[Function], F
 
     def register(handler: Function) -> Function:
         OPERATORS.update(dict.fromkeys(names, Entry(handler, tuple(outputs), handler.__module__)))
+        NO_STRINGS.difference_update(names)  # a plug-in's handler may take them
         return handler
 
     return register
@@ -62,6 +66,12 @@ def translates(*names: str, outputs: Sequence[str] = ()) -> Callable[[Function],
         return function
 
     return register
+
+
+def has_handler(node: NodeDef) -> bool:
+    if node.op in NO_STRINGS:
+        return all(getattr(node.attributes.get(name), "kind", "") != "O" for name in _TYPE_ATTRIBUTES)
+    return node.op in OPERATORS
 
 
 def first_port(node: NodeDef, output: str) -> int:

@@ -4,6 +4,7 @@ A variable's name is not its key in the checkpoint. The graph's own restore op l
 alike: each assignment in it leads back to one port of a RestoreV2, whose constant inputs give the key.
 """
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from types import EllipsisType
@@ -18,6 +19,7 @@ from graphport.ops.evaluation import evaluated
 from graphport.readers.tensorflow.importer import Importer, unavailable
 from graphport.readers.tensorflow.library import Library
 from graphport.readers.tensorflow.planning import flattened, origin
+from graphport.readers.tensorflow.tables import Tables
 from graphport.readers.tensorflow.variables import Variable, Variables
 
 ASSIGNMENTS = ("Assign", "AssignVariableOp")
@@ -33,6 +35,7 @@ class Storage:
         self._arrays: dict[str, Array | None] = {}
         #: The variables that got their initializer's value.
         self.initialized: list[str] = []
+        self.tables = Tables(source, library, self._computed, self._saved)
 
     def required(self, variable: NodeDef) -> Array:
         array = self.stored(variable) if self._prefix or self._is_training else None
@@ -56,6 +59,11 @@ class Storage:
     def _bundle(self) -> Bundle:
         assert self._prefix is not None
         return Bundle(self._prefix)
+
+    def _saved(self, key: str) -> Array:
+        if self._prefix is None:
+            raise InputError(f"{key!r} has no stored value. Give the checkpoint that holds it with --weights")
+        return self._bundle.read(key)
 
     def _restored(self, variable: NodeDef) -> Array | None:
         if variable.name in self._keys:
@@ -113,7 +121,10 @@ class Storage:
     def _initializer(self, variable: NodeDef) -> Array | None:
         if (ref := self._initializers.pop(variable.name, None)) is None:  # popped, in case it reads itself
             return None
-        function = FunctionDef("an initializer", self._source.graph.nodes, (), (ref,))
+        return self._computed(self._source.graph.nodes, ref)
+
+    def _computed(self, nodes: Mapping[str, NodeDef], ref: Ref) -> Array | None:
+        function = FunctionDef("an initializer", nodes, (), (ref,))
         try:
             (value,) = Importer(self._library, Variables(self.required), unavailable).invoke(function, ())
         except InputError:

@@ -5,7 +5,7 @@ from pathlib import Path
 from graphport.errors import InputError
 from graphport.graph import Graph, Model, Value
 from graphport.options import ReadOptions
-from graphport.readers.interface import next_name
+from graphport.readers.interface import next_name, state_warning
 from graphport.readers.tflite.file import unpack
 from graphport.readers.tflite.importer import Importer, Scope, needed
 from graphport.readers.tflite.interface import choose_interface
@@ -39,8 +39,7 @@ def read(path: Path, options: ReadOptions) -> Model:
         inputs.append(variable.input)
         outputs[next_name(variable.name)] = variable.value
     if model.state:
-        pairs = ", ".join(f"{new!r} as {old!r}" for old, new in model.state.items())
-        model.warnings.append(f"The model keeps state between calls. To carry it on, feed back {pairs}.")
+        model.warnings.append(state_warning(model.state))
     model.graph = Graph([value for value in inputs if not value.is_stored], list(outputs.values()))
     model.output_names = tuple(outputs)
     return model

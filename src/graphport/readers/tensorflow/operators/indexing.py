@@ -134,13 +134,6 @@ for _name, _reduction in {"Max": "max", "Mean": "mean", "Min": "min", "Prod": "m
     _register_segments(_name, _reduction)
 
 
-@translates("Bincount")
-def bincount(numbers: Value, count: Value, weights: Value) -> Value:
-    if 0 in weights.static_shape:
-        weights = filled(lengths(numbers), constant(1, weights.dtype))
-    return segments("add", weights, where(op("Less", numbers, count), numbers, -1), count)
-
-
 @translates("Unique", outputs=("y", "idx"))
 def unique(x: Value, *, out_idx: DType = INT32) -> tuple[Value, ...]:
     return unique_with_counts(x, out_idx=out_idx)[:2]

@@ -1,26 +1,18 @@
-"""Spectra. ONNX computes nothing in complex numbers, so one travels as its real and imaginary parts."""
+"""Fourier transforms, and the spectra of sound."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from graphport.errors import InputError
 from graphport.graph import Array, DType, Value
-from graphport.ops import cast, constant, op, transpose
-from graphport.ops.lengths import (
-    joined,
-    length,
-    lengths,
-    reshaped,
-    unsqueezed,
-    zeros,
-)
-from graphport.readers.tensorflow.call import Call, Item
-from graphport.readers.tensorflow.operators import shapes, tails  # noqa: F401  (registers what this module extends)
-from graphport.readers.tensorflow.operators.arithmetic import add, atan2, mul, square, sub
+from graphport.ops import op, transpose
+from graphport.ops.lengths import joined, length, lengths, reshaped, unsqueezed
+from graphport.readers.tensorflow.call import Call
+from graphport.readers.tensorflow.operators.arithmetic import add, sub
+from graphport.readers.tensorflow.operators.complex import ComplexTensor, complex_input, squared_magnitude
 from graphport.readers.tensorflow.operators.slicing import Cut, sliced
-from graphport.readers.tensorflow.registry import OPERATORS, operator, translates
+from graphport.readers.tensorflow.registry import operator, translates
 
 #: Up to this length a Fourier transform is a matrix product, which every runtime has and runs quickly.
 _LONGEST_AS_MATRIX = 1024
@@ -28,107 +20,15 @@ _LARGEST_BASIS = 1 << 25
 _QUIETEST_BAND = 1e-12
 
 
-@dataclass(frozen=True)
-class ComplexTensor:
-    real: Value
-    imaginary: Value
-
-
-def _complex(call: Call, index: int = 0) -> ComplexTensor:
-    item = call.items[index]
-    if isinstance(item, ComplexTensor):
-        return item
-    value = call.input(index)
-    if value.dtype.kind == "c":
-        return ComplexTensor(constant(value.array.real), constant(value.array.imag))
-    return ComplexTensor(value, zeros(lengths(value), value))
-
-
-def _squared_magnitude(z: ComplexTensor) -> Value:
-    return add(square(z.real), square(z.imaginary))
-
-
-def _on_complex(function: Callable[[ComplexTensor], Item]) -> Callable[[Call], Item]:
-    return lambda call: function(_complex(call))
-
-
-@translates("Complex")
-def from_parts(real: Value, imaginary: Value) -> ComplexTensor:
-    return ComplexTensor(op("Expand", real, lengths(imaginary)), op("Expand", imaginary, lengths(real)))
-
-
-operator("Real")(_on_complex(lambda z: z.real))
-operator("Imag")(_on_complex(lambda z: z.imaginary))
-operator("Angle")(_on_complex(lambda z: atan2(z.imaginary, z.real)))
-operator("Conj")(_on_complex(lambda z: ComplexTensor(z.real, op("Neg", z.imaginary))))
-operator("ComplexAbs")(_on_complex(lambda z: op("Sqrt", _squared_magnitude(z))))
-
-
-def _extend(name: str, handler: Callable[[Call], Item]) -> None:
-    """Let an operator on real numbers take complex ones too."""
-    entry = OPERATORS[name]
-
-    def either(call: Call) -> Item:
-        makes = name == "Cast" and getattr(call.attribute("DstT"), "kind", "") == "c"
-        return handler(call) if makes or any(map(_is_complex, call.items)) else entry.handler(call)
-
-    OPERATORS[name] = entry._replace(handler=either)
-
-
-def _is_complex(item: Item) -> bool:
-    if isinstance(item, Value):
-        return item.facts.dtype is not None and item.dtype.kind == "c"
-    return isinstance(item, ComplexTensor)
-
-
-def _part_by_part(call: Call) -> Item:
-    """For an operator that is linear in its complex inputs."""
-    count = {"AddV2": 2, "Add": 2, "Sub": 2, "ConcatV2": len(call.items) - 1}.get(call.node.op, 1)
-    numbers, handler = [_complex(call, index) for index in range(count)], OPERATORS[call.node.op].handler
-    real, imaginary = (
-        handler(Call(call.importer, call.node, [*parts, *call.items[count:]], call.wanted))
-        for parts in ([z.real for z in numbers], [z.imaginary for z in numbers])
-    )
-    return real if call.node.op == "Shape" else ComplexTensor(real, imaginary)
-
-
-def _product(call: Call) -> ComplexTensor:
-    a, b = _complex(call, 0), _complex(call, 1)
-    return ComplexTensor(
-        sub(mul(a.real, b.real), mul(a.imaginary, b.imaginary)),
-        add(mul(a.real, b.imaginary), mul(a.imaginary, b.real)),
-    )
-
-
-def _exponential(call: Call) -> ComplexTensor:
-    z = _complex(call)
-    radius = op("Exp", z.real)
-    return ComplexTensor(mul(radius, op("Cos", z.imaginary)), mul(radius, op("Sin", z.imaginary)))
-
-
-def _converted(call: Call) -> Item:
-    z, dtype = _complex(call), call.attribute("DstT")
-    if dtype.kind != "c":
-        return cast(z.real, dtype)
-    part = np.empty(0, dtype).real.dtype
-    return ComplexTensor(cast(z.real, part), cast(z.imaginary, part))
-
-
-_LINEAR = "Add AddV2 ConcatV2 ExpandDims Neg Pad Reshape Shape Slice Squeeze StridedSlice Sub Transpose"
-for _name in _LINEAR.split():
-    _extend(_name, _part_by_part)
-_extend("Cast", _converted)
-_extend("Exp", _exponential)
-_extend("Mul", _product)
-
-
-def _fitted(x: Value, size: int) -> Value:
-    """`x` with its last axis cut or padded to `size`."""
-    if x.shape[-1] == size:
+def _fitted(x: Value, size: int, axis: int = -1) -> Value:
+    """`x` with one axis, counted from the end, cut or padded to `size`."""
+    if x.shape[axis] == size:
         return x
-    x = sliced(x, [Cut(-1, None, joined(size))])
-    x = op("Pad", x, joined(*[0] * (2 * x.rank - 1), sub(size, length(x, -1))))
-    return x if x.shape[-1] == size else reshaped(x, lengths(x, 0, -1), size)
+    x = sliced(x, [Cut(axis, None, joined(size))])
+    x = op("Pad", x, joined(*[0] * (2 * x.rank + axis), sub(size, length(x, axis)), *[0] * (-1 - axis)))
+    return (
+        x if x.shape[axis] == size else reshaped(x, lengths(x, 0, axis), size, lengths(x, x.rank + axis + 1))
+    )
 
 
 def _basis(samples: int, size: int, dtype: DType) -> tuple[Array, Array]:
@@ -139,9 +39,60 @@ def _basis(samples: int, size: int, dtype: DType) -> tuple[Array, Array]:
     return np.cos(angles).astype(dtype), -np.sin(angles).astype(dtype)
 
 
-@translates("RFFT")
+def _transformed(z: ComplexTensor, axis: int, *, inverse: bool) -> ComplexTensor:
+    """The Fourier transform along one axis, counted from the end."""
+    size, rank = z.real.shape[axis], z.real.rank
+    if not (isinstance(size, int) and 0 < size <= _LONGEST_AS_MATRIX):
+        pairs = op("Concat", unsqueezed(z.real, -1), unsqueezed(z.imaginary, -1), axis=-1)
+        pairs = unsqueezed(pairs, 0) if rank == -axis else pairs  # the first axis of a DFT is a batch
+        spectrum = op("DFT", pairs, None, np.int64(pairs.rank + axis - 1), inverse=int(inverse))
+        parts = (op("Gather", spectrum, np.int64(part), axis=-1) for part in (0, 1))
+        return ComplexTensor(*(reshaped(part, lengths(z.real)) for part in parts))
+    angles = 2 * np.pi / size * (np.outer(np.arange(size), np.arange(size)) % size)
+    basis = np.exp(1j * angles) / size if inverse else np.exp(-1j * angles)
+    cosines, sines = basis.real.astype(z.real.dtype), basis.imag.astype(z.real.dtype)
+
+    def times(x: Value, matrix: Array) -> Value:
+        if axis == -1:
+            return op("MatMul", x, matrix)
+        if axis == -2:
+            return op("MatMul", matrix, x)
+        planes = reshaped(x, lengths(x, 0, -2), op("Mul", length(x, -2), length(x, -1)))
+        return reshaped(op("MatMul", matrix, planes), lengths(x))
+
+    real, imaginary = times(z.real, cosines), times(z.real, sines)
+    if z.is_real:
+        return ComplexTensor(real, imaginary)
+    return ComplexTensor(sub(real, times(z.imaginary, sines)), add(imaginary, times(z.imaginary, cosines)))
+
+
+def _complex_fft(count: int, *, inverse: bool) -> Callable[[Call], ComplexTensor]:
+    def over_the_last_axes(call: Call) -> ComplexTensor:
+        z = complex_input(call)
+        for axis in range(-1, -count - 1, -1):
+            z = _transformed(z, axis, inverse=inverse)
+        return z
+
+    return over_the_last_axes
+
+
+for _count, _name in enumerate(("FFT", "FFT2D", "FFT3D"), 1):
+    operator(_name)(_complex_fft(_count, inverse=False))
+    operator(f"I{_name}")(_complex_fft(_count, inverse=True))
+
+
+@translates("RFFT", "RFFT2D", "RFFT3D")
 def real_fft(x: Value, sizes: Value) -> ComplexTensor:
-    (size,) = sizes.ints
+    *outer, last = sizes.ints
+    for axis, size in enumerate(outer, -len(outer) - 1):
+        x = _fitted(x, size, axis)
+    z = _half_spectrum(x, last)
+    for axis in range(-len(outer) - 1, -1):
+        z = _transformed(z, axis, inverse=False)
+    return z
+
+
+def _half_spectrum(x: Value, size: int) -> ComplexTensor:
     x = _fitted(x, size)
     if size <= _LONGEST_AS_MATRIX:
         return ComplexTensor(*(op("MatMul", x, basis) for basis in _basis(size, size, x.dtype)))
@@ -150,9 +101,12 @@ def real_fft(x: Value, sizes: Value) -> ComplexTensor:
     return ComplexTensor(*(reshaped(part, lengths(x, 0, -1), size // 2 + 1) for part in parts))
 
 
-@operator("IRFFT")
+@operator("IRFFT", "IRFFT2D", "IRFFT3D")
 def inverse_real_fft(call: Call) -> Value:
-    z, (size,) = _complex(call), call.input(1).ints
+    z, (*outer, size) = complex_input(call), call.input(1).ints
+    for axis, count in enumerate(outer, -len(outer) - 1):
+        z = ComplexTensor(_fitted(z.real, count, axis), _fitted(z.imaginary, count, axis))
+        z = _transformed(z, axis, inverse=True)
     bases = _basis(size, size, z.real.dtype)
     bins = np.arange(size // 2 + 1)
     counts = np.where((bins == 0) | (2 * bins == size), 1, 2)  # the other bins stand for their twins too
@@ -168,7 +122,7 @@ def spectrogram(samples: Value, *, window_size: int, stride: int, magnitude_squa
     hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window_size) / window_size)
     channels = unsqueezed(transpose(samples, (1, 0)), 1)
     kernels = ((basis.T * hann)[:, None].astype(np.float32) for basis in bases)
-    power = _squared_magnitude(
+    power = squared_magnitude(
         ComplexTensor(*(op("Conv", channels, each, strides=[stride]) for each in kernels))
     )
     return transpose(power if magnitude_squared else op("Sqrt", power), (0, 2, 1))
