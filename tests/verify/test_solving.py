@@ -82,3 +82,10 @@ def test_a_constant_behind_a_long_stride_is_reached(check):
     weights = numbers(start=[0], axis=[2], a=[700], b=[701]) | {"w": np.ones((1, 1, 400), np.float32)}
     source, result = (f"c = Conv<strides=[160]>(x, w) y = Slice(c, start, {end}, axis)" for end in "ab")
     assert check("(float[1,1,n] x) => (float[1,1,?] y)", source, result, weights).status == "mismatch"
+
+
+def test_inputs_keep_one_batch_size_where_the_source_would_broadcast(shapes):
+    body = """n = Size(x) y = Loop(n, , h) <body = b (int64 i, bool go, float[?,2] s) => (bool on, float[?,2] t) {
+        on = Identity(go) t = Tanh(s) }>"""
+    tried = shapes("(float[?,?,1] x, float[?,2] h) => (float[?,2] y)", body)
+    assert all(run["x"][0] == run["h"][0] for run in tried if run["x"][0])

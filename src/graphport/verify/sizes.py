@@ -90,11 +90,14 @@ class Axes:
         return [plan | dict(zip(self._main, itertools.cycle(sizes))) for sizes in ASSORTED if self._main]
 
     def with_large_batch(self, plan: Plan, as_time: bool) -> Plan:
-        """A plan with many rows. The first axis of the first input may also be the time, which is longer still."""
-        batches = [axis for axis in self.free if axis not in self.long]
-        return plan | (
-            dict.fromkeys(batches[:1], LARGE[1][0][0]) if as_time else dict.fromkeys(batches, LARGE_BATCH)
-        )
+        """A plan with many rows. If no axis is long, the first of all may be the time, which is longer still."""
+        if as_time:
+            return plan if self.long else plan | dict.fromkeys(self.free[:1], LARGE[1][0][0])
+        return self.with_batch(plan, LARGE_BATCH)
+
+    def with_batch(self, plan: Plan, size: int) -> Plan:
+        """All inputs get one batch size. A source may broadcast a batch of 1, but is not meant to."""
+        return plan | {axis: size for axis in self.free if axis not in self.long}
 
     def _plans(self, second: bool) -> Iterator[Plan]:
         for batch in (2, 1) if second else (1,):

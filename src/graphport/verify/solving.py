@@ -101,6 +101,8 @@ class Sizer:
                 before = len(seen)
                 for gap in gaps if met < MOST_MEETINGS else ():
                     for axis, moved in self._closing(base, pairs, distinct[pair], gap, (), least):
+                        if least and axis not in self.axes.long:
+                            moved = self.axes.with_batch(moved, moved[axis])
                         plan = self.solved(moved, [axis]) if self._affords(moved, most_work) else None
                         if plan and plan not in seen and self._affords(plan, most_work):
                             seen.append(plan)
