@@ -44,10 +44,10 @@ def _require_accepted(editor: Editor) -> None:
         raise UnsupportedError(listed(f"The device {device.name} cannot run these nodes:", lines, way_out))
 
 
-def literal(source: Model) -> Model:
+def literal(source: Model, opset: int | None = None) -> Model:
     """The model with no rewrite but those without which it cannot be written as ONNX."""
     with blaming_invalid_nodes(source):
-        return transform(source, Options(), journal=Journal(limit=0))
+        return transform(source, Options(opset=opset), journal=Journal(limit=0))
 
 
 def with_known_shapes(source: Model) -> Model:

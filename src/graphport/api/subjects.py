@@ -17,6 +17,7 @@ from graphport.errors import InputError
 from graphport.readers import Reference
 from graphport.verify import Subject, Values
 
+GELU_OPSET = 20
 BIPOLAR = Values(choices=(1, -1))
 
 
@@ -45,7 +46,10 @@ class Scratch:
     def imported(self, model: graph.Model, label: str) -> Subject:
         """A model as it was read, in standard ONNX. QONNX operators are spelled out."""
         if not is_qonnx(model):
-            return Subject(self.written(pipeline.literal(model)), "onnx", label)
+            # Below its opset, a Gelu would be spelled out by the very rule that is to be checked.
+            has_gelu = (model.opset or 0) < GELU_OPSET and any(node.kind == "Gelu" for node in model.nodes())
+            literal = pipeline.literal(model, GELU_OPSET if has_gelu else None)
+            return Subject(self.written(literal), "onnx", label)
         from graphport.targets.qonnx.expanding import expanded
 
         codes = {node.output.name or "" for node in model.nodes() if node.domain == "qonnx.custom_op.general"}
