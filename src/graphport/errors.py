@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-MAX_LISTED = 40
 OUT_OF_MEMORY = "the model needs more memory than this machine has."
 
 
@@ -34,8 +33,7 @@ class VerificationError(GraphportError):
 
 def listed(heading: str, lines: Sequence[str], way_out: str) -> str:
     """A message that names many nodes, one to a line."""
-    more = [f"and {len(lines) - MAX_LISTED} more"] if len(lines) > MAX_LISTED else []
-    return "\n  ".join([heading, *lines[:MAX_LISTED], *more]) + f"\n{way_out}".rstrip()
+    return "\n  ".join([heading, *lines]) + f"\n{way_out}".rstrip()
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

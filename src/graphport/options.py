@@ -62,6 +62,19 @@ def _consts(given: Any) -> Mapping[str, object]:
     return given if isinstance(given, Mapping) else dict(map(_parse_const, _words(given)))
 
 
+def _renames(given: Any) -> dict[str, str]:
+    pairs = (
+        given.items() if isinstance(given, Mapping) else (text.rpartition("=")[::2] for text in _words(given))
+    )
+    names: dict[str, str] = {}
+    for old, new in pairs:
+        if not (old and new and isinstance(new, str)):
+            raise InputError(f"--rename {old or new}: write OLD=NEW, as in input_1=image.")
+        if names.setdefault(old, new) != new:
+            raise InputError(f"--rename {old}: it cannot be both {names[old]!r} and {new!r}.")
+    return names
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     from_format: str | None = flag(
@@ -97,6 +110,9 @@ class RewriteOptions:
         "keep",
         "The layout in which you feed and read images.",
         choices=("keep", "channels-first", "channels-last"),
+    )
+    rename: Mapping[str, str] = flag(
+        {}, "Give an input or output of the result another name.", metavar="OLD=NEW", parse=_renames
     )
     exact: bool = flag(False, "Use only rules that keep every bit.")
     skip: tuple[str, ...] = flag((), "Do not use this rule.", metavar="RULE", parse=_words)

@@ -119,6 +119,11 @@ def test_an_unknown_standard_operator(suffix, tmp_path):
     graphport.convert(source, tmp_path / f"out{suffix}", outputs=["t"], verify=False)
 
 
+def test_every_unknown_standard_operator_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"Rellu 't' .*\n  Frob 'u' .*\n  Rellu 'y'"):
+        graphport.save(model("t = Rellu(a); u = Frob(t); y = Rellu(u)"), tmp_path / "out.onnx")
+
+
 def test_an_operator_that_onnx_runtime_adds_to_the_standard_domain():
     source = from_shorthand(
         "g (float[2,3] a, float[3] V) => (float[2,3] y) { y = SimplifiedLayerNormalization(a, V) }"

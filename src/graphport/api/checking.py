@@ -66,9 +66,13 @@ class Check:
         self._source, self._origin, self._options = source, origin, options
         self._scratch = Scratch(scratch)
         self._references = References(source, origin, self._scratch, "the source")
+        self._old_names = old_names = {new: old for old, new in options.rename.items()}
         # TFLite has no defaults, so only the state of a training step stays an input.
         overridable: Collection[str] = source.defaults if target == "onnx" else source.state
-        self._judge = Judge((replace(s, overridable=overridable) for s in self._references), options.data)
+        self._judge = Judge(
+            (replace(s, overridable=overridable, data_names=old_names) for s in self._references),
+            options.data,
+        )
 
     def __enter__(self) -> "Check":
         return self
@@ -125,15 +129,20 @@ class Check:
 
     def _subject(self, result: graph.Model, path: Path) -> Subject:
         before = self._source.permuted_io
+        orders = {self._old_names.get(name, name): order for name, order in result.permuted_io.items()}
         permutations = {
             name: before.get(name, Permutation.identity(len(order))).inverse.then(order)
-            for name, order in result.permuted_io.items()
+            for name, order in orders.items()
         }
         subject = self._scratch.result(path, result)
         options = self._options
         halved = options.float16_weights and not replace(options, float16_weights=False).lossy
         return replace(
-            subject, permutations=permutations, retyped=options.io_type != "keep", half_weights=halved
+            subject,
+            names=options.rename,
+            permutations=permutations,
+            retyped=options.io_type != "keep",
+            half_weights=halved,
         )
 
     def _culprit(self, suffix: str, journal: Journal, redo: Callable[[int], graph.Model]) -> Culprit:

@@ -8,6 +8,7 @@ from graphport.api.options import Options, flags_of
 from graphport.errors import InputError, UnsupportedError, listed, suggest
 from graphport.graph import Model, schemas
 from graphport.graph.names import name_nodes
+from graphport.graph.renaming import check_new_names, rename_inputs_and_outputs
 from graphport.ops.control import copied, is_settled, retraced
 from graphport.ops.validity import blaming_invalid_nodes
 from graphport.ops.versions import OLDEST_OPSET
@@ -21,6 +22,7 @@ def transform(
     source: Model, options: Options, target: str = targets.DEFAULT, journal: Journal | None = None
 ) -> Model:
     """The optimized model for the target of this name. `source` is left as it is."""
+    check_new_names(source, options.rename)
     chosen = targets.for_model(target, source, options)
     editor = Editor(copied(source), options, journal or Journal(), chosen.device(options.device), source)
     if options.io_layout != "keep":
@@ -29,6 +31,8 @@ def transform(
         run(editor, stage)
     name_nodes(editor.nodes())
     _require_accepted(editor)
+    if options.rename:
+        rename_inputs_and_outputs(editor.model, options.rename)
     return editor.model
 
 
@@ -39,7 +43,7 @@ def _require_accepted(editor: Editor) -> None:
             listed("Steps that the result needs could not finish:", editor.unfinished, way_out)
         )
     device = editor.device
-    if lines := [f"{node.label}: {why}" for node in editor.nodes() if (why := device.objection(node))]:
+    if lines := [f"{node.full_label}: {why}" for node in editor.nodes() if (why := device.objection(node))]:
         way_out = "Cut the graph before them with --output, or choose another --device."
         raise UnsupportedError(listed(f"The device {device.name} cannot run these nodes:", lines, way_out))
 

@@ -239,6 +239,11 @@ class Node:
         name = self.name or next((value.name for value in self.outputs if value.name), None)
         return f"{self.op_type} {name!r}" if name else self.op_type
 
+    @property
+    def full_label(self) -> str:
+        """The label with the operator's domain, which tells whose operator it is."""
+        return f"{self.domain}.{self.label}" if self.domain else self.label
+
     def __repr__(self) -> str:
         return f"<{self.label}>"
 

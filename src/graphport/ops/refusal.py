@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from graphport.errors import InputError, suggest
+from graphport.errors import InputError, listed, suggest
 from graphport.graph import Array, Graph, Model, Node, NotKnown, Value, schemas
 from graphport.ops.evaluation import lone_node
 from graphport.ops.shapes.registry import HANDLERS
@@ -27,17 +27,20 @@ _MOST_ELEMENTS = 1 << 26
 
 
 def require_runnable(model: Model, *, resized: bool = False) -> None:
-    """Raise `InputError` about the first node that is of no known operator, or that ends every run."""
+    """Raise `InputError` about all nodes that are of no known operator, or the first that ends every run."""
     nodes = model.nodes()
-    for node in {node.kind: node for node in reversed(nodes)}.values():
-        if _is_unknown(node) and not _is_in_onnx_runtime(node):
-            known = (schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == node.domain)
-            close = suggest(node.op_type, known)
-            raise InputError(
-                f"The model is invalid: {node.label} is no operator of the ONNX standard."
-                f"{close if 'Did you mean' in close else ''} "
-                "Give a custom operator a domain of its own, or cut it off with --output or --input."
-            )
+    kinds = {node.kind: node for node in nodes}
+    unknown = {
+        kind: _namesake(n) for kind, n in kinds.items() if _is_unknown(n) and not _is_in_onnx_runtime(n)
+    }
+    if unknown:
+        lines = [
+            f"{node.full_label} is no operator of the ONNX standard.{unknown[node.kind]}"
+            for node in nodes
+            if node.kind in unknown
+        ]
+        way_out = "Give a custom operator a domain of its own, or cut it off with --output or --input."
+        raise InputError(listed("The model is invalid:", lines, way_out))
     by_graph: defaultdict[Graph | None, list[Node]] = defaultdict(list)
     for node in _trusted(nodes):
         by_graph[node.graph].append(node)
@@ -47,6 +50,12 @@ def require_runnable(model: Model, *, resized: bool = False) -> None:
                 f"With the sizes that --input gives, {fault}. Choose sizes that the model can take."
             )
         raise InputError(f"The model is invalid: {fault}. Export the model again.")
+
+
+def _namesake(node: Node) -> str:
+    known = (schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == node.domain)
+    close = suggest(node.op_type, known)
+    return close if "Did you mean" in close else ""
 
 
 def _is_unknown(node: Node) -> bool:

@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +37,8 @@ class Ends:
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
     pinned: Collection[str]
+    #: Their names, by the new ones from `--rename`.
+    old_names: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def required(self) -> list[str]:
@@ -62,6 +64,10 @@ def read_data(path: Path, ends: Ends) -> list[Sample]:
 
 def _end_of(key: str, ends: Ends) -> tuple[bool, str] | None:
     """Whether a key names an input, and the name. The prefixes `in:` and `out:` are optional."""
+    prefix = next(
+        (each for each in ("in:", "out:") if key.startswith(each) and key not in ends.old_names), ""
+    )
+    key = prefix + ends.old_names.get(key.removeprefix(prefix), key.removeprefix(prefix))
     if name := same_name(key, ends.inputs) or same_name(key.removeprefix("in:"), ends.inputs):
         return True, name
     if name := same_name(key, ends.outputs) or same_name(key.removeprefix("out:"), ends.outputs):

@@ -74,7 +74,9 @@ class Reference:
                 subject, self.file, self.twin, required, self.hints, defaults, steered, seed
             )
         else:
-            self.samples = read_data(data, Ends(self.ports, self.file.outputs, self.pinned))
+            self.samples = read_data(
+                data, Ends(self.ports, self.file.outputs, self.pinned, subject.data_names)
+            )
         #: The outputs that depend on the values of the inputs.
         self.live = coverage.live_outputs(self.file, required)
         #: Whether it does not load, so that the user's answers stand in for its own.

@@ -51,6 +51,7 @@ class Subject:
     values: Mapping[str, Values] = field(default_factory=dict)
     outputs: Sequence[str] = ()  # default: all
     overridable: Collection[str] | None = None  # the inputs whose default is varied; default: all
+    data_names: Mapping[str, str] = field(default_factory=dict)  # its own names, by others that data may use
     thorough: bool = False  # whether a large model gets all the runs that a small one does
     is_import: bool = False  # whether the file is graphport's reading of the model, and not the model's own
 

@@ -86,7 +86,7 @@ def test_unsupported_operators_are_listed_at_once_and_can_be_cut_off(tmp_path):
     graph.graph.outputs = [graph.add("edgetpu-custom-op", [hashed], [graph.tensor(name="last")])]
     path = file.save(tmp_path)
     with pytest.raises(
-        InputError, match=r"LSH_PROJECTION \('hashed'\); edgetpu-custom-op \('last'\).*--output"
+        InputError, match=r"LSH_PROJECTION: 'hashed'\n  edgetpu-custom-op: 'last'\n.*--output"
     ):
         read(path, Options())
     assert io_names(converted(path, outputs=("größe",)))[1] == ["größe"]

@@ -90,7 +90,7 @@ def test_bfloat16_runs_in_float32_between_the_casts_of_the_model():
 
 
 def test_a_type_that_nothing_holds_is_refused_by_node():
-    with pytest.raises(UnsupportedError, match="cannot run Resize 'y' on int64"):
+    with pytest.raises(UnsupportedError, match=r"cannot run these.*\n  Resize 'y' on int64"):
         converted(from_shorthand('g (int64[1,1,2,2] x) { y = Resize(x, "", #[1.,1,2,2]) }'))
 
 

@@ -17,17 +17,17 @@ def refusal(text):
 
 def test_a_node_that_only_follows_from_another_is_not_named():
     lines = refusal("g (float[2] x) => (float[2] y) { t = my.Layer(x); y = Relu(t) }")
-    assert lines == ["1 node has no form among TFLite's builtins:", "  Layer 't'"]
+    assert lines == ["1 node has no form among TFLite's builtins:", "  my.Layer 't'"]
 
 
 def test_each_node_with_a_fault_of_its_own_is():
     assert refusal("g (float[2,2,2,2] x) { t = Det(x); y = Det(t) }")[0].startswith("2 nodes have")
 
 
-def test_a_long_list_is_cut():
-    body = "; ".join(f't{n + 1} = BitShift<direction="LEFT">(t{n}, t0)' for n in range(42))
-    lines = refusal(f"g (uint8[2] t0) => (uint8[2] t42) {{ {body} }}")
-    assert (len(lines), lines[-1]) == (42, "  and 2 more")
+def test_every_node_without_a_rule_is_named_even_where_shapes_are_lost():
+    body = " ".join(f"a{n} = my.Layer(t{n}) b{n} = Relu(a{n}) t{n + 1} = Det(b{n})" for n in range(25))
+    lines = refusal(f"g (float[2] t0) => (float[2] t25) {{ {body} }}")
+    assert lines[1:] == [line for n in range(25) for line in (f"  my.Layer 'a{n}'", f"  Det 't{n + 1}'")]
 
 
 @pytest.mark.parametrize(

@@ -223,9 +223,9 @@ def test_an_operator_whose_definition_is_disputed_is_refused():
         Lite("g (float[2] x) => (float[2] y) { y = Bernoulli(x) }")
 
 
-def test_a_long_list_of_losses_is_cut_short():
+def test_a_long_list_of_losses_is_whole():
     nodes = " ".join(f"t{n + 1} = Sin(t{n})" for n in range(43))
-    with pytest.raises(UnsupportedError, match="\n  and 3 more\n"):
+    with pytest.raises(UnsupportedError, match=r"(\n  Sin 't.*){43}\n"):
         Lite(f"g (double[2] t0) => (double[2] t43) {{ {nodes} }}")
     with pytest.raises(UnsupportedError, match="result\nIf your values"):
         Lite("g (double[2] x) => (double[2] y) { y = Sin(x) }")

@@ -33,7 +33,7 @@ def unsupported_message(function: FunctionDef, library: Library) -> str:
     bad = [name for name, node in nodes.items() if is_bad(node)]
     lines = ["The outputs need operators that are not supported:"]
     for op, names in sorted(culprits.items()):
-        lines.append(f"  {op}: node {abridged(list(map(repr, names)), 1)}")
+        lines.append(f"  {op}: node{'s' * (len(names) > 1)} {', '.join(map(repr, names))}")
     lines += _cuts(function, nodes, bad)
     return "\n".join([*lines, "A plug-in can add an operator: see --plugin in docs/tensorflow.md."])
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphport.errors import InputError, UnsupportedError
+from graphport.errors import InputError, UnsupportedError, listed
 from graphport.graph import Node, NotKnown, Value
 from graphport.graph.nodes import next_serial
 from graphport.graph.storage import Overflow
@@ -17,7 +17,7 @@ from graphport.graph.traversal import upstream
 from graphport.ops import cast, constant
 from graphport.ops.shapes.registry import HANDLERS
 from graphport.options import ReadOptions
-from graphport.readers.faults import FAULTS, NodeError, abridged, explained
+from graphport.readers.faults import FAULTS, NodeError, explained
 from graphport.readers.tensorflow.call import Item
 from graphport.readers.tflite.file import OMITTED
 from graphport.readers.tflite.operator import Operator, activation_quantization
@@ -93,10 +93,9 @@ class Importer:
         if count(graph, operators, 0) > own + MAX_UNFOLDED:
             raise InputError(f"The model's subgraphs unfold to over {MAX_UNFOLDED:,} operators, our limit.")
         if missing:
-            listed = "; ".join(f"{kind} ({abridged(list(names))})" for kind, names in missing.items())
-            raise UnsupportedError(
-                f"These operators are not supported: {listed}. Cut them off with --output or --input, by tensor name."
-            )
+            lines = [f"{kind}: {', '.join(names)}" for kind, names in missing.items()]
+            way_out = "Cut them off with --output or --input, by tensor name."
+            raise UnsupportedError(listed("These operators are not supported:", lines, way_out))
 
     def _called(self, operator: Any) -> list[int]:
         """The subgraphs that an operator runs."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphport.errors import UnsupportedError
+from graphport.errors import UnsupportedError, listed
 from graphport.graph import DType, Node, NotKnown, Value, schemas
 from graphport.graph.protos import type_name
 from graphport.ops import cast, constant, kernels, rebuild, traits
@@ -79,8 +79,18 @@ def use_types_of_onnx_runtime(editor: Editor) -> None:
     while edits != editor.edits:
         edits = editor.edits
         for node in editor.nodes():
-            if editor.is_live(node) and lacks_kernel(node, editor.model.opset):
-                editor.replace(dict(zip(node.outputs, _with_kernels(editor, node), strict=False)))
+            is_due = editor.is_live(node) and lacks_kernel(node, editor.model.opset)
+            if is_due and (results := _with_kernels(editor, node)):
+                editor.replace(dict(zip(node.outputs, results, strict=False)))
+    # Nothing changed in the last round, so these have no other form.
+    if left := [node for node in editor.nodes() if lacks_kernel(node, editor.model.opset)]:
+        raise UnsupportedError(
+            listed(
+                "ONNX Runtime cannot run these nodes, nor on a type that holds their values:",
+                [f"{node.label} on {node.input(0).dtype}" for node in left],
+                "Cast the values to a narrower type in the model, or cut the graph before them with --output.",
+            )
+        )
 
 
 def lacks_kernel(node: Node, opset: int) -> bool:
@@ -118,10 +128,7 @@ def _with_kernels(editor: Editor, node: Node) -> list[Value]:
         if warning not in editor.journal.warnings:
             editor.journal.warnings.append(warning)
         return results
-    raise UnsupportedError(
-        f"ONNX Runtime cannot run {node.label} on {node.input(0).dtype}, nor on a type that holds its values. "
-        "Cast them to a narrower type in the model, or cut the graph before it with --output."
-    )
+    return []
 
 
 def _in_other_types(node: Node, opset: int, others: Mapping[str, tuple[str, ...]]) -> list[Value]:

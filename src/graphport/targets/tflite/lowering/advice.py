@@ -6,9 +6,11 @@ import numpy as np
 
 from graphport.errors import UnsupportedError, listed
 from graphport.formats.tflite import DTYPES
-from graphport.graph import Model, Node, Value
+from graphport.graph import Model, Node, Value, schemas
 from graphport.graph.traversal import sources
+from graphport.ops.versions import LEGACY
 from graphport.rewrite import Editor
+from graphport.rewrite.registry import STEPS
 from graphport.targets.tflite.builtins import DOMAIN, WRITES
 from graphport.targets.tflite.lowering.extents import INT32_MAX
 from graphport.targets.tflite.lowering.interface import named_io
@@ -18,23 +20,34 @@ MAX_EXAMPLES = 3
 
 
 def check_lowered(editor: Editor) -> None:
-    """Refuse the model if a node is no builtin, naming every such node but those that only follow from another."""
+    """Refuse the model if a node is no builtin, naming every such node but those that only follow from another.
+
+    Behind a node that is stuck, types and shapes may be unknown, so that no rule can fire. A node there is at fault
+    itself only if no rule is meant for its operator.
+    """
     lines = []
     stuck: set[Node] = set()
     for node in editor.nodes():
-        if any(
-            value.node in stuck and None in (value.facts.dtype, value.facts.shape) for value in node.given
-        ):
+        follows = any(v.node in stuck and None in (v.facts.dtype, v.facts.shape) for v in node.given)
+        if follows and _has_a_rule(node):
             stuck.add(node)
         elif (reason := _obstacle(node, editor)) is not None:
             stuck.add(node)
-            lines.append(node.label + (f": {reason}" if reason else ""))
+            label = node.label if node.domain in (DOMAIN, LEGACY) else node.full_label
+            lines.append(label + (f": {reason}" if reason and not follows else ""))
     if lines:
         count = "1 node has" if len(lines) == 1 else f"{len(lines)} nodes have"
         way_out = (
             "Cut the graph before them with --output, or write .onnx. docs/tflite.md lists what converts."
         )
         raise UnsupportedError(listed(f"{count} no form among TFLite's builtins:", lines, way_out))
+
+
+def _has_a_rule(node: Node) -> bool:
+    if node.domain == DOMAIN or any(node.kind in step.roots for step in STEPS.values()):
+        return True
+    schema = schemas.schema(node.kind)
+    return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def _obstacle(node: Node, editor: Editor) -> str | None:
