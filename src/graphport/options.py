@@ -58,6 +58,10 @@ def _inputs(given: Any) -> dict[str, RequestedShape | None]:
     return {name: None if shape is None else _shape(name, shape) for name, shape in pairs}
 
 
+def _datatypes(given: Any) -> Mapping[str, str]:
+    return given if isinstance(given, Mapping) else dict(map(_parse_datatype, _words(given)))
+
+
 def _consts(given: Any) -> Mapping[str, object]:
     return given if isinstance(given, Mapping) else dict(map(_parse_const, _words(given)))
 
@@ -98,6 +102,13 @@ class ReadOptions:
     )
     outputs: tuple[str, ...] = flag(
         (), "Keep only what these need.", name="--output", metavar="NAME", parse=_words
+    )
+    input_datatypes: Mapping[str, str] = flag(
+        {},
+        "QONNX: promise that an input holds only integers of this datatype.",
+        name="--input-datatype",
+        metavar="NAME=UINT8",
+        parse=_datatypes,
     )
     signature: str | None = flag(None, "Which signature of a SavedModel or TFLite file.", metavar="KEY")
     freeze_initializers: bool = flag(False, "Treat ONNX inputs that have a stored value as constants.")
@@ -155,6 +166,13 @@ def _parse_const(text: str) -> tuple[str, object]:
         raise InputError(f"--const {text}: write NAME=VALUE, as in is_training=false or scales=0.5,1,0.8.")
     numbers = [_number(name, word.strip()) for word in contents.strip().strip("[]()").split(",")]
     return name, numbers if len(numbers) > 1 else numbers[0]
+
+
+def _parse_datatype(text: str) -> tuple[str, str]:
+    name, _, datatype = text.rpartition("=")
+    if not name:
+        raise InputError(f"--input-datatype {text}: write NAME=DATATYPE, as in image=UINT8.")
+    return name, datatype
 
 
 def _number(name: str, word: str) -> float:

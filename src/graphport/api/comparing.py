@@ -59,7 +59,8 @@ def _subjects(source: Source, options: ReadOptions, scratch: Scratch, name: str)
 
 def _unread(path: Path, options: ReadOptions, scratch: Scratch) -> Subject | None:
     """A file's own runtime may run operators that we cannot read, but only in the model as it stands."""
-    if options.inputs or options.outputs or options.consts or options.signature or options.weights:
+    changes = (options.inputs, options.outputs, options.consts, options.input_datatypes)
+    if any(changes) or options.signature or options.weights:
         return None
     try:
         reference = readers.for_path(path, options.from_format).reference(path, options, scratch.new_folder)

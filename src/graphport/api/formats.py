@@ -59,10 +59,18 @@ def _resembled(head: bytes, tried: readers.Reader | None) -> str | None:
     return next((name for name in readers.names() if matches(readers.named(name))), None)
 
 
+def _with_datatypes(read: Callable[[ReadOptions], Model], options: ReadOptions) -> Model:
+    from graphport.ops.qonnx.datatypes import declare_inputs
+
+    return declare_inputs(read(options), options.input_datatypes)
+
+
 def _with_shapes(
     read: Callable[[ReadOptions], Model], options: ReadOptions, any_batch: Container[str] = ()
 ) -> Model:
     """Where `--input` changes a size that the file fixes, more has to change with it."""
+    if options.input_datatypes:
+        read = partial(_with_datatypes, read)
     if not any(options.inputs.values()):
         return read(options)
     from graphport.readers.resizing import read_resized

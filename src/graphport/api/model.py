@@ -56,7 +56,7 @@ Source = Model | onnx.ModelProto | str | os.PathLike[str]
 
 def model_of(source: Source, options: ReadOptions) -> Model:
     if isinstance(source, Model):
-        if options.inputs or options.outputs or options.consts:
+        if options.inputs or options.outputs or options.consts or options.input_datatypes:
             return model_of(source.to_proto(), options)
         return source
     if isinstance(source, onnx.ModelProto):

@@ -50,10 +50,10 @@ class Scratch:
             has_gelu = (model.opset or 0) < GELU_OPSET and any(node.kind == "Gelu" for node in model.nodes())
             literal = pipeline.literal(model, GELU_OPSET if has_gelu else None)
             return Subject(self.written(literal), "onnx", label)
-        from graphport.targets.qonnx.expanding import expanded
+        from graphport.targets.qonnx.expanding import runnable
 
-        codes = {node.output.name or "" for node in model.nodes() if node.domain == "qonnx.custom_op.general"}
-        return Subject(self.written(expanded(model)), "onnx", label, codes=codes)
+        standard, codes = runnable(model)
+        return Subject(self.written(standard), "onnx", label, codes=codes)
 
     def result(self, path: Path, model: graph.Model, label: str = "the result") -> Subject:
         """A file that we wrote. One with QONNX operators is read back, so that its writer is checked too."""

@@ -10,7 +10,7 @@ from graphport.graph import Model
 from graphport.ops.qonnx import kinds
 from graphport.passes.cleanup.folding import fold_constants
 from graphport.rewrite.registry import STEPS
-from graphport.targets.qonnx import absorbing, layers, linear, pools, quantizers
+from graphport.targets.qonnx import absorbing, dips, layers, linear, pools, quantizers
 from graphport.targets.qonnx import single_steps as single
 from graphport.targets.qonnx.selections import RuleSelection, apply_selection, streamline
 
@@ -24,6 +24,7 @@ _ACTIVATIONS = (
     quantizers.convert_quantizer_to_thresholds,
     absorbing.absorb_activation_into_thresholds,
     absorbing.absorb_smooth_activation_into_thresholds,
+    dips.absorb_gated_activation_into_thresholds,
 )
 _POOLS = (
     quantizers.convert_quantizer_to_thresholds,

@@ -11,7 +11,7 @@ import numpy as np
 from graphport.errors import InputError, suggest
 from graphport.formats.files import head_of, refuse_lfs_pointer
 from graphport.verify.outline import Port, same_name, sizes_agree
-from graphport.verify.subject import Array, Tensors
+from graphport.verify.subject import Array, Tensors, Values
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,23 @@ def read_data(path: Path, ends: Ends) -> list[Sample]:
         samples = _samples(path, arrays, ends, "the given data")
         files = [file for file in files if file not in single.values()]
     return samples + [sample for file in files for sample in _samples(file, _arrays(file), ends, file.name)]
+
+
+def require_promised(samples: list[Sample], promises: Mapping[str, Values]) -> None:
+    """Rewrites rely on an input's datatype, so data outside it would get a right result blamed."""
+    for sample in samples:
+        for name in sample.feed.keys() & promises.keys():
+            array, values = sample.feed[name], promises[name]
+            if values.choices:
+                fits, allowed = np.isin(array, values.choices), " and ".join(map(str, values.choices))
+            else:
+                fits = (values.low <= array) & (array <= values.high) & (np.rint(array) == array)
+                allowed = f"integers from {values.low} to {values.high}"
+            if not fits.all():
+                raise InputError(
+                    f"{name!r} holds {array[~fits].flat[0]:g} in {sample.label}, but its datatype allows only "
+                    f"{allowed}. Pass other --data, or change the datatype with --input-datatype."
+                )
 
 
 def _end_of(key: str, ends: Ends) -> tuple[bool, str] | None:

@@ -12,7 +12,7 @@ import numpy as np
 from graphport.runtimes.process import LONGEST_WAIT, RunFailure, Session
 from graphport.verify import coverage, schedule
 from graphport.verify.bounds import is_constant
-from graphport.verify.data import Ends, Sample, read_data
+from graphport.verify.data import Ends, Sample, read_data, require_promised
 from graphport.verify.files import open_file
 from graphport.verify.hints import Hints, hints_from
 from graphport.verify.onnx_file import OnnxFile
@@ -77,6 +77,7 @@ class Reference:
             self.samples = read_data(
                 data, Ends(self.ports, self.file.outputs, self.pinned, subject.data_names)
             )
+            require_promised(self.samples, subject.values)
         #: The outputs that depend on the values of the inputs.
         self.live = coverage.live_outputs(self.file, required)
         #: Whether it does not load, so that the user's answers stand in for its own.

@@ -9,7 +9,7 @@ from graphport.api.options import Options
 from graphport.ops import branch, constant, multi, op, placeholder
 from graphport.ops.qonnx import kinds
 from graphport.readers.onnx import from_proto
-from graphport.targets.qonnx.expanding import expanded
+from graphport.targets.qonnx.expanding import runnable
 from graphport.targets.qonnx.stages import CHANNELS_FIRST, TIDY_FOR_FINN
 from graphport.targets.qonnx.streamlining import LAST_GROUP
 from support import assert_same, op_counts, to_proto
@@ -123,6 +123,10 @@ NETWORKS = {
         lambda x: last(op("Sum", op("Add", quant(x), 0.25), op("Sub", activation(x), UNEVEN))),
         "Add",
     ),
+    "sum of thresholds that are always reached": (
+        lambda x: last(op("Add", quant(op("Relu", op("Clip", x, 1, 3))), quant(op("Clip", x, -1, 1)))),
+        "Add",
+    ),
     "scales 3 to 2": (lambda x: last(op("Add", quant(x, 0.75), quant(x))), "Mul Mul Add"),
     "scales 2 to 1": (lambda x: last(op("Add", quant(x, 0.25), quant(x))), "Mul Add"),
     "scales 1 to 512": (lambda x: last(op("Add", quant(x, 2**-9), quant(x, 2))), "Mul Add"),
@@ -131,6 +135,8 @@ NETWORKS = {
     "TopK": (lambda x: op("Cast", multi("TopK", 2, op("Add", quant(x), 0.25), [2])[1], to=1), "TopK Cast"),
     "embedding": (embedding, "ArgMax Gather"),
     "Sigmoid": (lambda x: quant(op("Sigmoid", x), 0.125, signed=0), "Mul"),
+    "SiLU": (lambda x: last(op("Mul", x, op("Sigmoid", x))), ""),
+    "SiLU with levels in its dip": (lambda x: quant(op("Mul", x, op("Sigmoid", x)), 0.125), "Sub Mul"),
     "Sign": (lambda x: op("Sign", x), ""),
     "older bipolar form": (
         lambda x: op("Sub", op("Mul", thresholds(x, [[0]], out_dtype="BINARY"), 2), 1),
@@ -171,7 +177,7 @@ def test_with_inner_tensors_forked(name):
 
 def standard(model):
     """ONNX Runtime runs this far more quickly than qonnx runs the model."""
-    return to_proto(expanded(from_proto(model, Options())))
+    return to_proto(runnable(from_proto(model, Options()))[0])
 
 
 def layer_norm(x):

@@ -1,3 +1,3 @@
 """QONNX's operators: their shapes, their values, and their meaning in standard operators."""
 
-from graphport.ops.qonnx import following, shapes  # noqa: F401
+from graphport.ops.qonnx import following, lstm, shapes  # noqa: F401

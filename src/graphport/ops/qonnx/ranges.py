@@ -13,6 +13,7 @@ from graphport.ops.qonnx.datatypes import promised
 from graphport.ops.qonnx.staircase import Staircase, contents
 from graphport.ops.qonnx.windows import pool_shift
 from graphport.ops.ranges import Range, Ranges, bounds
+from graphport.ops.ranges.interval import EXACT_INTEGERS
 
 SELECTORS = bounds.SELECTORS | {kinds.MAX_POOL_NHWC, kinds.LAST_MAX_POOL, kinds.DEBUG_MARKER}
 
@@ -72,6 +73,19 @@ def _multi_threshold(node: Node, _: Ranges) -> Range:
     return thresholds.levels(node.input(1).size(1), node.attr("out_scale", 1), node.attr("out_bias", 0))
 
 
+def _sub(node: Node, ranges: Ranges) -> Range:
+    """Two counts on one tensor rise together, which intervals cannot see."""
+    plain, pair = bounds.TRANSFERS["Sub"](node, ranges), thresholds.subtracted(node)
+    if pair is None or not plain.integer or any(inner.input(1).constant is None for inner in pair):
+        return plain
+    first, second = map(thresholds.Thresholds.of, pair)
+    are_aligned = first.axis == second.axis or min(len(first.table), len(second.table)) == 1
+    is_exact = all(
+        steps.levels.integer and steps.levels.magnitude < EXACT_INTEGERS / 2 for steps in (first, second)
+    )
+    return thresholds.difference_range(first, second) if are_aligned and is_exact else plain
+
+
 def _quant_avg_pool(node: Node, ranges: Ranges) -> Range:
     sums = ranges.of(node.input(0)).times(ranges.count([node.attr("kernel")] * 2))
     low, high = np.floor(np.array([np.floor(sums.low), np.ceil(sums.high)]) * 2.0 ** -pool_shift(node))
@@ -89,6 +103,7 @@ _TRANSFERS: dict[str, bounds.Transfer] = {
     **dict.fromkeys(SELECTORS, bounds.first),
     **dict.fromkeys(kinds.STAIRCASES, _staircase),
     "Cast": lambda node, _: Range.of_type(node.input(0).dtype),
+    "Sub": _sub,
     kinds.IM2COL: _im2col,
     kinds.LAST_CONV: bounds.TRANSFERS["Conv"],
     kinds.MULTI_THRESHOLD: _multi_threshold,

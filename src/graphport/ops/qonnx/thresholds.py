@@ -33,6 +33,27 @@ def levels(steps: int, scale: float, bias: float) -> Range:
     return Range(low, high, integer, bipolar=(steps, low, high) == (1, -1, 1))
 
 
+def subtracted(node: Node) -> tuple[Node, Node] | None:
+    """The operands of a Sub of two MultiThresholds on one tensor. Together they are one quantizer that dips."""
+    if node.kind != "Sub":
+        return None
+    first, second = (value.made_by(kinds.MULTI_THRESHOLD) for value in node.given)
+    return (first, second) if first and second and first.input(0) is second.input(0) else None
+
+
+def difference_range(first: Thresholds, second: Thresholds) -> Range:
+    """The values of `first - second` on one tensor, from a walk along the thresholds of both."""
+    rows = max(len(first.table), len(second.table))
+    tables = [np.broadcast_to(steps.table, (rows, steps.table.shape[1])) for steps in (first, second)]
+    merged = np.concatenate(tables, axis=1)
+    order = np.argsort(merged, axis=1)
+    totals = np.cumsum(np.where(order < tables[0].shape[1], first.scale, -second.scale), axis=1)
+    places = np.take_along_axis(merged, order, axis=1)
+    # Equal thresholds are passed together, so only the total behind the last of them occurs.
+    is_last = np.pad(places[:, 1:] != places[:, :-1], [(0, 0), (0, 1)], constant_values=True)
+    return Range.of(np.append(totals[is_last], 0) + first.bias - second.bias)._replace(bipolar=False)
+
+
 @dataclass(frozen=True)
 class Thresholds:
     """A MultiThreshold with a constant table, which has one row or one for each channel."""

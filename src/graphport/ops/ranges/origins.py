@@ -111,7 +111,7 @@ def _from_operands(node: Node) -> RoundingHistory:
     kind = traits.meaning(node)
     # The body of a loop has the last word on its results, and a table's entries are not read for their peak.
     values = [value for graph in node.subgraphs for value in graph.outputs] or node.given
-    is_table = kind in SELECTORS or kind in LAYERS
+    is_table = kind in SELECTORS or kind in LAYERS or node.op_type == "MultiThreshold"
     origins = [origin_of(v) for v in values if is_real(v) and not (is_table and v.constant is not None)]
     if not origins or kind in STEPS:
         return RoundingHistory()

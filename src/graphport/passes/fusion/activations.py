@@ -53,7 +53,7 @@ def fuse_hard_swish(node: Node, context: Context) -> Outcome:
     """x * Clip(x + 3, 0, 6) / 6 = HardSwish(x), or x * HardSigmoid(x) before opset 14"""
 
     def fuse(x: Value, gate: Node, a: float, b: float) -> tuple[Value, float] | None:
-        ramp = _ramp(gate)
+        ramp = ramp_of(gate)
         line = ramp and polynomial(ramp[0], x)
         if ramp is None or line is None or len(line) != 2:
             return None
@@ -68,7 +68,7 @@ def fuse_hard_swish(node: Node, context: Context) -> Outcome:
     return _gated(node, gates, fuse) if node.output.dtype.itemsize <= 4 else NO_MATCH
 
 
-def _ramp(node: Node) -> tuple[Value, float, float, float, float] | None:
+def ramp_of(node: Node) -> tuple[Value, float, float, float, float] | None:
     """`x, slope, offset, height, base` of a node that gives `height * clip(slope * x + offset, 0, 1) + base`."""
     if node.kind == "HardSigmoid":
         return node.input(0), node.attr("alpha"), node.attr("beta"), 1, 0
@@ -86,7 +86,7 @@ def fuse_hard_sigmoid(node: Node) -> Outcome:
     if node.kind in KINDS and not any(value.made_by("Clip", *KINDS) for value in node.given):
         return NO_MATCH
     for value, a, b in linear_sources(node.output):
-        if (clip := value.made_by("Clip", "HardSigmoid")) and (ramp := _ramp(clip)):
+        if (clip := value.made_by("Clip", "HardSigmoid")) and (ramp := ramp_of(clip)):
             inner, slope, offset, height, base = ramp
             if a * base + b == 0 and are_close([a * height], [1], value):
                 *_, (x, factor, shift) = linear_sources(inner)

@@ -27,8 +27,8 @@ class Way:
 
 Ways: TypeAlias = Callable[[Node], Iterable[Way]]
 WAYS: dict[str, Ways] = {}
-RECURRENT = ("GRU", "LSTM", "RNN")
 QONNX = "qonnx.custom_op.general"
+RECURRENT = ("GRU", "LSTM", "RNN", f"{QONNX}.QuantLSTMCell")
 
 
 def carries(*kinds: str) -> Callable[[Ways], Ways]:
@@ -193,7 +193,14 @@ def reverse_sequence(node: Node) -> Iterator[Way]:
     yield Way([node.attr("batch_axis"), 0], [node.attr("batch_axis")])
 
 
-@carries(*RECURRENT)
+@carries(f"{QONNX}.QuantLSTMCell")
+def quantized_recurrence(node: Node) -> Iterator[Way]:
+    axis = 0 if node.attr("batch_first") else 1
+    if all(value.rank < 2 or value.shape[0] == 1 for value in node.given[11:]):  # biases and scales
+        yield Way([axis, 0, 0], [axis, 0, 0][: len(node.outputs)])
+
+
+@carries("GRU", "LSTM", "RNN")
 def recurrence(node: Node) -> Iterator[Way]:
     axis = 0 if node.attr("layout") else 1
     yield Way([axis, None, None, None, 0, axis, axis], [2 * axis, axis, axis][: len(node.outputs)])

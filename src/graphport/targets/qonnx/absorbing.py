@@ -20,6 +20,7 @@ from graphport.ops.qonnx.thresholds import Thresholds
 from graphport.ops.ranges.bounds import only_copies
 from graphport.rewrite import NO_MATCH, Decline, Outcome, rule
 from graphport.targets.qonnx.boundaries import LARGEST, first_reaching
+from graphport.targets.qonnx.gated import gated_at
 from graphport.targets.qonnx.layers import LAYERS
 from graphport.targets.qonnx.linear import (
     FACTORS,
@@ -192,7 +193,7 @@ def _leads_to_more(node: Node) -> bool:
         if earlier is None:
             linear = linear_at(node.input(0))  # a scalar comes down by itself
             is_met = node.input(0).made_by(*_WORTH_MEETING) or (linear and linear.constant.size > 1)
-            return node.kind == "MaxPool" or bool(is_met)
+            return node.kind == "MaxPool" or bool(is_met or gated_at(node.input(0)))
         node = earlier
     return False
 

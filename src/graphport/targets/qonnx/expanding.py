@@ -1,17 +1,21 @@
 """From QONNX to standard ONNX: for `--expand-qonnx`, for other targets, and for running a model to verify it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from graphport.errors import InputError
-from graphport.graph import Model, Node, NotKnown
+from graphport.graph import Model, Node, NotKnown, Value
+from graphport.graph.names import Names
 from graphport.graph.nodes import NO_NOTES
 from graphport.ops.control import retraced
+from graphport.ops.qonnx import kinds
 from graphport.ops.qonnx.expansion import EXPANSIONS, expansion, rounded
 from graphport.ops.qonnx.ranges import is_rounded_by_annotation
+from graphport.ops.qonnx.thresholds import subtracted
 from graphport.options import RewriteOptions
 from graphport.rewrite import Context, Editor, Journal, Outcome, Stage, graph_pass, rule, run, steps
+from graphport.targets.qonnx.recurrent import expand_quant_lstm, unroll_quant_lstm
 
 
 @graph_pass(exact=True, required=True)
@@ -35,7 +39,11 @@ def expand_qonnx_operator(node: Node, context: Context) -> Outcome:
         raise InputError(f"{node.label} cannot be written in standard operators, since {missing}.") from None
 
 
-STAGES = [Stage("expand", [step]) for step in steps(round_annotated_integers, expand_qonnx_operator)]
+UNROLL = Stage("unroll", steps(unroll_quant_lstm))
+STAGES = [
+    Stage("expand", steps(round_annotated_integers)),
+    Stage("expand", steps(expand_quant_lstm, expand_qonnx_operator)),
+]
 
 
 def stages(editor: Editor) -> Iterator[Stage]:
@@ -48,9 +56,29 @@ def stages(editor: Editor) -> Iterator[Stage]:
     }
 
 
-def expanded(model: Model) -> Model:
-    """A copy in standard operators, with no other rewrite. Every tensor keeps its name."""
+def runnable(model: Model) -> tuple[Model, set[str]]:
+    """A copy in standard operators, with no other rewrite, and the names of its quantized tensors.
+
+    Every tensor keeps its name. A short QuantLSTMCell is unrolled, so that its steps can be compared one by one.
+    """
     editor = Editor(retraced(model), RewriteOptions(), Journal())
+    run(editor, UNROLL)
+    quantized = _quantized_tensors(editor.nodes())
+    values = [
+        *editor.model.graph.inputs,
+        *(v for node in editor.nodes() for v in (*node.given, *node.outputs)),
+    ]
+    names = Names([*model.output_names, *(value.name for value in values if value.name)])
+    for value in quantized:
+        value.name = value.name or names.numbered("quantized")
+    codes = {value.name or "" for value in quantized}
     for stage in stages(editor):
         run(editor, stage)
-    return editor.model
+    return editor.model, codes
+
+
+def _quantized_tensors(nodes: Sequence[Node]) -> list[Value]:
+    """Two MultiThresholds that are subtracted stand for one quantizer, so only their difference counts."""
+    pairs = {node: pair for node in nodes if (pair := subtracted(node))}
+    halves = {half for pair in pairs.values() for half in pair}
+    return [n.output for n in nodes if n in pairs or (n.domain == kinds.GENERAL and n not in halves)]

@@ -10,6 +10,7 @@ from graphport.ops.qonnx import kinds
 from graphport.ops.qonnx.ranges import SELECTORS, range_of
 from graphport.rewrite import Editor
 from graphport.rewrite.registry import STEPS
+from graphport.targets.qonnx.gated import gated_at
 from graphport.targets.qonnx.layers import LAYERS
 from graphport.targets.qonnx.linear import Linear
 
@@ -39,8 +40,13 @@ def _data(node: Node) -> list[Value]:
 def _reason(editor: Editor, node: Node, floats: list[Value]) -> str:
     if Linear.of(node):
         return "; ".join(dict.fromkeys([*_refusals(editor, [node]), *_obstacles(editor, node.output)]))
+    if gated_at(node.output):
+        readers = (reader for reader in editor.readers(node.output) if reader.kind == kinds.MULTI_THRESHOLD)
+        return next(iter(_refusals(editor, readers)), "it has no integer form, and no thresholds take it in")
     if node.kind == kinds.FLOAT_QUANT:
         return "it rounds to a float format, which has no evenly spaced levels"
+    if node.kind == kinds.QUANT_LSTM:
+        return next(iter(_refusals(editor, [node])), "it was not unrolled")
     if node.kind in kinds.QUANTIZERS:
         found = _refusals(editor, [node]) or _refusals(editor, editor.readers(node.output))
         return found[0] if found else "it was not converted, or does not feed a layer directly"
@@ -56,7 +62,7 @@ def _source(value: Value) -> str:
         return f"it reads floats from {value.node.label}"
     if value.is_stored:
         return f"the constant {value.label} is not quantized"
-    return f"the input {value.label} is not annotated as an integer"
+    return f"the input {value.label} is not annotated as an integer; if it is one, pass --input-datatype"
 
 
 def _obstacles(editor: Editor, value: Value) -> Iterable[str]:

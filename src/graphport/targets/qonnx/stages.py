@@ -12,7 +12,7 @@ from graphport.passes.stages import SIMPLIFY
 from graphport.rewrite import Editor, Stage, Step, changes, steps
 from graphport.rewrite.effect import Effect
 from graphport.targets.qonnx import channels_last as layouts
-from graphport.targets.qonnx import expanding, streamlining
+from graphport.targets.qonnx import expanding, recurrent, streamlining
 from graphport.targets.qonnx.annotations import annotate_datatypes, annotate_layouts
 from graphport.targets.qonnx.leftovers import float_operators
 from graphport.targets.qonnx.quantizers import rearrange_quantized_constant
@@ -59,7 +59,7 @@ TIDY = Stage(
 TIDY_FOR_FINN = replace(TIDY, steps=(*TIDY.steps, *steps(layouts.make_max_pool_nhwc)))
 ANNOTATE = Stage("annotate", steps(layouts.copy_repeated_operand, annotate_datatypes))
 
-_ALL = (CHANNELS_FIRST, CHANNELS_LAST, TIDY_FOR_FINN, ANNOTATE, *expanding.STAGES)
+_ALL = (expanding.UNROLL, CHANNELS_FIRST, CHANNELS_LAST, TIDY_FOR_FINN, ANNOTATE, *expanding.STAGES)
 STEPS = [*streamlining.LAST_GROUP, *(step for stage in _ALL for step in stage.steps)]
 
 
@@ -73,6 +73,8 @@ def stages(editor: Editor, *, expand: bool) -> Iterator[Stage]:
     if settings.streamline:
         yield CHANNELS_FIRST
     yield TIDY
+    if not expand and (yield from changes(editor, expanding.UNROLL)):
+        yield TIDY
     if settings.streamline:
         yield from streamlining.stages(editor, streamlining.GROUPS)
         if (yield from changes(editor, TIDY if expand or channels_last else TIDY_FOR_FINN)):
@@ -127,5 +129,10 @@ def _warn_of_limits(editor: Editor) -> None:
     model, warnings = editor.model, editor.journal.warnings
     if loose := next((value for value in model.graph.inputs if not value.is_static), None):
         warnings.append(f"FINN and hls4ml need static shapes. Give them with --input {loose.name}=1,...")
+    if cell := next((node for node in editor.nodes() if node.kind == kinds.QUANT_LSTM), None):
+        warnings.append(
+            f"{cell.label} stays, and QONNX's tools do not run it. A fixed length of up to "
+            f"{recurrent.MAX_UNROLLED_STEPS} steps is unrolled, and --expand-qonnx writes a Loop for any length."
+        )
     if model.opset > FINN_OPSET:
         warnings.append(f"FINN's ONNX Runtime stops at opset {FINN_OPSET}. Choose a lower one with --opset.")

@@ -10,7 +10,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from graphport.ops.qonnx.ranges import reconsider
 from graphport.passes.cleanup import duplicates, folding
 from graphport.rewrite import Editor, Stage, Step, steps
-from graphport.targets.qonnx import absorbing, joins, layers, linear, moves, pools, quantizers, reweighting
+from graphport.targets.qonnx import (
+    absorbing,
+    dips,
+    joins,
+    layers,
+    linear,
+    moves,
+    pools,
+    quantizers,
+    reweighting,
+)
 from graphport.targets.qonnx.forks import ForkCheck
 
 UPKEEP = steps(folding.fold_constants, duplicates.share_common_subexpressions)
@@ -31,6 +41,8 @@ ABSORB = steps(
     absorbing.absorb_linear_into_thresholds,
     absorbing.absorb_activation_into_thresholds,
     absorbing.absorb_smooth_activation_into_thresholds,
+    dips.absorb_gated_activation_into_thresholds,
+    dips.split_thresholds_at_dip,
     absorbing.absorb_offset_into_levels,
     absorbing.move_thresholds_up,
     pools.sum_integer_windows,
@@ -77,6 +89,9 @@ ALWAYS_WORTH_A_COPY = steps(
     layers.move_offset_past_padded_conv,
 )
 
+#: It adds a MultiThreshold and a Sub by design, and copies nothing.
+ADDS_NODES = steps(dips.split_thresholds_at_dip)
+
 MOVING = [*ABSORB, *COLLAPSE, *MOVE]
 GROUPS = (CONVERT, ABSORB, [*ABSORB, *COLLAPSE], MOVING, [*MOVING, *LAST_RESORTS])
 #: The earlier rules only run again so that their refusals are on record for the final nodes.
@@ -85,7 +100,7 @@ LAST_GROUP = [*CONVERT, *GROUPS[-1], *FINISH]
 
 def stages(editor: Editor, groups: Iterable[Sequence[Step]]) -> Iterator[Stage]:
     ahead = [step for step in MOVING if step.is_enabled(editor.options, editor.device)]
-    check = ForkCheck(editor, ahead, [*CONVERT, *UPKEEP], ALWAYS_WORTH_A_COPY)
+    check = ForkCheck(editor, ahead, [*CONVERT, *UPKEEP, *ADDS_NODES], ALWAYS_WORTH_A_COPY)
     for group in groups:
         reconsider()
         yield Stage("streamline", [*UPKEEP, *group], accept=check)
