@@ -1,6 +1,7 @@
 """What the caller asked for. Each flag is one field, from which the command and the keywords are built.
 
 These are the flags of reading, rewriting and verifying. A target adds its own in a subclass of `RewriteOptions`.
+`--help` loads them all, so their classes generate no methods that nothing calls.
 """
 
 from __future__ import annotations
@@ -79,7 +80,7 @@ def _renames(given: Any) -> dict[str, str]:
     return names
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReadOptions:
     from_format: str | None = flag(
         None,
@@ -114,7 +115,7 @@ class ReadOptions:
     freeze_initializers: bool = flag(False, "Treat ONNX inputs that have a stored value as constants.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class RewriteOptions:
     device: str | None = flag(None, "Where the result will run. Default: cpu.", metavar="NAME")
     io_layout: str = flag(
@@ -141,7 +142,7 @@ class RewriteOptions:
         return False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class VerifyOptions:
     data: Path | None = flag(
         None,
@@ -153,7 +154,7 @@ class VerifyOptions:
     require_verified: bool = flag(False, "Fail if the result could not be verified.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReportOptions:
     report: Path | None = flag(
         None, "Write a page that shows what was done.", metavar="FILE.html", parse=as_path

@@ -16,7 +16,7 @@ OPTIMIZING = (RewriteOptions, OnnxSettings, QonnxSettings, LiteSettings, VerifyO
 CONVERTING = (ReadOptions, *OPTIMIZING, ReportOptions)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Options(ReadOptions, OnnxSettings, QonnxSettings, LiteSettings, VerifyOptions, ReportOptions):
     """Each part of the program is handed this, and asks for the group that concerns it."""
 

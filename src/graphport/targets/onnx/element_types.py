@@ -35,7 +35,7 @@ _ON_SIZES = (
     | traits.PREDICATES
     | traits.kinds("Add And Concat Div Expand Gather Mul Not Or Slice Sub")
 )
-_TYPES_OF_SIZES = ("float32", "int32", "int64", "bool")
+_TYPES_OF_SIZES = frozenset(map(np.dtype, ("float32", "int32", "int64", "bool")))
 _LEFT_ALONE = traits.QUANTIZERS | traits.kinds("Cast ConstantOfShape Shape Size")
 
 
@@ -45,7 +45,7 @@ def widen_bfloat16(editor: Editor) -> None:
     twins: dict[Value, Value] = {}
 
     def is_short(x: Value | None) -> bool:
-        return x is not None and x.facts.dtype is not None and x.dtype.name == "bfloat16"
+        return x is not None and x.facts.dtype is not None and type_name(x.dtype) == "bfloat16"
 
     for node in editor.nodes():
         if (
@@ -102,7 +102,7 @@ def _is_usual(node: Node) -> bool:
     if node.domain or node.subgraphs or node.kind in _LEFT_ALONE or any(dtype is None for dtype in dtypes):
         return True
     if node.kind in _ON_SIZES:
-        return all(str(dtype) in _TYPES_OF_SIZES for dtype in dtypes)
+        return _TYPES_OF_SIZES.issuperset(dtypes)
     return (
         not node.given
         or schemas.schema(node.op_type) is None

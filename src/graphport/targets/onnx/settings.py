@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graphport.options import RewriteOptions, flag
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class OnnxSettings(RewriteOptions):
     opset: int | None = flag(None, "Convert to this ONNX opset, up or down.", metavar="N", only_for=".onnx")
     state_layout: str = flag(

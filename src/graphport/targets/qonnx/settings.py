@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from graphport.graph import Model
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class QonnxSettings(RewriteOptions):
     streamline: bool = flag(False, "QONNX: leave integer layers and thresholds, for FINN.")
     qonnx_channels_last: bool = flag(False, "QONNX: write its channels-last operators.", only_for=".onnx")

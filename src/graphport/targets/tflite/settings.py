@@ -8,7 +8,7 @@ from graphport.options import RewriteOptions, flag
 _flag = partial(flag, only_for=".tflite")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LiteSettings(RewriteOptions):
     split_transposes: bool = _flag(False, "TFLite: keep Transposes at rank 4, for GPU delegates.")
     allow_narrowing: bool = _flag(False, "TFLite: compute in 32 bits what may need 64.")
