@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from graphport import graph
+from graphport import graph, targets
 from graphport.api.model import SourceFile
 from graphport.api.options import Options
 from graphport.api.subjects import References, Scratch
@@ -60,7 +60,7 @@ class Check:
         origin: SourceFile | None,
         options: Options,
         scratch: Path,
-        target: str = "onnx",
+        target: str = targets.DEFAULT,
     ) -> None:
         """`origin` is `None` for a model that no file stands for. `scratch` is a folder that goes afterwards."""
         self._source, self._origin, self._options = source, origin, options
@@ -68,7 +68,7 @@ class Check:
         self._references = References(source, origin, self._scratch, "the source")
         self._old_names = old_names = {new: old for old, new in options.rename.items()}
         # TFLite has no defaults, so only the state of a training step stays an input.
-        overridable: Collection[str] = source.defaults if target == "onnx" else source.state
+        overridable: Collection[str] = source.state if targets.named(target).lowers else source.defaults
         self._judge = Judge(
             (replace(s, overridable=overridable, data_names=old_names) for s in self._references),
             options.data,

@@ -43,7 +43,7 @@ def load(source: Source, **keywords: Any) -> Model:
 def optimize(model: Source, **keywords: Any) -> Model:
     """A leaner model that computes the same, verified unless `verify=False`. `model` is left as it is."""
     options = options_from(keywords, *OPTIMIZING)
-    pipeline.check_options(options, "onnx")
+    pipeline.check_options(options, targets.DEFAULT)
     with scratch_folder() as folder:
         draft = folder / "result.onnx" if options.verify else None
         core, report = _convert(model_of(model, options), draft, options, Journal())
@@ -53,7 +53,7 @@ def optimize(model: Source, **keywords: Any) -> Model:
 
 def save(model: Source, path: str | PathLike[str]) -> None:
     """Write `.onnx` as the model stands, or `.tflite`, for which it is lowered, optimized and verified."""
-    if targets.name_for(Path(path)) == "tflite":
+    if targets.for_path(Path(path)).lowers:
         convert(model, path)
         return
     with _staged_apart(model, Path(path), Options()) as draft:
@@ -151,7 +151,7 @@ def _convert(
 ) -> tuple[graph.Model, Report]:
     """Without a `draft` to write there is nothing to verify."""
     source, origin = model._core, model._origin
-    target = targets.name_for(draft) if draft else "onnx"
+    target = targets.name_for(draft) if draft else targets.DEFAULT
     verdict, delegation = None, ""
 
     def transform(journal: Journal) -> graph.Model:
@@ -168,7 +168,7 @@ def _convert(
             scratch = stack.enter_context(scratch_folder())
             check = stack.enter_context(Check(source, origin, options, scratch, target))
         result = transform(journal)
-        if target == "onnx":  # folding may have shown more sizes
+        if not targets.named(target).lowers:  # folding may have shown more sizes
             require_runnable(result, resized=resized)
         if draft:
             journal.progress("Writing", 0, 0)

@@ -1,7 +1,6 @@
 """Reading a model to describe it, and trying each target to see what would block it."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from graphport.api.options import Options
 from graphport.errors import InputError, MissingWeightsError, UnsupportedError
 from graphport.ops.validity import blaming_invalid_nodes
 from graphport.report.inspection import Inspection
+from graphport.rewrite import Journal
 
 
 def inspect(path: Path, options: Options) -> Inspection:
@@ -37,15 +37,13 @@ def _as_far_as_readable(path: Path, options: Options) -> tuple[graph.Model | Non
 
 
 def _blockers(model: graph.Model, options: Options) -> dict[str, str]:
-    def obstacle(attempt: Callable[[], object]) -> str:
+    def obstacle(name: str) -> str:
+        target = targets.named(name)
         try:
-            attempt()
+            pipeline.transform(model, options, name, None if target.lowers else Journal(limit=0))
+            target.check_installed()
         except InputError as error:
             return str(error)
         return ""
 
-    return {
-        "onnx": obstacle(lambda: pipeline.literal(model)),
-        "tflite": obstacle(lambda: pipeline.transform(model, options, "tflite"))
-        or obstacle(lambda: targets.named("tflite").check_installed()),
-    }
+    return {name: obstacle(name) for name in targets.SUFFIXES.values()}

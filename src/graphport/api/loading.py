@@ -27,7 +27,7 @@ def why_withheld(model: Model, draft: Path, *, replaces_source: bool) -> str | N
         return None
     if any(phrase in failure for phrase in _RUNTIME_LIMITS) and not replaces_source:
         return None
-    if targets.name_for(draft) == "onnx":
+    if not targets.for_path(draft).lowers:
         if model._core.header is None:  # a plug-in may write operators of its own
             return None if _UNKNOWN_OPERATOR in failure else f"the result does not load: {failure}"
         if (before := _failure_of_source(model)) is not None:

@@ -35,6 +35,8 @@ class Target:
     #: All that these stages may run.
     steps: Sequence[Step]
     write: Callable[[Model, Path], None]
+    #: Whether it lowers to operators of its own. If not, it writes a model as it stands, with its inputs' defaults.
+    lowers: bool = False
     #: Raises `InputError` if the writer needs a package that is missing.
     check_installed: Callable[[], object] = lambda: None
     #: How much of a written file the runtime's accelerated kernels take, where that can be asked.

@@ -12,6 +12,7 @@ TARGET = Target(
     stages.stages,
     stages.STEPS,
     writer.write,
+    lowers=True,
     check_installed=tflite.schema,
     delegation=writer.delegation,
 )
