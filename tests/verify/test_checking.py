@@ -1,4 +1,4 @@
-"""Verification as a part of `convert`: references, planted wrong rules, and flags that change the ends."""
+"""Verification as a part of `convert`: references, planted wrong rules, and flags that change inputs and outputs."""
 
 from dataclasses import replace
 
@@ -64,7 +64,7 @@ def test_a_wrong_rule_is_caught_and_named(write, plant, tmp_path, capsys, wrong,
     message = " ".join(capsys.readouterr().err.split())
     assert f"{wrong.__name__} at {root}" in message
     assert f"--skip {wrong.__name__}" in message
-    assert f"They part at tensor '{tensor}'" in message
+    assert f"They first differ at tensor '{tensor}'" in message
     assert "seed 0" in message
     assert not out.exists()
     assert main([*words, "--skip", wrong.__name__, "--require-verified"]) == 0
@@ -88,7 +88,7 @@ def test_a_crash_in_the_search_for_the_rule_leaves_the_mismatch(write, plant, tm
     transform = pipeline.transform
     monkeypatch.setattr(pipeline, "transform", crash_if_cut_short)
     plant(drop_the_bias, "Conv")
-    with pytest.raises(VerificationError, match="They part at tensor 'c'"):
+    with pytest.raises(VerificationError, match="They first differ at tensor 'c'"):
         graphport.convert(write(NETWORK, WEIGHTS).path, tmp_path / "out.onnx")
 
 

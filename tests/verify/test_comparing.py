@@ -19,7 +19,7 @@ FOREIGN = """g (float[1,5,6,3] input) => (float[1,4,1,1] o0, float[1,5,6,4] o1) 
     o1 = Transpose<perm=[0,2,3,1]>(t3) o0 = GlobalAveragePool(t3) }"""
 
 
-def test_ends_are_paired_across_names_orders_and_layouts(write):
+def test_inputs_and_outputs_are_paired_across_names_orders_and_layouts(write):
     outcome = graphport.compare(write(SOURCE, WEIGHTS).path, write(FOREIGN, WEIGHTS).path)
     assert outcome.status == "verified"
     assert "input 'input' was taken for 'x'" in outcome.notes
@@ -33,7 +33,7 @@ def test_the_command_exits_3_and_names_the_first_tensor_that_differs(write, caps
     assert main(["compare", first, first]) == 0
     capsys.readouterr()
     assert main(["compare", first, second]) == 3
-    assert "They part at tensor 't2'" in " ".join(capsys.readouterr().out.split())
+    assert "They first differ at tensor 't2'" in " ".join(capsys.readouterr().out.split())
     assert main(["compare", first, second, "--json"]) == 3
     assert json.loads(capsys.readouterr().out)["parting"]["counterpart"] == "r"
 

@@ -165,7 +165,7 @@ def test_a_branch_that_zeros_take_is_also_taken_by_other_inputs(check):
     assert check(VECTOR, source, result, floats(tiny=1e-5)).status == "mismatch"
 
 
-def test_one_wrong_truth_in_a_tflite_model_is_no_rounding_flip(write, tmp_path):
+def test_one_wrong_truth_in_a_tflite_model_is_no_rounding_difference(write, tmp_path):
     pytest.importorskip("ai_edge_litert")
     for name in "uv":
         text = f"g (float[1,8] x) => (bool[1,1] y) {{ m = ReduceMean(x) y = Greater(m, {name}) }}"

@@ -1,4 +1,4 @@
-"""Quantized models are compared layer by layer, so that a flip does not spread."""
+"""Quantized models are compared layer by layer, so that a rounding difference does not spread."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ SIGNATURE = f"g (float[{ROWS},{WIDTH}] x) => (float[{ROWS},{WIDTH}] y)"
 
 
 def source(write):
-    """Layers of MatMul and an 8-bit quantizer, in which one flip changes a whole row."""
+    """Layers of MatMul and an 8-bit quantizer, in which one rounding difference changes a whole row."""
     layers = [
         f"""m{n} = MatMul(v{n}, w{n}) d{n} = Div(m{n}, step) c{n} = Clip(d{n}, low, high)
         q{n} = Round(c{n}) v{n + 1} = Mul(q{n}, step)"""
@@ -38,7 +38,7 @@ def streamlined(write, shift=0.0):
     return write(f"{SIGNATURE} {{ {body} }}", weights | {"step": STEP})
 
 
-def test_flips_that_spread_are_no_mismatch(write):
+def test_rounding_differences_that_spread_are_no_mismatch(write):
     outcome = verify(source(write), streamlined(write))
     assert (outcome.status, outcome.dropped) == ("verified", 0)
     assert outcome.errors[0].relative > 0.01

@@ -110,7 +110,7 @@ def test_ties_in_an_integer_kernel_neither_alarm_nor_hide_a_wrong_scale(write, o
     assert verify(source, edited(path, rescale)).status == "mismatch"
 
 
-def test_a_saturated_code_that_flips_everywhere_is_no_mismatch(write):
+def test_a_saturated_code_that_differs_everywhere_is_no_mismatch(write):
     weights = {
         "s": np.array(1 / 32, np.float32),
         "z": np.array(0, np.int8),
@@ -130,7 +130,7 @@ def test_a_zero_point_that_is_off_by_one_is_found(quantized):
     assert verify(quantized, edited(converted(quantized)[0], shift)).status == "mismatch"
 
 
-def test_flips_are_not_judged_by_an_operator_that_only_repeats_the_codes(write, tmp_path):
+def test_differences_are_not_judged_by_an_operator_that_only_repeats_the_codes(write, tmp_path):
     """The Mul changes the scale alone. Each of the two tensors has the other's name in the ONNX model."""
     file, codes = File(), np.zeros((16, 16), np.int8)
     graph = file.main
@@ -167,7 +167,7 @@ def test_a_file_that_writes_a_variable_says_why_the_reader_goes_unchecked(tmp_pa
     assert outcome.notes == ("this does not check the reader, since its variables became inputs and outputs",)
 
 
-def test_ends_that_share_a_name_are_all_checked_in_litert(tmp_path):
+def test_inputs_and_outputs_that_share_a_name_are_all_checked_in_litert(tmp_path):
     def saved(name, last):
         file = File()
         a, b = (file.main.input(np.float32([1, 2]), name="t") for _ in range(2))

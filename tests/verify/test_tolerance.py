@@ -44,7 +44,7 @@ def test_cancellation_in_the_source_excuses_as_much_and_no_more(check, opset):
     assert check(VECTOR, source, "y = Add(x, off)", weights, opset).status == "mismatch"
 
 
-def test_a_flip_at_a_step_is_rounding_and_a_moved_step_is_not(check):
+def test_a_difference_at_a_step_is_rounding_and_a_moved_step_is_not(check):
     signature = "(float[200,500] x) => (float[200,500] y)"
     source, weights = "t = Div(x, s) y = Floor(t)", scalars(s=0.003, r=1 / 0.003, wrong=1.001 / 0.003)
     outcome = check(signature, source, "t = Mul(x, r) y = Floor(t)", weights)
@@ -84,17 +84,17 @@ def test_a_lossy_result_reports_its_error(check):
         ("(float[2] x) => (float[2] y) { y = Identity(nothing) }", "does not load"),
     ],
 )
-def test_other_ends_are_a_mismatch(write, result, reason):
+def test_other_inputs_or_outputs_are_a_mismatch(write, result, reason):
     source = write("g (float[2] x) => (float[2] y) { y = Identity(x) }")
     outcome = verify(source, write(f"g {result}", {"zero": np.array([0])}))
     assert outcome.status == "mismatch"
     assert reason in outcome.reason
 
 
-def test_permuted_ends_are_undone_even_where_the_tensor_is_square(write):
+def test_permuted_inputs_and_outputs_are_undone_even_where_the_tensor_is_square(write):
     source = write("g (float[1,4,4,4] x) => (float[1,4,4,4] y) { y = Softmax<axis=1>(x) }")
-    text, ends = "g (float[1,4,4,4] x) => (float[1,4,4,4] y) { y = Softmax<axis=3>(x) }", (0, 2, 3, 1)
-    assert verify(source, write(text, permutations={"x": ends, "y": ends})).status == "verified"
+    text, order = "g (float[1,4,4,4] x) => (float[1,4,4,4] y) { y = Softmax<axis=3>(x) }", (0, 2, 3, 1)
+    assert verify(source, write(text, permutations={"x": order, "y": order})).status == "verified"
     assert verify(source, write(text)).status == "mismatch"
 
 

@@ -13,7 +13,7 @@ from graphport.ops import loop, multi, op
 from graphport.ops.lengths import length, scalar
 
 #: From one step of each sequence, and the states, to the next states. The first of these is the output.
-Step = Callable[..., Sequence[Value]]
+CellStep = Callable[..., Sequence[Value]]
 
 
 class Gates(NamedTuple):
@@ -37,7 +37,7 @@ def fused(
     return [op("Squeeze", y, [1]), *last]
 
 
-def scanned(step: Step, sequences: Sequence[Value], states: Sequence[Value]) -> list[Value]:
+def scanned(step: CellStep, sequences: Sequence[Value], states: Sequence[Value]) -> list[Value]:
     def body(time: Value, condition: Value, *states: Value) -> list[Value]:
         following = step(*(op("Gather", sequence, time) for sequence in sequences), *states)
         return [condition, *following, following[0]]

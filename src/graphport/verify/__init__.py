@@ -8,14 +8,14 @@ from graphport.verify.files import fits, is_loadable
 from graphport.verify.pairing import paired
 from graphport.verify.subject import Subject, Values
 from graphport.verify.trial import DROWNED
-from graphport.verify.verdict import Culprit, OutputError, Parting, Verification
+from graphport.verify.verdict import Culprit, FirstDifference, OutputError, Verification
 from graphport.verify.verifier import Verifier, verify
 
 __all__ = [
     "DROWNED",
     "Culprit",
+    "FirstDifference",
     "OutputError",
-    "Parting",
     "Subject",
     "Values",
     "Verification",

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from graphport.verify.ends import Candidate
-from graphport.verify.outline import REARRANGING, ModelFile, Step, shown_as, varying
+from graphport.verify.candidate import Candidate
+from graphport.verify.outline import REARRANGING, ModelFile, NodeOutline, shown_as, varying
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run
 from graphport.verify.subject import Array, Tensors
@@ -122,23 +122,23 @@ def differ_when_forced(reference: Reference, candidate: Candidate, run: Run) -> 
 class _Operands:
     """Shows the computed operands of some steps of one model."""
 
-    def __init__(self, file: ModelFile, steps: list[Step]) -> None:
+    def __init__(self, file: ModelFile, steps: list[NodeOutline]) -> None:
         computed = set(file.tensors())
         self.shown = list(dict.fromkeys(name for step in steps for name in step.inputs if name in computed))
 
-    def of(self, step: Step, outputs: Tensors) -> list[Array]:
+    def of(self, step: NodeOutline, outputs: Tensors) -> list[Array]:
         return [outputs[shown_as(name)].astype(np.float64) for name in step.inputs if name in self.shown]
 
 
-def _key(step: Step) -> str:
+def _key(step: NodeOutline) -> str:
     return step.operator.lower().replace("_", "")
 
 
-def _kind(step: Step) -> str | None:
+def _kind(step: NodeOutline) -> str | None:
     return (SELECTIONS | STEPS).get(_key(step))
 
 
-def _deciding(file: ModelFile, output: str) -> Step | None:
+def _deciding(file: ModelFile, output: str) -> NodeOutline | None:
     """The decision that an output only hands on, or looks up in a table."""
     steps = file.steps()
     makers, live = {name: step for step in steps for name in step.outputs}, varying(steps, file.inputs)
@@ -149,7 +149,7 @@ def _deciding(file: ModelFile, output: str) -> Step | None:
     return step if step and _kind(step) else None
 
 
-def _switches(file: ModelFile) -> list[Step]:
+def _switches(file: ModelFile) -> list[NodeOutline]:
     """The steps that choose by a truth which the data decides, and which no other such step reads."""
     steps = [
         step

@@ -12,8 +12,8 @@ from graphport.verify.tolerance import MARGIN, Fault, Gap, first_fault, magnitud
 
 # Of an output's largest magnitude. The answers come from another runtime, and often from another machine.
 GRANTED = 1e-4
-# The same for a quantized model, at the largest and on average. Its flips cannot be followed into another runtime.
-GRANTED_FLIPS, MEAN_FLIPS = 0.5, 0.05
+# The same for a quantized model, at the largest and on average. Another runtime rounds its codes differently.
+QUANTIZED_LARGEST, QUANTIZED_MEAN = 0.5, 0.05
 
 
 def first_wrong_answer(
@@ -51,7 +51,7 @@ def _is_quantized(reference: Reference) -> bool:
 def _granted(answer: Array, quantized: bool) -> Gap:
     size = magnitude(answer) / MARGIN
     if quantized:
-        return Gap(GRANTED_FLIPS * size, MEAN_FLIPS * size, np.inf)
+        return Gap(QUANTIZED_LARGEST * size, QUANTIZED_MEAN * size, np.inf)
     return Gap.even(GRANTED * size) if answer.dtype.kind in "fc" else Gap()
 
 

@@ -12,7 +12,7 @@ from graphport.verify.tolerance import MARGIN, is_distribution, peaks
 
 SMALL = 1 / 16  # of the output's largest magnitude
 OWN_SHARE = 3e-4  # of a channel's magnitude in one run, which is granted too
-FEWEST_ELEMENTS = 8  # in a channel of a large model, where a closer look at a chance is dear
+FEWEST_ELEMENTS = 8  # in a channel of a large model, where a closer look at a chance is costly
 SMALLEST_JUDGED = 1e-30
 # These leave a rounding error where the exact result is 0, which is a small channel that means nothing.
 LEAVE_RESIDUE = frozenset({"Cos", "DFT", "Sin", "STFT"})

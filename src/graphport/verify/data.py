@@ -31,7 +31,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Ends:
+class DataInterface:
     """What the arrays of a file may stand for."""
 
     inputs: Mapping[str, Port]
@@ -46,20 +46,22 @@ class Ends:
         return [name for name, port in self.inputs.items() if not port.optional]
 
 
-def read_data(path: Path, ends: Ends) -> list[Sample]:
+def read_data(path: Path, interface: DataInterface) -> list[Sample]:
     """The runs in a file, or in all NumPy files of a folder."""
     if not path.is_dir():
-        return _samples(path, _arrays(path), ends, "the given data")
+        return _samples(path, _arrays(path), interface, "the given data")
     files = sorted(file for file in path.iterdir() if file.suffix.lower() in (".npy", ".npz"))
     if not files:
         raise InputError(f"The --data folder {path} holds no .npz or .npy file.")
     single = {file.stem: file for file in files if file.suffix.lower() == ".npy"}
     samples = []
-    if single and all(_end_of(stem, ends) for stem in single):  # one file for each input or output
+    if single and all(_port_of(stem, interface) for stem in single):  # one file for each input or output
         arrays = {stem: _arrays(file)["arr_0"] for stem, file in single.items()}
-        samples = _samples(path, arrays, ends, "the given data")
+        samples = _samples(path, arrays, interface, "the given data")
         files = [file for file in files if file not in single.values()]
-    return samples + [sample for file in files for sample in _samples(file, _arrays(file), ends, file.name)]
+    return samples + [
+        sample for file in files for sample in _samples(file, _arrays(file), interface, file.name)
+    ]
 
 
 def require_promised(samples: list[Sample], promises: Mapping[str, Values]) -> None:
@@ -79,47 +81,47 @@ def require_promised(samples: list[Sample], promises: Mapping[str, Values]) -> N
                 )
 
 
-def _end_of(key: str, ends: Ends) -> tuple[bool, str] | None:
+def _port_of(key: str, interface: DataInterface) -> tuple[bool, str] | None:
     """Whether a key names an input, and the name. The prefixes `in:` and `out:` are optional."""
     prefix = next(
-        (each for each in ("in:", "out:") if key.startswith(each) and key not in ends.old_names), ""
+        (each for each in ("in:", "out:") if key.startswith(each) and key not in interface.old_names), ""
     )
-    key = prefix + ends.old_names.get(key.removeprefix(prefix), key.removeprefix(prefix))
-    if name := same_name(key, ends.inputs) or same_name(key.removeprefix("in:"), ends.inputs):
+    key = prefix + interface.old_names.get(key.removeprefix(prefix), key.removeprefix(prefix))
+    if name := same_name(key, interface.inputs) or same_name(key.removeprefix("in:"), interface.inputs):
         return True, name
-    if name := same_name(key, ends.outputs) or same_name(key.removeprefix("out:"), ends.outputs):
+    if name := same_name(key, interface.outputs) or same_name(key.removeprefix("out:"), interface.outputs):
         return False, name
     return None
 
 
-def _samples(path: Path, arrays: Tensors, ends: Ends, label: str) -> list[Sample]:
-    for names in (list(ends.inputs), ends.required):
+def _samples(path: Path, arrays: Tensors, interface: DataInterface, label: str) -> list[Sample]:
+    for names in (list(interface.inputs), interface.required):
         if list(arrays) == [f"arr_{place}" for place in range(len(names))]:
             arrays = dict(zip(names, arrays.values(), strict=True))  # saved without names
     feed, answers, unused = {}, {}, []
     for key, array in arrays.items():
-        if end := _end_of(key, ends):
-            is_input, name = end
+        if found := _port_of(key, interface):
+            is_input, name = found
             if is_input:
-                feed[name] = _as_type(path, ends.inputs[name], array)
+                feed[name] = _as_type(path, interface.inputs[name], array)
             else:
-                answers[name] = _as_type(path, ends.outputs[name], array)
+                answers[name] = _as_type(path, interface.outputs[name], array)
         elif key.startswith("out:"):  # the model may have been cut ahead of it
             unused.append(key.removeprefix("out:"))
-        elif not same_name(key.removeprefix("in:"), ends.pinned):
-            hint = suggest(key, ends.inputs)
+        elif not same_name(key.removeprefix("in:"), interface.pinned):
+            hint = suggest(key, interface.inputs)
             raise InputError(f"{path} holds {key!r}, which is no input of the model.{hint}")
-    if missing := [name for name in ends.required if name not in feed]:
+    if missing := [name for name in interface.required if name not in feed]:
         raise InputError(
             f"{path} has no array for the input {missing[0]!r}. Save each under its input's name."
         )
     if unused and not answers:
-        hint = suggest(unused[0], ends.outputs) or " Leave it out, or choose it with --output."
+        hint = suggest(unused[0], interface.outputs) or " Leave it out, or choose it with --output."
         raise InputError(f"{path} holds an answer for {unused[0]!r}, which is no output of the model.{hint}")
 
-    rows = _rows(feed, answers, ends) or _batches(feed, answers, ends) or [(feed, answers)]
+    rows = _rows(feed, answers, interface) or _batches(feed, answers, interface) or [(feed, answers)]
     for name, array in rows[0][0].items():
-        shape = ends.inputs[name].shape
+        shape = interface.inputs[name].shape
         if shape is not None and not sizes_agree(array.shape, shape):
             wanted = ", ".join(str("?" if size is None else size) for size in shape)
             raise InputError(
@@ -128,10 +130,10 @@ def _samples(path: Path, arrays: Tensors, ends: Ends, label: str) -> list[Sample
     return [Sample(f"row {n} of {label}" if rows[1:] else label, *row) for n, row in enumerate(rows)]
 
 
-def _rows(feed: Tensors, answers: Tensors, ends: Ends) -> list[tuple[Tensors, Tensors]]:
+def _rows(feed: Tensors, answers: Tensors, interface: DataInterface) -> list[tuple[Tensors, Tensors]]:
     """The runs in arrays that all have one more axis, of one length, than their inputs. Else there are none."""
     if not all(
-        (shape := ends.inputs[n].shape) is not None and a.ndim == len(shape) + 1 for n, a in feed.items()
+        (shape := interface.inputs[n].shape) is not None and a.ndim == len(shape) + 1 for n, a in feed.items()
     ):
         return []
     counts = {array.shape[:1] for array in (*feed.values(), *answers.values())}
@@ -142,11 +144,11 @@ def _rows(feed: Tensors, answers: Tensors, ends: Ends) -> list[tuple[Tensors, Te
     ]
 
 
-def _batches(feed: Tensors, answers: Tensors, ends: Ends) -> list[tuple[Tensors, Tensors]]:
+def _batches(feed: Tensors, answers: Tensors, interface: DataInterface) -> list[tuple[Tensors, Tensors]]:
     """The runs in arrays that hold several batches of the fixed size. An input that fits as it is serves in all."""
     counts = {}
     for name, array in feed.items():
-        shape = ends.inputs[name].shape or (None,)
+        shape = interface.inputs[name].shape or (None,)
         if (
             array.ndim
             and isinstance(batch := shape[0], int)

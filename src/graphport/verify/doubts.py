@@ -7,7 +7,7 @@ import numpy as np
 
 from graphport.verify import layers
 from graphport.verify.answers import granted_to
-from graphport.verify.ends import Candidate
+from graphport.verify.candidate import Candidate
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run
 from graphport.verify.sensitivity import Sensitivity
@@ -23,9 +23,9 @@ from graphport.verify.tolerance import (
     magnitude,
 )
 from graphport.verify.undefined import is_undefined
-from graphport.verify.verdict import Parting
+from graphport.verify.verdict import FirstDifference
 
-FEWEST_VALUES = 4  # that flip. A single one may fill much of a tensor
+FEWEST_VALUES = 4  # that differ. A single one may fill much of a tensor
 SMALL_INTEGER = 4096  # up to here, rounding moves far less than one value in a hundred over an edge
 
 
@@ -35,7 +35,7 @@ class Finding:
 
     run: Run
     fault: Fault | None = None
-    parting: Parting | None = None  # if that showed on the way
+    difference: FirstDifference | None = None  # if that showed on the way
     inconclusive: bool = False  # the outputs differ, but nothing follows from that
 
 
@@ -44,7 +44,7 @@ class Doubts:
 
     def __init__(self, reference: Reference, sensitivity: Sensitivity, candidate: Candidate) -> None:
         self._reference, self._sensitivity, self._candidate = reference, sensitivity, candidate
-        self.layers = self.flips = 0
+        self.layers = self.rounding_differences = 0
         #: Whether dynamic-range operators were run in float; None until there is a doubt.
         self.widened: bool | None = None
 
@@ -65,31 +65,36 @@ class Doubts:
         aligned = layers.aligned(reference, candidate, run) or layers.Aligned(got)
         if aligned.stray:
             return Finding(run, fault, aligned.stray)
-        self.layers, self.flips = max(self.layers, len(aligned.held)), self.flips + aligned.flips
+        self.layers, self.rounding_differences = (
+            max(self.layers, len(aligned.held)),
+            self.rounding_differences + aligned.rounding_differences,
+        )
         got, can_be_held = counted(run, aligned.outputs), reference.twin is reference.file
         if not self.fault(run, got):
             return Finding(run)
-        if aligned.integer_kernels and not can_be_held:  # flips would spread in the twin, and excuse anything
+        if (
+            aligned.integer_kernels and not can_be_held
+        ):  # differences would spread in the twin, and excuse anything
             gaps = {name: assumed_spread(array) for name, array in run.outputs.items()}
-            return Finding(run, first_fault(got, run.outputs, gaps), aligned.parting)
+            return Finding(run, first_fault(got, run.outputs, gaps), aligned.difference)
         spread = self._sensitivity.spread(run, got, aligned.held if can_be_held else {})
         if (left := first_fault(got, run.outputs, spread.gaps)) is None:
-            if self._flips_are_no_chance(run, got, fault.output):
-                return Finding(run, fault, aligned.parting)
+            if self._is_systematic(run, got, fault.output):
+                return Finding(run, fault, aligned.difference)
             return Finding(run, inconclusive=any(is_gross(got[name], a) for name, a in run.outputs.items()))
         if (left.misfit == "shape" and spread.resizes) or is_undefined(reference, run, left.output):
             return Finding(run, inconclusive=True)
-        return Finding(run, left, aligned.parting)
+        return Finding(run, left, aligned.difference)
 
-    def _flips_are_no_chance(self, run: Run, got: Tensors, output: str) -> bool:
-        """From integers to small integers, many flips mean that the values lie on the edge, in every run."""
+    def _is_systematic(self, run: Run, got: Tensors, output: str) -> bool:
+        """From integers to small integers, many differences mean that the values lie on the edge, in every run."""
         expected = run.outputs[output]
         if self._reference.file.quantized or self._candidate.file.quantized:
             return False
         if not all(array.dtype.kind in "biu" for array in (*run.feed.values(), expected)):
             return False
-        flipped = expected[got[output] != expected]
-        many = flipped.size > GROSS * expected.size and len(np.unique(flipped)) >= FEWEST_VALUES
+        differing = expected[got[output] != expected]
+        many = differing.size > GROSS * expected.size and len(np.unique(differing)) >= FEWEST_VALUES
         return many and magnitude(expected) <= SMALL_INTEGER
 
     def _widen_hybrids(self) -> bool:

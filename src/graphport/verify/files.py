@@ -36,12 +36,12 @@ class TensorFlowFile(OnnxFile):
         if shown or edits:
             return super().program(streams, shown, fed, defaults=defaults, edits=edits)
         path, signature = str(self._subject.path.absolute()), self._subject.signature
-        ends = {"inputs": [*self.inputs, *self._subject.constants], "outputs": list(self.outputs)}
-        return Program("tensorflow", {"path": path, "signature": signature, **ends})
+        io = {"inputs": [*self.inputs, *self._subject.constants], "outputs": list(self.outputs)}
+        return Program("tensorflow", {"path": path, "signature": signature, **io})
 
 
 def open_file(subject: Subject) -> ModelFile:
-    """The outline of a subject's file. Raises `Unverifiable` unless it has the ends that the subject asks for."""
+    """The outline of a subject's file. Raises `Unverifiable` unless it has the subject's interface."""
     file: ModelFile
     if subject.format == "tensorflow":
         return TensorFlowFile(subject)
@@ -50,11 +50,11 @@ def open_file(subject: Subject) -> ModelFile:
     else:
         file = OnnxFile(subject.path, subject.outputs, subject.codes)
     if subject.inputs is not None:
-        _check_ends(subject, subject.inputs, file)
+        _check_interface(subject, subject.inputs, file)
     return file
 
 
-def _check_ends(subject: Subject, shapes: Mapping[str, Shape | None], file: ModelFile) -> None:
+def _check_interface(subject: Subject, shapes: Mapping[str, Shape | None], file: ModelFile) -> None:
     fed = {name: same_name(name, file.inputs) for name in (*shapes, *subject.constants)}
     for name, own in fed.items():
         if own is None:
@@ -71,7 +71,7 @@ def _check_ends(subject: Subject, shapes: Mapping[str, Shape | None], file: Mode
 
 
 def fits(subject: Subject) -> bool:
-    """Whether a subject's file has the ends that the subject asks for."""
+    """Whether a subject's file has the subject's interface."""
     try:
         open_file(subject)
     except Unverifiable:

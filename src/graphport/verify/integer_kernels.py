@@ -2,7 +2,7 @@
 
 They round twice, break ties their own way and look functions up in tables, so any of them may be a step or two
 off here and there. That bound alone would let a scale pass that is 1% wrong. But sums and products are exact until
-they are rounded, so their codes can flip only where the unrounded value lies on the edge between two. That value is
+they are rounded, so their codes can differ only where the unrounded value lies on the edge between two. That value is
 found by repeating the operator in float.
 """
 
@@ -13,8 +13,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from graphport.runtimes.process import Rejected
+from graphport.verify.candidate import Candidate
 from graphport.verify.codes import Pair
-from graphport.verify.ends import Candidate
 from graphport.verify.outline import shown_as, varying
 from graphport.verify.reference import Reference
 from graphport.verify.subject import Array, Tensors
@@ -30,7 +30,7 @@ MOVING = frozenset(
     """BATCH_TO_SPACE_ND CONCATENATION DEPTH_TO_SPACE EXPAND_DIMS MAX_POOL_2D MIRROR_PAD PAD PADV2 RESHAPE SLICE
     SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TRANSPOSE""".split()
 )
-EDGE = 0.02  # of a step: how far from an edge float rounding may leave a value that flips
+EDGE = 0.02  # of a step: how far from an edge float rounding may leave a value that rounds either way
 # The same in units of a product's accumulator: up to one for the first rounding, and a half for the bias.
 ACCUMULATOR_EDGE = 2
 
@@ -48,7 +48,7 @@ def is_within_bounds(pair: Pair) -> bool:
         return bool(errors.sum() <= most * max(MEAN_SHARE * errors.size, FEW))
 
     def by_code() -> Array:
-        """One code may fill most of a tensor, as where it saturates, and its elements then flip together."""
+        """One code may fill most of a tensor, as where it saturates, and its elements then change together."""
         _, groups, counts = np.unique(pair.corrected.ravel(), return_inverse=True, return_counts=True)
         return np.bincount(groups, steps) / counts
 
@@ -58,7 +58,7 @@ def is_within_bounds(pair: Pair) -> bool:
 def first_stray(
     reference: Reference, candidate: Candidate, feed: Tensors, known: Tensors, pairs: Mapping[str, Pair]
 ) -> str | None:
-    """The first of the result's tensors with a flip that is not on an edge, when all `pairs` are corrected.
+    """The first of the result's tensors with a difference that is not on an edge, when all `pairs` are corrected.
 
     `known` holds the reference's codes.
     """
@@ -83,8 +83,8 @@ def first_stray(
     for name, own in suspects.items():
         pair, codes = pairs[name], pairs[name].corrected
         # At the ends of the range, a clamp may stand before the tensor in one model and behind it in the other.
-        flipped = (pair.differences != 0) & (codes > codes.min()) & (codes < codes.max())
-        places = np.flatnonzero(flipped) if in_result else pair.in_counterpart(flipped)
+        differing = (pair.differences != 0) & (codes > codes.min()) & (codes < codes.max())
+        places = np.flatnonzero(differing) if in_result else pair.in_counterpart(differing)
         steps = shown[shown_as(unrounded(own))].ravel()[places] / file.coarsest_step(own)
         if (np.abs(steps % 1 - 0.5) > edges[own]).any():
             return name
@@ -103,7 +103,7 @@ def _repeated(file: TfliteFile, known: Tensors) -> set[str]:
 
 
 def _edge_widths(file: TfliteFile, held: Collection[str]) -> dict[str, float]:
-    """For each 8-bit sum or product whose operands are equal in both models: how near to an edge it may flip."""
+    """For each 8-bit sum or product whose operands are equal in both models: how near to an edge it may differ."""
     steps, widths = file.steps(), {}
     unsure = varying(steps, file.inputs) - {*file.inputs, *held}
     for step in steps:

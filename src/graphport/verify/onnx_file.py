@@ -14,7 +14,7 @@ from graphport.runtimes.process import Program
 from graphport.verify import onnx_edits, onnx_exact
 from graphport.verify.onnx_edits import Edit, all_graphs, subgraphs
 from graphport.verify.onnx_index import Index
-from graphport.verify.outline import NOTHING, Draw, Port, Step, fed_as, same_name, shown_as, varying
+from graphport.verify.outline import NOTHING, Draw, NodeOutline, Port, fed_as, same_name, shown_as, varying
 from graphport.verify.subject import Array
 
 OVERRIDABLE_SINCE = 4  # below this IR version, an initializer that is listed as an input is a constant
@@ -63,14 +63,15 @@ class OnnxFile:
         tensor = copy.deepcopy(self._stored[name])  # reading loads its data into it
         return numpy_helper.to_array(tensor, str(self._anchor.parent))
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[NodeOutline]:
         """See `ModelFile`."""
         return self._steps
 
     @functools.cached_property
-    def _steps(self) -> list[Step]:
+    def _steps(self) -> list[NodeOutline]:
         return [
-            Step(n.op_type, n.name, _reads(n), tuple(filter(None, n.output))) for n in self.model.graph.node
+            NodeOutline(n.op_type, n.name, _reads(n), tuple(filter(None, n.output)))
+            for n in self.model.graph.node
         ]
 
     def codes(self) -> list[str]:
@@ -133,7 +134,7 @@ class OnnxFile:
         steps = self.steps()
         fixed = {name for step in steps for name in step.outputs} - varying(steps, self.inputs)
         results = {name: kind for name, kind in self.types.items() if name not in fixed}
-        # Noise on weights is dear, and matters only where a threshold follows.
+        # Noise on weights is costly, and matters only where a threshold follows.
         terms = self.types if self.codes() else {}
         return lambda model: onnx_edits.shake(model, results, terms, single)
 

@@ -54,7 +54,7 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Step:
+class NodeOutline:
     """A node of the main graph. Its inputs include what its subgraphs capture."""
 
     operator: str
@@ -82,11 +82,11 @@ class ModelFile(Protocol):
     quantized: bool
     draws: list[Draw]
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[NodeOutline]:
         """The nodes, each after those that it reads."""
 
     def codes(self) -> list[str]:
-        """The tensors in which rounding can flip a whole step, in the order of their nodes."""
+        """The tensors in which rounding can change a value by a whole step, in the order of their nodes."""
 
     def tensors(self) -> list[str]:
         """The computed tensors that can be looked at."""
@@ -117,7 +117,7 @@ def fed_as(tensor: str) -> str:
     return f"{tensor}/graphport.fed"
 
 
-def varying(steps: Iterable[Step], inputs: Iterable[str]) -> set[str]:
+def varying(steps: Iterable[NodeOutline], inputs: Iterable[str]) -> set[str]:
     """The tensors that depend on the values of the inputs."""
     found = set(inputs)
     for step in steps:
@@ -126,7 +126,7 @@ def varying(steps: Iterable[Step], inputs: Iterable[str]) -> set[str]:
     return found
 
 
-def upstream(steps: Sequence[Step], tensor: str) -> set[str]:
+def upstream(steps: Sequence[NodeOutline], tensor: str) -> set[str]:
     """A tensor, and all that it is computed from."""
     found = {tensor}
     for step in reversed(steps):

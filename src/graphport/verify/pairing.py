@@ -1,4 +1,4 @@
-"""Pair the ends of two models that may come from different tools."""
+"""Pair the inputs and outputs of two models that may come from different tools."""
 
 from dataclasses import dataclass, replace
 
@@ -18,7 +18,7 @@ class Pairing:
 
 
 def paired(reference: Subject, result: Subject) -> Pairing:
-    """Ends are paired by name, and the rest by shape and order. A shape also shows a change of layout."""
+    """Inputs and outputs are paired by name, or else by shape and order. A shape also shows a change of layout."""
     first, second = open_file(reference), open_file(result)
     notes, names, permutations = [], {}, {}
     pairs: dict[str, dict[str, Port]] = {}
@@ -43,7 +43,7 @@ def paired(reference: Subject, result: Subject) -> Pairing:
         if alone and (kind == "input" or not pairs[kind]):
             raise InputError(
                 f"The models cannot be compared: only one has the {kind} {alone[0].name!r}. "
-                "Choose the ends of the first with --input, --const and --output."
+                "Choose the inputs and outputs of the first with --input, --const and --output."
             )
         notes += [f"only one model has the output {port.name!r}" for port in alone]
 
@@ -57,7 +57,7 @@ def paired(reference: Subject, result: Subject) -> Pairing:
                 for axis, size in enumerate(shape or other.shape)
             )
     ports = first.inputs | first.outputs
-    retyped = any(_convertible(ports[name], other) for ends in pairs.values() for name, other in ends.items())
+    retyped = any(_convertible(ports[name], other) for io in pairs.values() for name, other in io.items())
     return Pairing(
         replace(reference, inputs=inputs, outputs=tuple(pairs["output"]), overridable=tuple(pairs["input"])),
         replace(result, names=names, permutations=permutations, retyped=retyped),
@@ -99,6 +99,6 @@ def _layout(a: Shape | None, b: Shape | None) -> tuple[int, ...] | None:
 
 
 def _convertible(a: Port, b: Port) -> bool:
-    """Whether two types differ only in how a runtime likes its ends: quantized, or with narrower integers."""
+    """Whether two types differ only in what a runtime takes and gives: quantized, or with narrower integers."""
     kinds = {port.dtype.kind if port.dtype else "" for port in (a, b)}
     return a.dtype != b.dtype and bool(a.grid or b.grid or kinds <= {"i", "u"})

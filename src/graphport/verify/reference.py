@@ -12,7 +12,7 @@ import numpy as np
 from graphport.runtimes.process import LONGEST_WAIT, RunFailure, Session
 from graphport.verify import coverage, schedule
 from graphport.verify.bounds import is_constant
-from graphport.verify.data import Ends, Sample, read_data, require_promised
+from graphport.verify.data import DataInterface, Sample, read_data, require_promised
 from graphport.verify.files import open_file
 from graphport.verify.hints import Hints, hints_from
 from graphport.verify.onnx_file import OnnxFile
@@ -75,7 +75,7 @@ class Reference:
             )
         else:
             self.samples = read_data(
-                data, Ends(self.ports, self.file.outputs, self.pinned, subject.data_names)
+                data, DataInterface(self.ports, self.file.outputs, self.pinned, subject.data_names)
             )
             require_promised(self.samples, subject.values)
         #: The outputs that depend on the values of the inputs.

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphport.verify.ends import Candidate
+from graphport.verify.candidate import Candidate
 from graphport.verify.outline import shown_as, squashed
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run

@@ -12,7 +12,7 @@ from graphport.verify.data import Sample
 from graphport.verify.inputs import InputMaker, Recipe
 from graphport.verify.kinds import ZEROS
 from graphport.verify.probes import READINGS
-from graphport.verify.sizes import Plan, Shapes
+from graphport.verify.sizes import AxisSizes, Shapes
 from graphport.verify.solving import Sizer
 from graphport.verify.subject import Array, Tensors
 
@@ -110,7 +110,9 @@ class Search:
             [*flawed, *clean] if flawed else []
         )  # no output was ever finite throughout, so that is how it is meant
 
-    def corner(self, maker: InputMaker, sizer: Sizer, recipe: Recipe, plans: Iterable[Plan]) -> Run | None:
+    def corner(
+        self, maker: InputMaker, sizer: Sizer, recipe: Recipe, plans: Iterable[AxisSizes]
+    ) -> Run | None:
         """A further run, at the first of these sizes that the model accepts."""
         for plan in itertools.islice(plans, MOST_PLANS):
             if run := self.extra(f"{recipe.kind.name} input", maker.feed(recipe, sizer.axes.shapes(plan))):

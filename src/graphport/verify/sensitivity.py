@@ -26,7 +26,7 @@ from graphport.verify.tolerance import (
     shaken,
 )
 
-MOST_TRIALS = 16  # a value on the edge of a step flips in about every second one
+MOST_TRIALS = 16  # a value on the edge of a step crosses it in about every second one
 
 
 @dataclass
@@ -95,7 +95,7 @@ def trials(
 ) -> Generator[Tensors, None, None]:
     """The reference's outputs under fresh noise, again and again.
 
-    Tensors in `held` keep their values for their readers, so that a flip in them does not spread. Both they and
+    Tensors in `held` keep their values for their readers, so that a change in them does not spread. Both they and
     those in `shown` are outputs too.
     """
     generator = np.random.default_rng(0)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphport.runtimes.process import RunFailure
+from graphport.verify.candidate import Candidate, Mismatch
 from graphport.verify.doubts import Doubts, Finding, counted
-from graphport.verify.ends import Candidate, Mismatch
 from graphport.verify.onnx_exact import make_weights_unsigned
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.reference import Reference
@@ -64,7 +64,7 @@ def at_defaults(
         if source and _is_as_near(run, fault, got[run], source[0], MARGIN):
             what = f"output {faults[run].output!r} {faults[run].reason}"
             return AtDefaults(note=f"{how}, {what}, but the source is off as far at default settings")
-        return AtDefaults(Finding(run, replace(fault, reason=f"{fault.reason} {how}"), finding.parting))
+        return AtDefaults(Finding(run, replace(fault, reason=f"{fault.reason} {how}"), finding.difference))
     return AtDefaults()
 
 

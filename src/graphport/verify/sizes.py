@@ -11,7 +11,7 @@ from graphport.verify.subject import Shape
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 #: A free axis is known by its symbol, so that equal symbols get equal sizes, or else by its input and place.
 Axis: TypeAlias = str | tuple[str, int]
-Plan: TypeAlias = dict[Axis, int]
+AxisSizes: TypeAlias = dict[Axis, int]
 
 USUAL_LENGTHS = (16, 32, 48, 64, 128, 224, 256, 512, 1024, 4096, 16000)
 TINY_SIZES = (1, 2, 3, 4)
@@ -54,15 +54,15 @@ class Axes:
         self.step = hints.stride * math.ceil(SMALLEST_UNIT / hints.stride)
         self._unit = min(self.step, USUAL_STRIDE)
 
-    def shapes(self, plan: Plan) -> Shapes:
+    def shapes(self, plan: AxisSizes) -> Shapes:
         """The shape of each input."""
         return {
             name: tuple(a if isinstance(a, int) else plan[a] for a in own) for name, own in self._axes.items()
         }
 
-    def guesses(self, second: bool) -> list[Plan]:
+    def guesses(self, second: bool) -> list[AxisSizes]:
         """Small sizes to try. The `second` list begins with other sizes for every axis, some of them odd."""
-        found: list[Plan] = []
+        found: list[AxisSizes] = []
         for plan in self._plans(second):
             shapes = self.shapes(plan)
             if plan not in found and all(
@@ -71,7 +71,7 @@ class Axes:
                 found.append(plan)
         return found or [plan]
 
-    def enlarged(self, plan: Plan, huge: bool) -> Iterator[Plan]:
+    def enlarged(self, plan: AxisSizes, huge: bool) -> Iterator[AxisSizes]:
         """A plan with the long axes of its first input at realistic sizes, the largest first."""
         if not self._main:
             return
@@ -85,21 +85,21 @@ class Axes:
             if math.prod(larger.values()) > math.prod(plan[axis] for axis in larger):
                 yield plan | larger
 
-    def assorted(self, plan: Plan) -> list[Plan]:
+    def assorted(self, plan: AxisSizes) -> list[AxisSizes]:
         """A plan with other middling sizes for the long axes of its first input."""
         return [plan | dict(zip(self._main, itertools.cycle(sizes))) for sizes in ASSORTED if self._main]
 
-    def with_large_batch(self, plan: Plan, as_time: bool) -> Plan:
+    def with_large_batch(self, plan: AxisSizes, as_time: bool) -> AxisSizes:
         """A plan with many rows. If no axis is long, the first of all may be the time, which is longer still."""
         if as_time:
             return plan if self.long else plan | dict.fromkeys(self.free[:1], LARGE[1][0][0])
         return self.with_batch(plan, LARGE_BATCH)
 
-    def with_batch(self, plan: Plan, size: int) -> Plan:
+    def with_batch(self, plan: AxisSizes, size: int) -> AxisSizes:
         """All inputs get one batch size. A source may broadcast a batch of 1, but is not meant to."""
         return plan | {axis: size for axis in self.free if axis not in self.long}
 
-    def _plans(self, second: bool) -> Iterator[Plan]:
+    def _plans(self, second: bool) -> Iterator[AxisSizes]:
         for batch in (2, 1) if second else (1,):
             short = dict.fromkeys(self.free, batch)
             for lengths in self._lengths(second):

@@ -13,7 +13,7 @@ from typing import TypeAlias
 from graphport.verify.dry_run import DryRunner, Forecast, Place
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.outline import same_name
-from graphport.verify.sizes import Axes, Axis, Plan
+from graphport.verify.sizes import Axes, Axis, AxisSizes
 
 Pairs: TypeAlias = Callable[[Forecast], Mapping[Place, tuple[int, int]]]
 
@@ -39,11 +39,11 @@ class Sizer:
         self.too_large = 0
 
     @property
-    def smallest(self) -> Plan:
+    def smallest(self) -> AxisSizes:
         """The first guess, or the sizes that served in its place."""
         return self._guesses[0][0]
 
-    def candidates(self, second: bool) -> Iterator[Plan]:
+    def candidates(self, second: bool) -> Iterator[AxisSizes]:
         """Sizes to try until the model accepts one. The first is small, and needs no forecast."""
         first, *others = self._guesses[second]
         yield (self._constrained and self.solved(first)) or first
@@ -61,11 +61,11 @@ class Sizer:
                 tried.append(plan)
                 yield plan
 
-    def served(self, plan: Plan, second: bool) -> None:
+    def served(self, plan: AxisSizes, second: bool) -> None:
         """Sizes that the model accepts are tried first from now on."""
         self._guesses[second] = [plan, *(other for other in self._guesses[second] if other != plan)]
 
-    def large(self, most_work: float, huge: bool) -> Iterator[Plan]:
+    def large(self, most_work: float, huge: bool) -> Iterator[AxisSizes]:
         """Realistic sizes within the budget, the largest first. `huge` ones are for sums of wide integers."""
         huge = huge and bool(self.axes.long) and self._forecast(self.smallest).sums_wide_integers
         for guess in self.axes.enlarged(self.smallest, huge):
@@ -78,19 +78,19 @@ class Sizer:
                 ):
                     yield plan
 
-    def large_batch(self, most_work: float, as_time: bool = False) -> list[Plan]:
+    def large_batch(self, most_work: float, as_time: bool = False) -> list[AxisSizes]:
         """A batch of many, if the budget allows."""
         plan = self.solved(self.axes.with_large_batch(self.smallest, as_time))
         return [plan] if plan and plan != self.smallest and self._affords(plan, most_work) else []
 
-    def assorted(self, most_work: float, resamples: bool) -> list[Plan]:
+    def assorted(self, most_work: float, resamples: bool) -> list[AxisSizes]:
         """Sizes whose ratio to another is likely to be rounded, if the model `resamples` or rounds sizes itself."""
         if not resamples and not (self.axes.long and self._forecast(self.smallest).rounds_sizes):
             return []
         plans = filter(None, map(self.solved, self.axes.assorted(self.smallest)))
         return [plan for plan in plans if self._affords(plan, most_work)]
 
-    def corners(self, most_work: float) -> Iterator[Plan]:
+    def corners(self, most_work: float) -> Iterator[AxisSizes]:
         """Sizes at and beside the constants that a size is held against, and those at which a loop has no step."""
         base, seen = self.smallest, [self.smallest]
         for pairs, gaps, least in ((attrgetter("meets"), (1, 0, -1), 1), (attrgetter("steps"), (0,), 0)):
@@ -110,7 +110,7 @@ class Sizer:
                             break
                 met += len(seen) > before
 
-    def solved(self, plan: Plan, fixed: Collection[Axis] = ()) -> Plan | None:
+    def solved(self, plan: AxisSizes, fixed: Collection[Axis] = ()) -> AxisSizes | None:
         """A plan like this one without conflicts, in which the `fixed` axes keep their sizes."""
         while conflicts := self._forecast(plan).conflicts:
             place = next(iter(conflicts.values()))
@@ -121,7 +121,7 @@ class Sizer:
             plan = max(better, key=lambda moved: (self._progress(moved, place), sum(moved.values())))
         return plan
 
-    def _progress(self, plan: Plan, place: Place) -> int:
+    def _progress(self, plan: AxisSizes, place: Place) -> int:
         """How many needs are met before the first that is not."""
         needs = self._forecast(plan).needs
         if place not in needs:  # a size of 1 broadcasts, which is not what the axis is for
@@ -129,8 +129,8 @@ class Sizer:
         return next((count for count, (a, b) in enumerate(needs.values()) if a != b), len(needs))
 
     def _closing(
-        self, plan: Plan, pairs: Pairs, place: Place, gap: int, fixed: Collection[Axis], least: int
-    ) -> Iterator[tuple[Axis, Plan]]:
+        self, plan: AxisSizes, pairs: Pairs, place: Place, gap: int, fixed: Collection[Axis], least: int
+    ) -> Iterator[tuple[Axis, AxisSizes]]:
         """The changes of one axis that make the two sizes at a place differ by `gap`."""
         a, b = pairs(self._forecast(plan))[place]
         for axis in (axis for axis in self.axes.free if axis not in fixed):
@@ -140,13 +140,13 @@ class Sizer:
                 if least <= size <= MOST_BYTES:
                     yield axis, plan | {axis: size}
 
-    def _affords(self, plan: Plan, most_work: float) -> bool:
+    def _affords(self, plan: AxisSizes, most_work: float) -> bool:
         forecast = self._forecast(plan, most_work)
         elements = max(map(math.prod, self.axes.shapes(plan).values()), default=0)
         foreseen = forecast.complete or elements <= LARGEST_UNFORESEEN
         return foreseen and forecast.largest <= MOST_BYTES and forecast.work <= most_work
 
-    def _forecast(self, plan: Plan, most_work: float = math.inf) -> Forecast:
+    def _forecast(self, plan: AxisSizes, most_work: float = math.inf) -> Forecast:
         key = tuple(plan[axis] for axis in self.axes.free)
         if key in self._forecasts:
             return self._forecasts[key]

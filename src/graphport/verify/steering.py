@@ -6,7 +6,7 @@ A careless value in one of them can make a run take hours, although the model ha
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphport.verify.outline import SHAPE_OPERATORS, ModelFile, Step, varying
+from graphport.verify.outline import SHAPE_OPERATORS, ModelFile, NodeOutline, varying
 
 #: Operators that make as many elements as they are told, in either vocabulary, with the operands that tell them.
 SIZE_OPERANDS = {
@@ -38,7 +38,7 @@ def steering_in(file: ModelFile) -> Steering:
     return Steering(frozenset(_sources(steps, sizes) & file.inputs.keys()), frozenset(tensors))
 
 
-def _sources(steps: Sequence[Step], tensors: set[str]) -> set[str]:
+def _sources(steps: Sequence[NodeOutline], tensors: set[str]) -> set[str]:
     """The tensors on whose values these depend."""
     found = set(tensors)
     for step in reversed(steps):

@@ -55,7 +55,7 @@ class Subject:
     thorough: bool = False  # whether a large model gets all the runs that a small one does
     is_import: bool = False  # whether the file is graphport's reading of the model, and not the model's own
 
-    # For a result: how its ends differ from the reference's, whose names are the keys.
+    # For a result: how its inputs and outputs differ from the reference's, whose names are the keys.
     names: Mapping[str, str] = field(default_factory=dict)
     permutations: Mapping[str, Sequence[int]] = field(default_factory=dict)
     retyped: bool = False

@@ -9,7 +9,17 @@ import numpy as np
 from graphport.formats import tflite, wire
 from graphport.runtimes.process import Program
 from graphport.verify import tflite_edits
-from graphport.verify.outline import NOTHING, Draw, Grid, Port, Step, fed_as, same_name, shown_as, varying
+from graphport.verify.outline import (
+    NOTHING,
+    Draw,
+    Grid,
+    NodeOutline,
+    Port,
+    fed_as,
+    same_name,
+    shown_as,
+    varying,
+)
 from graphport.verify.subject import Array
 from graphport.verify.tflite_edits import operator_of, scales_of, type_of, zero_points_of
 
@@ -37,11 +47,9 @@ class TfliteFile:
             graphs, self._edited = self.model.subgraphs, True
             graphs[0], graphs[entry.subgraphIndex] = graphs[entry.subgraphIndex], graphs[0]
         self._graph = self.model.subgraphs[0]
-        self._inputs = self._ends(entry and entry.inputs, self._graph.inputs, taken=())
-        ends = self._ends(entry and entry.outputs, self._graph.outputs, taken=self._inputs)
-        self._outputs = {
-            name: index for name, index in ends.items() if not outputs or same_name(name, outputs)
-        }
+        self._inputs = self._io_indices(entry and entry.inputs, self._graph.inputs, taken=())
+        io = self._io_indices(entry and entry.outputs, self._graph.outputs, taken=self._inputs)
+        self._outputs = {name: index for name, index in io.items() if not outputs or same_name(name, outputs)}
         self.inputs = {name: self._port(name, index) for name, index in self._inputs.items()}
         self.outputs = {name: self._port(name, index) for name, index in self._outputs.items()}
         self._indices = self._unique_names()
@@ -64,7 +72,7 @@ class TfliteFile:
             if kind in tflite_edits.RANDOM
         ]
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[NodeOutline]:
         """See `ModelFile`."""
         names = list(self._indices)
 
@@ -72,7 +80,7 @@ class TfliteFile:
             return tuple(names[index] for index in _listed(indices) if index >= 0)
 
         return [
-            Step(operator_of(self.model, op), "", named(op.inputs), named(op.outputs))
+            NodeOutline(operator_of(self.model, op), "", named(op.inputs), named(op.outputs))
             for op in self._graph.operators or ()
         ]
 
@@ -130,19 +138,19 @@ class TfliteFile:
             graph.inputs, graph.outputs = list(inputs.values()), list(dict.fromkeys(outputs.values()))
             tflite_edits.fix_draws(model, streams)
             content = tflite_edits.packed(model)
-        ends = {"inputs": inputs, "outputs": outputs}
-        return Program("tflite", {"path": str(self.path), "content": content, "defaults": defaults, **ends})
+        io = {"inputs": inputs, "outputs": outputs}
+        return Program("tflite", {"path": str(self.path), "content": content, "defaults": defaults, **io})
 
     def _unique_names(self) -> dict[str, int]:
-        ends = self._outputs | self._inputs
-        keys, indices = {index: name for name, index in ends.items()}, dict[str, int]()
+        io = self._outputs | self._inputs
+        keys, indices = {index: name for name, index in io.items()}, dict[str, int]()
         for index, tensor in enumerate(self._graph.tensors):
             name = keys.get(index, _text(tensor.name))
-            taken = name in indices or (index not in keys and name in ends)
+            taken = name in indices or (index not in keys and name in io)
             indices[f"{name}#{index}" if taken else name] = index
         return indices
 
-    def _ends(self, keys: Any, indices: Any, taken: Container[str]) -> dict[str, int]:
+    def _io_indices(self, keys: Any, indices: Any, taken: Container[str]) -> dict[str, int]:
         """Tensors by their signature's names, if there is one. A name that repeats is numbered, as on reading."""
         order = [int(index) for index in _listed(indices)]
         if keys:
@@ -151,14 +159,14 @@ class TfliteFile:
             pairs = [(_text(key.name), key.tensorIndex) for key in keys]
         else:
             pairs = [(_text(self._graph.tensors[index].name), index) for index in order]
-        ends: dict[str, int] = {}
+        io: dict[str, int] = {}
         for stem, index in pairs:
             name, number = stem, 0
-            while name in ends or (name in taken and not keys):
+            while name in io or (name in taken and not keys):
                 number += 1
                 name = f"{stem}_{number}"
-            ends[name] = index
-        return ends
+            io[name] = index
+        return io
 
     def _port(self, name: str, index: int) -> Port:
         tensor = self._graph.tensors[index]

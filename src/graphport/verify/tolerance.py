@@ -43,7 +43,7 @@ class Gap:
     """How far one tensor is from another."""
 
     largest: float = 0.0
-    mean: float = 0.0  # a few flipped elements must not excuse an error in all of them
+    mean: float = 0.0  # a few elements that round the other way must not excuse an error in all of them
     logarithmic: float = 0.0  # between probabilities, since a saturated Softmax hides all but one of them
     channels: tuple[
         Array, ...

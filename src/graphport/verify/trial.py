@@ -10,10 +10,10 @@ from dataclasses import replace
 from graphport.runtimes.process import RunFailure
 from graphport.verify.ahead import Ahead, differ_when_forced, look_ahead
 from graphport.verify.answers import first_wrong_answer
+from graphport.verify.candidate import Candidate, Mismatch
 from graphport.verify.doubts import Doubts, Finding, counted
-from graphport.verify.ends import Candidate, Mismatch
 from graphport.verify.halving import excess_loss
-from graphport.verify.parting import first_parting
+from graphport.verify.locating import first_difference
 from graphport.verify.reference import Reference
 from graphport.verify.saturation import hidden_fault
 from graphport.verify.search import Run
@@ -21,7 +21,7 @@ from graphport.verify.sensitivity import Sensitivity
 from graphport.verify.settings import at_defaults, source_at_defaults
 from graphport.verify.subject import Subject, Tensors, Unverifiable
 from graphport.verify.tolerance import GROSS, gap
-from graphport.verify.verdict import Culprit, OutputError, Parting, Status, Verification
+from graphport.verify.verdict import Culprit, FirstDifference, OutputError, Status, Verification
 
 LARGEST_LOSS = 0.1  # the relative error up to which a lossy result still counts as verified
 LARGEST_NUMBER = 1e308  # stands for infinity, which JSON lacks
@@ -64,10 +64,10 @@ class Trial:
             return replace(outcome, reference=GIVEN, culprit=culprit)
         if not self._passes_at_defaults(candidate):
             finding = self._with_exact_kernels(candidate, lossy)
-            if finding and finding.fault and locate and not finding.parting:
+            if finding and finding.fault and locate and not finding.difference:
                 with contextlib.suppress(RunFailure, Unverifiable):
-                    parting = first_parting(reference, candidate, finding.run, finding.fault)
-                    finding = replace(finding, parting=parting)
+                    difference = first_difference(reference, candidate, finding.run, finding.fault)
+                    finding = replace(finding, difference=difference)
             if finding := finding or self._with_defaults(candidate, lossy):
                 return self._mismatch(finding)
         if finding := self._behind_the_outputs(candidate, lossy):
@@ -75,7 +75,7 @@ class Trial:
         return self._ending("verified")
 
     def _passes_at_defaults(self, candidate: Candidate) -> bool:
-        """Loading a large model twice is dear, and ONNX Runtime's optimizer does not mend a wrong one."""
+        """Loading a large model twice is slow, and ONNX Runtime's optimizer does not mend a wrong one."""
         subject = candidate.subject
         if self._reference.in_full or subject.format != "onnx" or candidate.file.quantized:
             return False
@@ -85,7 +85,7 @@ class Trial:
             return False
         doubts = Doubts(self._reference, self._sensitivity, candidate)
         doubtful = [run for run, got in answers.items() if doubts.fault(run, counted(run, got))]
-        # The optimizer rounds in its own way, so like is held against like before the dearer checks are made.
+        # The optimizer rounds in its own way, so like is held against like before the slower checks are made.
         if 0 < 2 * len(doubtful) <= len(answers) and subject.format == self._reference.subject.format:
             for run, outputs in zip(
                 doubtful, source_at_defaults(self._reference, doubtful) or (), strict=False
@@ -177,9 +177,10 @@ class Trial:
             self._notes.append("judged with dynamic-range operators run in float, on the same weights")
         if doubts.layers:
             self._notes.append(
-                f"{doubts.layers} quantized tensors compared layer by layer, {doubts.flips} rounding flips"
+                f"{doubts.layers} quantized tensors compared layer by layer, "
+                f"{doubts.rounding_differences} rounding differences"
             )
-        if (doubts.widened or doubts.flips) and worst >= GROSS:
+        if (doubts.widened or doubts.rounding_differences) and worst >= GROSS:
             self._notes.append(
                 f"every layer is right, yet an output can differ by {worst:.0%} of its range, because a value halfway "
                 "between two steps may round either way and later layers amplify that, as they do when the source "
@@ -194,7 +195,7 @@ class Trial:
         ]
         at = f" ({', '.join(open_sizes[:2])})" if open_sizes and run.extra else ""
         return self._ending(
-            "mismatch", f"on {run.label}{at}, output {fault.output!r} {fault.reason}", finding.parting
+            "mismatch", f"on {run.label}{at}, output {fault.output!r} {fault.reason}", finding.difference
         )
 
     def _open_inputs(self) -> list[str]:
@@ -214,7 +215,9 @@ class Trial:
                 relative = max(relative, size / (self._reference.magnitude(run, output) or 1))
         return OutputError(output, min(absolute, LARGEST_NUMBER), min(relative, LARGEST_NUMBER))
 
-    def _ending(self, status: Status, reason: str = "", parting: Parting | None = None) -> Verification:
+    def _ending(
+        self, status: Status, reason: str = "", parting: FirstDifference | None = None
+    ) -> Verification:
         reference, runs = self._reference, list(self._answers)
         answered = {name for run in runs for name in run.answers}
         all_answered = answered == reference.file.outputs.keys() or reference.only_answers

@@ -18,7 +18,7 @@ class OutputError:
 
 
 @dataclass(frozen=True)
-class Parting:
+class FirstDifference:
     """The first tensor of the second model that does not agree with the first model."""
 
     tensor: str
@@ -71,7 +71,8 @@ class Verification:
     errors: tuple[OutputError, ...] = ()
     seed: int = 0
     notes: tuple[str, ...] = ()
-    parting: Parting | None = None
+    #: Where a mismatch begins. Scripts read this name from `--json`.
+    parting: FirstDifference | None = None
     culprit: Culprit | None = None
     #: Whether the result was held against something that graphport's reader had no part in.
     reader_checked: bool = False
@@ -85,7 +86,7 @@ class Verification:
         if self.status == "unverified":
             return f"Could not verify, because {self.reason}."
         if self.status == "mismatch":
-            where = f" They part at {self.parting}." if self.parting else ""
+            where = f" They first differ at {self.parting}." if self.parting else ""
             blame = f" {self.culprit}" if self.culprit else ""
             return f"Mismatch with {self.reference} (seed {self.seed}): {self.reason}.{where}{blame}"
         runs = "1 input" if self.runs == 1 else f"{self.runs} inputs"

@@ -7,7 +7,7 @@ from pathlib import Path
 from onnx import TensorProto
 
 from graphport.runtimes.process import warm_up
-from graphport.verify.ends import Candidate, Mismatch
+from graphport.verify.candidate import Candidate, Mismatch
 from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run

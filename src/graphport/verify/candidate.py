@@ -1,4 +1,4 @@
-"""Call a result as if it were the reference, although its ends may have other names, layouts or types."""
+"""Call a result as if it were the reference, although its inputs and outputs may differ in name, layout or type."""
 
 import contextlib
 import copy

@@ -1,4 +1,4 @@
-"""Find the first tensor at which two models part.
+"""Find the first tensor at which two models differ.
 
 Both run once with every tensor shown. From the output that differs, the search walks back through tensors
 that equal none of the reference's, and stops at those that do. A difference that heals, such as a scale that
@@ -11,14 +11,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphport.verify.ends import Candidate
+from graphport.verify.candidate import Candidate
 from graphport.verify.matching import Match, Matcher
-from graphport.verify.outline import Step, shown_as
+from graphport.verify.outline import NodeOutline, shown_as
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run
 from graphport.verify.subject import Array, Tensors
 from graphport.verify.tolerance import Fault, gap, magnitude
-from graphport.verify.verdict import Parting
+from graphport.verify.verdict import FirstDifference
 
 AGREEING = 1e-4  # at most; relative to a tensor's largest magnitude
 FAULT_SHARE = 0.25  # of the fault in the output; a tensor that differs by more does not agree either
@@ -30,7 +30,9 @@ ACTIVATIONS = frozenset(
 )
 
 
-def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: Fault) -> Parting | None:
+def first_difference(
+    reference: Reference, candidate: Candidate, run: Run, fault: Fault
+) -> FirstDifference | None:
     """Where a fault begins."""
     theirs, ours = reference.file.tensors(), candidate.file.tensors()
     known = {name: array for name, array in run.feed.items() if array.dtype.kind in REAL_KINDS}
@@ -65,8 +67,8 @@ def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: F
     lost = _upstream(their_steps, fault.output, lambda name: name not in agreed)
     makers = {name: step for step in steps for name in step.outputs}
 
-    def parting(name: str, counterpart: str | None = None, relative: float | None = None) -> Parting:
-        return Parting(name, makers[name].operator, makers[name].name, counterpart, relative)
+    def located(name: str, counterpart: str | None = None, relative: float | None = None) -> FirstDifference:
+        return FirstDifference(name, makers[name].operator, makers[name].name, counterpart, relative)
 
     # An activation that the result still has, right or wrong, makes a tensor much like the reference's.
     missing = (lost & known.keys()) - {counterpart for counterpart, _ in nearest.values()}
@@ -74,17 +76,17 @@ def first_parting(reference: Reference, candidate: Candidate, run: Run, fault: F
     for name in (name for name in makers if name in equals and name not in ours_activated):
         after = theirs_activated.get(equals[name], "")
         if after in missing and (relative := _relative(known[equals[name]], known[after])) > AGREEING:
-            return parting(name, after, relative)
+            return located(name, after, relative)
 
     ordered = [name for name in makers if name in suspects]
     # Tensors without a counterpart may be the inner steps of an operator that was spelled out.
     for name in ordered:
         if name in nearest and nearest[name][0] in lost:
-            return parting(name, *nearest[name])
-    return parting(ordered[0]) if ordered else None
+            return located(name, *nearest[name])
+    return located(ordered[0]) if ordered else None
 
 
-def _activations(steps: list[Step]) -> dict[str, str]:
+def _activations(steps: list[NodeOutline]) -> dict[str, str]:
     """For each tensor that only an activation reads, what that makes of it."""
     reads = collections.Counter(name for step in steps for name in step.inputs)
     return {
@@ -102,7 +104,7 @@ def _relative(got: Array, expected: Array) -> float:
     return gap(got, expected).largest / (magnitude(expected) or 1)
 
 
-def _upstream(steps: list[Step], start: str, passes: Callable[[str], bool]) -> set[str]:
+def _upstream(steps: list[NodeOutline], start: str, passes: Callable[[str], bool]) -> set[str]:
     """The tensors from which `start` is reached through tensors that pass."""
     wanted, found = {start}, set()
     for step in reversed(steps):
