@@ -55,6 +55,7 @@ class CodeMatcher:
 
     def __init__(self, known: Tensors) -> None:
         self._matcher = Matcher({name: codes.numbers for name, a in known.items() if (codes := _as_codes(a))})
+        self._bytes = {name for name, array in known.items() if array.dtype in (np.int8, np.uint8)}
 
     def pair(self, name: str, array: Array) -> Pair | None:
         """None if a tensor holds no codes, or if none of the reference's has its size."""
@@ -68,7 +69,8 @@ class CodeMatcher:
             return np.asarray(rows - offsets)
 
         match = self._matcher.nearest(name, codes.numbers, lambda rows: np.abs(centred(rows)).mean(axis=1))
-        if match is None:
+        # An inner tensor of 16 bits may have small codes, and look like a tensor of 8 that it does not stand for.
+        if match is None or (array.dtype == np.int16 and match.name in self._bytes):
             return None
         differences = centred((codes.numbers - match.values).reshape(1, -1)).reshape(array.shape)
         corrected = array

@@ -8,6 +8,7 @@ import numpy as np
 from graphport.verify import layers
 from graphport.verify.answers import granted_to
 from graphport.verify.candidate import Candidate
+from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run
 from graphport.verify.sensitivity import Sensitivity
@@ -102,7 +103,11 @@ class Doubts:
         if self.widened is None:
             sides = (self._reference, self._candidate)
             files = [side.file for side in sides if isinstance(side.file, TfliteFile)]
-            self.widened = sum(file.widen_hybrid_weights() for file in files) > 0
+            found = [file.widen_hybrid_weights() for file in files]
+            for side in sides if files else ():
+                if isinstance(side.file, OnnxFile):
+                    found.append(side.file.widen_dynamic_layers(files[0].in_blocks, files[0].roundings))
+            self.widened = any(found)
         return self.widened
 
 

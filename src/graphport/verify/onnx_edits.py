@@ -1,6 +1,7 @@
 """Changes to a copy of an ONNX model that make it fit for comparison: fixed draws, and noisy arithmetic."""
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -22,16 +23,27 @@ DRAWS_OPSET = 11  # the first with Range
 
 # Runtimes compute these with an error that is small beside 1, not beside the result.
 APPROXIMATED = frozenset(
-    """Celu Cos Elu Erf Gelu GRU HardSigmoid Log LogSoftmax LSTM Mish RNN Selu Sigmoid Sin
-    Tanh""".split()
+    """BiasGelu Celu Cos Elu Erf FastGelu Gelu GRU HardSigmoid Log LogSoftmax LSTM Mish QuickGelu RNN Selu Sigmoid
+    Sin Tanh""".split()
 )
-ROUNDING = APPROXIMATED | frozenset(
-    """Acos Acosh Add Asin Asinh Atan Atanh Attention AveragePool BatchNormalization Conv ConvTranspose
+#: ONNX Runtime's own operators on floats. Only the second result of a normalization may have another type.
+FUSED = frozenset(
+    """Attention BiasGelu DynamicQuantizeMatMul EmbedLayerNormalization FastGelu FusedConv FusedGemm FusedMatMul Gelu
+    GroupQueryAttention MatMulIntegerToFloat MatMulNBits MultiHeadAttention QAttention QEmbedLayerNormalization
+    QuickGelu RotaryEmbedding SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization
+    TransposeMatMul""".split()
+)
+ROUNDING = (
+    APPROXIMATED
+    | FUSED
+    | frozenset(
+        """Acos Acosh Add Asin Asinh Atan Atanh Attention AveragePool BatchNormalization Conv ConvTranspose
     Cosh CumSum DequantizeLinear Det DFT Div Einsum Exp Gemm GlobalAveragePool GlobalLpPool
     GridSample GroupNormalization HardSwish InstanceNormalization LayerNormalization LeakyRelu
     LpNormalization LpPool LRN MatMul Mean MeanVarianceNormalization Mul Pow PRelu Reciprocal
     ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd ReduceSum ReduceSumSquare
     Resize RMSNormalization RoiAlign Sinh Softmax Softplus Softsign Sqrt STFT Sub Sum Tan Upsample""".split()
+    )
 )
 # Runtimes let the results of these fall to 0 at different places near the smallest normal number.
 UNDERFLOWING = frozenset({"Exp", "Softmax", "Softplus"})
@@ -76,10 +88,28 @@ def opset_of(model: ModelProto) -> int:
 def element_types(model: ModelProto) -> dict[str, int]:
     """The element type of each tensor for which ONNX can infer it."""
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        model = onnx.shape_inference.infer_shapes(model)
+        model = onnx.shape_inference.infer_shapes(_with_fused_types(model))
     values = [value for g in all_graphs(model.graph) for value in (*g.input, *g.value_info, *g.output)]
     stored = {tensor.name: tensor.data_type for g in all_graphs(model.graph) for tensor in g.initializer}
     return stored | {v.name: v.type.tensor_type.elem_type for v in values if v.type.tensor_type.elem_type}
+
+
+def _with_fused_types(model: ModelProto) -> ModelProto:
+    """ONNX knows nothing of ONNX Runtime's operators. In a model with one type of float, they give that."""
+    graph = model.graph
+    fused = [
+        node for node in graph.node if node.op_type in FUSED and not onnx.defs.has(node.op_type, node.domain)
+    ]
+    kinds = {tensor.data_type for tensor in graph.initializer} if fused else set()
+    kinds |= {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    if not fused or len(floats := kinds.intersection(FLOATS)) != 1:
+        return model
+    model, known = copy.deepcopy(model), {value.name for value in (*graph.value_info, *graph.output)}
+    for node in fused:
+        for place, name in enumerate(node.output):
+            if name and name not in known and (place != 1 or "Norm" not in node.op_type):
+                model.graph.value_info.append(helper.make_tensor_value_info(name, min(floats), None))
+    return model
 
 
 def flattened(model: ModelProto) -> ModelProto:

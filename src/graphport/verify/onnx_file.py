@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from graphport.formats import wire
 from graphport.runtimes.process import Program
-from graphport.verify import onnx_edits, onnx_exact
+from graphport.verify import onnx_dynamic, onnx_edits, onnx_exact
 from graphport.verify.onnx_edits import Edit, all_graphs, subgraphs
 from graphport.verify.onnx_index import Index
 from graphport.verify.outline import NOTHING, Draw, NodeOutline, Port, fed_as, same_name, shown_as, varying
@@ -21,7 +21,8 @@ OVERRIDABLE_SINCE = 4  # below this IR version, an initializer that is listed as
 LARGEST_INLINE = 1 << 16  # bytes of a weight that are parsed; a larger one stays in the file
 
 QUANTIZERS = frozenset(
-    {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"}
+    """DynamicQuantizeLinear QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool
+    QLinearLeakyRelu QLinearMatMul QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere QuantizeLinear""".split()
 )
 STEPPED = frozenset({"Round", "Floor", "Ceil", "Sign", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 # A quantizer may stand before one of these in one model, and behind it in the other.
@@ -53,6 +54,7 @@ class OnnxFile:
         self.loops, self.branches = "Loop" in self.operators, "If" in self.operators
         self.quantized = bool(codes) or not self.operators.isdisjoint(QUANTIZERS)
         self.size = max(path.stat().st_size, sum(math.prod(tensor.dims) for tensor in graph.initializer))
+        self._widened: bool | None = None
         self.draws = []
         if not self.operators.isdisjoint(onnx_edits.RANDOM):
             self.model = onnx_edits.flattened(self.model)
@@ -104,6 +106,19 @@ class OnnxFile:
         """The readers and constants of the graph."""
         return Index(self.model.graph)
 
+    def widen_dynamic_layers(self, halved: Collection[tuple[int, ...]], roundings: int) -> bool:
+        """From now on run dynamic-range layers in float: see `onnx_dynamic`. True if there are any.
+
+        The other model has so many `roundings`. With one for each of ours, it spells out our quantizers.
+        """
+        if self._widened is None and not self.operators.isdisjoint(onnx_dynamic.OPERATORS):
+            kinds = [node.op_type for graph in all_graphs(self.model.graph) for node in graph.node]
+            quantizers = roundings < sum(kind in onnx_dynamic.QUANTIZING or kind == "Round" for kind in kinds)
+            self._widened = onnx_dynamic.widen_dynamic_layers(self.model, halved, quantizers)
+            for cached in ("_steps", "types", "index"):
+                vars(self).pop(cached, None)
+        return bool(self._widened)
+
     def program(
         self,
         streams: Sequence[int],
@@ -116,7 +131,7 @@ class OnnxFile:
         """See `ModelFile`. The `edits` are made to a copy of the model, and may add outputs."""
         edits = [*edits, *self._needed_edits(defaults)]
         arguments = {"outputs": [*self.outputs, *map(shown_as, shown)], "defaults": defaults}
-        if not (streams or shown or edits):
+        if not (streams or shown or edits or self._widened):
             return Program("onnx", {"path": str(self.path), "content": None, **arguments})
         model = copy.deepcopy(self.model)
         for edit in edits:

@@ -38,6 +38,12 @@ def scales_of(tensor: Any) -> Array:
     return np.asarray(() if scales is None else scales, np.float32)
 
 
+def blocks_of(tensor: Any) -> Any:
+    """The table that describes a tensor's blocks, if it has a scale for each."""
+    details = tensor.quantization and tensor.quantization.details
+    return details if hasattr(details, "blockSize") else None
+
+
 def zero_points_of(tensor: Any) -> Array:
     """The integers that stand for 0 in a quantized tensor."""
     zeros = tensor.quantization.zeroPoint
@@ -102,6 +108,10 @@ class _Builder:
         data = self._model.buffers[tensor.buffer].data
         if data is None or not len(data) or tensor.sparsity:
             return None
+        if type_of(tensor) == "INT4":  # two to a byte, the first in its low half
+            packed_codes = np.asarray(data, np.uint8)
+            halves = np.stack([packed_codes << 4, packed_codes], axis=1).view(np.int8) >> 4
+            return np.asarray(halves.ravel()[: np.prod(tensor.shape)].reshape(tensor.shape))
         contents = np.asarray(data, np.uint8).view(tflite.DTYPES[type_of(tensor)])
         return contents.reshape(() if tensor.shape is None else tensor.shape)
 
@@ -110,6 +120,10 @@ class _Builder:
         if (codes := self.stored(index)) is None:
             return self.add("DEQUANTIZE", [index], "FLOAT32")
         tensor = self._graph.tensors[index]
+        if (blocks := blocks_of(tensor)) and (halves := self.stored(blocks.scales)) is not None:
+            return self.constant(
+                codes * halves.astype(np.float32).reshape(len(codes), -1).repeat(blocks.blockSize, 1)
+            )
         along = [-1 if axis == tensor.quantization.quantizedDimension else 1 for axis in range(codes.ndim)]
         steps = (codes - zero_points_of(tensor).reshape(along)).astype(np.float32)
         return self.constant(np.asarray(steps * scales_of(tensor).reshape(along)))
@@ -147,8 +161,10 @@ def widen_hybrid_weights(model: Any) -> bool:
             op.inputs = list(op.inputs)
             for place, index in enumerate(op.inputs):
                 tensor = graph.tensors[index]
-                is_quantized = index >= 0 and type_of(tensor) == "INT8" and scales_of(tensor).size
-                if is_quantized and build.stored(index) is not None:
+                is_quantized = type_of(tensor) in ("INT8", "INT4") and (
+                    scales_of(tensor).size or blocks_of(tensor)
+                )
+                if index >= 0 and is_quantized and build.stored(index) is not None:
                     op.inputs[place], found = build.in_float(index), True
     return found
 

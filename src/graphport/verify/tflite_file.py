@@ -21,7 +21,7 @@ from graphport.verify.outline import (
     varying,
 )
 from graphport.verify.subject import Array
-from graphport.verify.tflite_edits import operator_of, scales_of, type_of, zero_points_of
+from graphport.verify.tflite_edits import blocks_of, operator_of, scales_of, type_of, zero_points_of
 
 CODE_TYPES = frozenset({"INT8", "UINT8", "INT16"})
 STEPPED = frozenset({"ROUND", "FLOOR", "CEIL", "SIGN", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"})
@@ -60,6 +60,10 @@ class TfliteFile:
             for op in graph.operators or ()
         ]
         kinds = {kind for kind, _, _ in operators}
+        #: How many ROUNDs it has, and the shapes of its weights in blocks.
+        self.roundings = sum(kind == "ROUND" for kind, _, _ in operators)
+        tensors = (tensor for graph in self.model.subgraphs for tensor in graph.tensors)
+        self.in_blocks = {tuple(map(int, tensor.shape)) for tensor in tensors if blocks_of(tensor)}
         self.loops, self.branches = "WHILE" in kinds, "IF" in kinds
         self.quantized = any(
             type_of(tensor := graph.tensors[index]) in CODE_TYPES and scales_of(tensor).size

@@ -17,6 +17,7 @@ from graphport.options import ReadOptions
 from graphport.readers.interface import choose_interface
 from graphport.readers.onnx.tensors import Weights
 
+MICROSOFT = "com.microsoft"
 QONNX = "qonnx.custom_op.general"
 QONNX_ALIASES = dict.fromkeys(("onnx.brevitas", "finn", "finn.custom_op.general"), QONNX)
 
@@ -61,6 +62,10 @@ def _whole_model(proto: onnx.ModelProto, weights: Weights, options: ReadOptions,
     opsets = _opsets(proto, functions)
     if is_qonnx := any(domain.startswith("qonnx.") for domain in opsets):
         importlib.import_module("graphport.ops.qonnx")  # registers its operators
+    if MICROSOFT in opsets or any(
+        node.op_type == "SimplifiedLayerNormalization" for node in proto.graph.node
+    ):
+        importlib.import_module("graphport.ops.microsoft")
     frozen = proto.ir_version < 4 or is_qonnx or options.freeze_initializers
     stored = {tensor.name: tensor for tensor in proto.graph.initializer}
     infos = [info for info in proto.graph.input if not (frozen and info.name in stored)]

@@ -1,5 +1,6 @@
 """Runs the handlers over a function's nodes. The main graph is a function too."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
@@ -18,6 +19,7 @@ from graphport.readers.tensorflow.tables import Table
 from graphport.readers.tensorflow.variables import Variable, Variables
 
 _BY_REFERENCE = ("Identity", "IdentityN", "RefIdentity")
+_LAYER = re.compile("Conv[23][dD]|MatMul|Einsum")
 _SCAFFOLDING = ("Cast", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -46,6 +48,8 @@ class Importer:
         self.warnings: dict[str, None] = {}
         #: For handlers that leave word for one downstream, by a key of their choosing.
         self.memory: dict[str, Any] = {}
+        #: Whether the model holds a convolution or a matrix product, as far as it has been planned.
+        self.has_layers = False
         self._acyclic: dict[FunctionDef, FunctionDef] = {}
         self._plans: dict[tuple[FunctionDef, frozenset[int]], planning.ExecutionPlan] = {}
 
@@ -70,6 +74,7 @@ class Importer:
         acyclic, plan = self.plan(function, wanted)
         if unknown := next((node for node, _ in plan.steps if not has_handler(node)), None):
             raise Unsupported(f"Node {unknown.name!r} has the operator {unknown.op}, which is not supported.")
+        self.has_layers |= any(_LAYER.search(node.op) for node, _ in plan.steps)
         built: dict[Ref, Item] = dict(zip(acyclic.arguments, arguments, strict=True))
         for node, ports in plan.steps:
             results = self._build(node, [built.get(ref) for ref in node.inputs], ports)

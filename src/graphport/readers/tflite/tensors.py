@@ -30,6 +30,10 @@ def dtype_of(tensor: Any) -> DType:
     return np.dtype(_PACKED[name][1]) if name in _PACKED else DTYPES[name]
 
 
+def is_int4(tensor: Any) -> bool:
+    return tensor is not None and enum_names("TensorType").get(tensor.type) == "INT4"
+
+
 def numbers(vector: Array | None) -> tuple[int, ...]:
     """A vector of the flatbuffer, which is absent if it is empty."""
     return () if vector is None else tuple(map(int, vector))

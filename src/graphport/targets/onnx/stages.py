@@ -13,6 +13,7 @@ from graphport.passes.recurrent import empty
 from graphport.passes.stages import CENTER, SIMPLIFY
 from graphport.rewrite import Editor, Stage, changes, steps
 from graphport.targets.onnx import biases, false_fusions, resizing, tuning
+from graphport.targets.onnx.dynamic_range import dequantize_dynamic_weights
 from graphport.targets.onnx.element_types import lacks_kernel, use_types_of_onnx_runtime, widen_bfloat16
 from graphport.targets.onnx.moving import move_signed_codes, put_vector_first, subtract_float_bias
 from graphport.targets.onnx.settings import OnnxSettings
@@ -20,7 +21,7 @@ from graphport.targets.onnx.unsigned import prefer_unsigned_integers, saturating
 
 #: Weights are best folded in float32.
 WIDEN = Stage("widen", steps(widen_bfloat16), once=True)
-STANDARDIZE = Stage("standardize", steps(resizing.spell_out_nearest_resize))
+STANDARDIZE = Stage("standardize", steps(resizing.spell_out_nearest_resize, dequantize_dynamic_weights))
 FIT_TYPES = Stage("fit types", steps(use_types_of_onnx_runtime), once=True)
 #: Its results are fewer nodes, but tied to one layout.
 TUNE = Stage("tune", steps(biases.fold_bias_after_layer_norm, tuning.batch_norm_for_pair))

@@ -10,6 +10,7 @@ from graphport.targets.tflite.lowering import (
     formulas,
     indexing,
     int8,
+    int8_norms,
     margins,
     matrices,
     movement,
@@ -34,6 +35,7 @@ from graphport.targets.tflite.tuning import slices
 CONSTANTS = steps(
     folding.fold_while_lowering,
     quantizers.sign_16_bit_codes,
+    quantizers.sign_narrow_weights,
     quantizers.fold_quantized_constant,
     quantizers.move_quantized_weights,
 )
@@ -144,6 +146,7 @@ SELECTION = steps(
 FUSION = steps(
     forms.fuse_activation,
     forms.fuse_bias,
+    int8.absorb_scale_in_quantized_weights,
     forms.multiply_by_reciprocal_root,
     forms.merge_builtin_reshapes,
     forms.trade_depth_and_space,
@@ -153,6 +156,7 @@ FUSION = steps(
 INTEGERS = steps(
     int8.pick_among_integers,
     int8.skip_dequantize_before_shape_or_argmax,
+    int8_norms.normalize_in_integers,
     int8.quantize_before_picking,
     int8.compute_in_integers,
 )

@@ -20,7 +20,9 @@ from graphport.targets.qonnx.settings import QonnxSettings
 from graphport.targets.tflite.lowering import (
     advice,
     aliases,
+    blocks,
     doubles,
+    dynamic_range,
     element_types,
     formulas,
     half,
@@ -29,6 +31,7 @@ from graphport.targets.tflite.lowering import (
     int8_limits,
     interface,
     last_bits,
+    microsoft,
     movement,
     narrowing,
     quantizers,
@@ -55,6 +58,11 @@ _LOWERED = frozenset(kind for step in LAYERS for kind in step.roots) - {ANY}
 _UNDOING = steps(fusion.fuse_recurrent_loop, pairing.run_recurrence_backward, pairing.pair_directions)
 _SHARE = _once("share", share_equal_constants, share_common_subexpressions)
 
+#: First the 4-bit layers of the source itself: MatMulNBits says for itself whether it quantizes its input.
+EXPAND = (
+    Stage("find 4-bit layers", steps(dynamic_range.quantize_input_of_4_bit_layer)),
+    Stage("expand", steps(microsoft.expand_runtime_operator, dynamic_range.restate_dynamic_layer)),
+)
 ADOPT = _once("adopt", resampling.select_nearest_resize)
 #: Whatever is bound to channels-first in ONNX becomes a builtin between Transposes, which the solver then removes.
 LOWER_LAYERS = (
@@ -104,6 +112,12 @@ IMPROVE = (
     *(_SHARE, _settled("compute in integers", INTEGERS, SELECTION)),
     *(_SHARE, _settled("fuse", FUSION, SELECTION)),
     *(_SHARE, _settled("tune", steps(depthwise.scale_by_depthwise), SELECTION)),
+    _settled(
+        "take in integer weights",
+        steps(dynamic_range.run_in_dynamic_range, blocks.multiply_by_4_bit_blocks, blocks.gather_blocks),
+        SELECTION,
+    ),
+    _settled("spell out blocks", steps(blocks.spell_out_blocks)),
     _once("keep within limits", int8_limits.clamp_before_quantizing, high_ranks.broadcast_beforehand),
     _once("keep zero factors", zeros.spread_zero_factor),
 )
@@ -111,7 +125,7 @@ INTEGER_INTERFACE = _once("integer inputs and outputs", interface.expose_quantiz
 HALVE = _once("halve", half.halve_weights, share_common_subexpressions)
 PROTECT = _once("protect forks", aliases.copy_before_overwriting)
 
-_ALL = (ADOPT, *LOWER_LAYERS, *LOWER_THE_REST, *IMPROVE, INTEGER_INTERFACE, HALVE, PROTECT)
+_ALL = (*EXPAND, ADOPT, *LOWER_LAYERS, *LOWER_THE_REST, *IMPROVE, INTEGER_INTERFACE, HALVE, PROTECT)
 STEPS = [step for stage in _ALL for step in stage.steps]
 
 
@@ -141,6 +155,7 @@ def stages(editor: Editor) -> Iterator[Stage]:
 def _optimize(editor: Editor) -> Iterator[Stage]:
     """To a lean graph of the newest standard operators."""
     yield from prepare(editor, schemas.NEWEST_OPSET, ADOPT)
+    yield from EXPAND
     if editor.settings(QonnxSettings).apply_to(editor.source):
         from graphport.targets.qonnx import stages as qonnx
 

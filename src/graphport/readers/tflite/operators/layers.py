@@ -9,13 +9,14 @@ from graphport.errors import InputError
 from graphport.graph import Permutation, Value
 from graphport.ops import constant, op, rebuild, transpose
 from graphport.ops.lengths import element, length, positions, reshaped, unsqueezed
-from graphport.ops.quantization import quantization
+from graphport.ops.quantization import INT4, quantization
 from graphport.readers.tensorflow.operators.convolutions import spread
 from graphport.readers.tensorflow.operators.pools import pool
 from graphport.readers.tensorflow.operators.resizing import whole_factors
 from graphport.readers.tensorflow.operators.windows import Sliding, in_fewest_axes
 from graphport.readers.tflite.operator import Operator, builtin
 from graphport.readers.tflite.operators.borrowed import borrow
+from graphport.readers.tflite.tensors import is_int4
 
 #: The place of the weights among the inputs of every layer.
 _KERNEL = 1
@@ -137,7 +138,10 @@ def fully_connected(operator: Operator) -> Value:
 
 def weights(operator: Operator, order: Sequence[int], data: int = 0) -> Value:
     """The kernel for the input `data`. It is transposed here, since folding leaves quantized weights alone."""
-    value, permutation = operator.input(_KERNEL), Permutation(order)
+    permutation = Permutation(order)
+    if (blocks := _in_blocks(operator, permutation)) is not None:
+        return blocks
+    value = operator.input(_KERNEL)
     if value.rank != len(order):
         raise InputError(f"its weights have {value.rank} axes, not {len(order)}")
     node = value.made_by("DequantizeLinear")
@@ -149,7 +153,24 @@ def weights(operator: Operator, order: Sequence[int], data: int = 0) -> Value:
         stored, zero_point = stored.view(np.int8), np.zeros_like(zero_point, np.int8)
     axis = permutation.index(node.attr("axis")) if scale.ndim else 0
     moved = constant(stored.transpose(permutation), name=node.input(0).name)
-    return quantization(stored.dtype, scale, zero_point, axis).dequantize(moved)
+    dynamic = operator.quantization(_KERNEL) is not None and operator.quantization(data) is None
+    return quantization(stored.dtype, scale, zero_point, axis, dynamic=dynamic).dequantize(moved)
+
+
+def _in_blocks(operator: Operator, order: Permutation) -> Value | None:
+    """A matrix of weights with a scale for each block of a row, if that is what the operator has."""
+    tensor = operator.tensor(_KERNEL)
+    details = tensor and tensor.quantization and tensor.quantization.details
+    if not is_int4(tensor) or not hasattr(details, "blockSize"):
+        return None
+    codes, block, count = operator.raw(_KERNEL).array, details.blockSize, len(operator.scope.graph.tensors)
+    if details.zeroPoints >= 0 or codes.ndim != len(order) or codes.ndim != 2:
+        return None
+    if block < 1 or codes.shape[1] % block or not 0 <= details.scales < count:
+        raise InputError(f"the file is damaged: the blocks of {tensor.name!r} do not fit it")
+    steps = operator.scope.value(details.scales).array.reshape(len(codes), codes.shape[1] // block)
+    scales = quantization(INT4, steps.transpose(order), 0, order.index(1), block, dynamic=True)
+    return scales.dequantize(constant(codes.transpose(order).astype(INT4), name=tensor.name))
 
 
 def _bias(operator: Operator, data: int = 0, index: int = 2) -> Value | None:

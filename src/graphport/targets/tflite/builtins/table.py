@@ -45,6 +45,8 @@ CASTABLE = ANY | {"int16", "uint16", "uint32", "float16", "bfloat16", "float64"}
 
 _INT8 = {"int8": 2}
 _UNIT = quantization(np.int8, 1 / 256, -128)
+_DENSE = {"int8": 4, "keep_num_dims": 5, "operands 2": 6, "hybrid": 9, "weights int4": 10}
+_DENSE |= {"hybrid per channel": 12, "blocks": 13}
 _RANK_5 = {"int8": 2, "rank 5": 3}
 
 #: The highest rank that LiteRT 2.1 runs. Those that stop at 6 fail only with XNNPACK, but for TRANSPOSE.
@@ -63,16 +65,22 @@ BROADCAST_RANKS: Mapping[str, int] = {
 
 BUILTINS: Mapping[str, Builtin] = {
     # Layers
-    "CONV_2D": Builtin("Conv2D", FLOAT, "any", {"int8": 3, "grouped": 6}, activation=True),
-    "DEPTHWISE_CONV_2D": Builtin("DepthwiseConv2D", FLOAT, "any", {"dilated": 2, "int8": 3}, activation=True),
+    "CONV_2D": Builtin(
+        "Conv2D", FLOAT, "any", {"int8": 3, "hybrid": 5, "grouped": 6, "weights int4": 7}, activation=True
+    ),
+    "DEPTHWISE_CONV_2D": Builtin(
+        "DepthwiseConv2D",
+        FLOAT,
+        "any",
+        {"dilated": 2, "int8": 3, "hybrid": 6, "weights int4": 7},
+        activation=True,
+    ),
     "TRANSPOSE_CONV": Builtin(
         "TransposeConv", FLOAT, "any", {"int8": 2, "operands 4": 3, "activation": 4}, 2, activation=True
     ),
     "CONV_3D": Builtin("Conv3D", activation=True),
     "CONV_3D_TRANSPOSE": Builtin("Conv3D", data=2, activation=True),
-    "FULLY_CONNECTED": Builtin(
-        "FullyConnected", FLOAT, "any", {"int8": 4, "keep_num_dims": 5, "operands 2": 6}, activation=True
-    ),
+    "FULLY_CONNECTED": Builtin("FullyConnected", FLOAT, "any", _DENSE, activation=True),
     "BATCH_MATMUL": Builtin("BatchMatMul", FLOAT, "any", _INT8),
     "AVERAGE_POOL_2D": Builtin("Pool2D", FLOAT, "same", _INT8, activation=True),
     "MAX_POOL_2D": Builtin("Pool2D", FLOAT, "same", _INT8, activation=True),
@@ -97,7 +105,7 @@ BUILTINS: Mapping[str, Builtin] = {
     "POW": Builtin(None, NARROW),
     "ATAN2": Builtin(),
     "PRELU": Builtin(None, FLOAT, "any"),
-    "ABS": Builtin(None, NARROW, None, {"int32": 5}),
+    "ABS": Builtin(None, NARROW, None, {"int16": 3, "int32": 5}),
     "NEG": Builtin(None, NUMBERS),
     "SIGN": Builtin(None, NARROW, None, {"int32": 2}),
     "LOGISTIC": Builtin(None, FLOAT, _UNIT, _INT8),
@@ -109,7 +117,8 @@ BUILTINS: Mapping[str, Builtin] = {
     **dict.fromkeys(("RELU_N1_TO_1", "HARD_SWISH"), Builtin(None, FLOAT, "any")),
     **dict.fromkeys(("MAXIMUM", "MINIMUM"), Builtin(None, NUMBERS, "same", _RANK_5)),
     **dict.fromkeys(("CEIL", "FLOOR", "ROUND", "SIN", "COS", "EXP", "LOG", "ELU"), Builtin()),
-    **dict.fromkeys(("SQRT", "RSQRT", "SQUARE"), Builtin()),
+    **dict.fromkeys(("SQRT", "SQUARE"), Builtin()),
+    "RSQRT": Builtin(versions={"int16": 3}),
     # Logic
     **dict.fromkeys(("EQUAL", "NOT_EQUAL"), Builtin(None, NUMBERS | BOOL)),
     **dict.fromkeys(("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"), Builtin(None, NUMBERS)),
@@ -145,7 +154,7 @@ BUILTINS: Mapping[str, Builtin] = {
     "TILE": Builtin(None, ANY, "same", {"int8": 3}),
     "BROADCAST_TO": Builtin(None, ANY, "same", {"int8": 3}, min_version=2),
     "REVERSE_SEQUENCE": Builtin("ReverseSequence", NUMBERS),
-    "GATHER": Builtin("Gather", ANY, "same", {"int8": 2, "bool": 3, "batch_dims": 5}),
+    "GATHER": Builtin("Gather", ANY, "same", {"int8": 2, "bool": 3, "batch_dims": 5, "int4": 7}),
     "GATHER_ND": Builtin(None, ANY, None, {"bool": 5}),
     "SCATTER_ND": Builtin(None, NUMBERS, data=1),
     "SPARSE_TO_DENSE": Builtin("SparseToDense", NARROW, data=2),
@@ -163,7 +172,9 @@ BUILTINS: Mapping[str, Builtin] = {
         {"uint32": 2, "int8": 3, "uint16": 4, "float16": 5, "float64": 5, "bfloat16": 7},
     ),
     "QUANTIZE": Builtin(None, CASTABLE, None, {"per channel": 3}),
-    "DEQUANTIZE": Builtin(None, CASTABLE, None, {"int8": 2, "int16": 3, "float16": 3, "per channel": 5}),
+    "DEQUANTIZE": Builtin(
+        None, CASTABLE | {"int4"}, None, {"int8": 2, "int16": 3, "float16": 3, "per channel": 5, "int4": 6}
+    ),
     "IF": Builtin("If", BOOL),
     "WHILE": Builtin("While", CASTABLE),
 }

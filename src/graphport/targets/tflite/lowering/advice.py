@@ -8,6 +8,7 @@ from graphport.errors import UnsupportedError, listed
 from graphport.formats.tflite import DTYPES
 from graphport.graph import Model, Node, Value, schemas
 from graphport.graph.traversal import sources
+from graphport.ops.quantization import INT4
 from graphport.ops.versions import LEGACY
 from graphport.rewrite import Editor
 from graphport.rewrite.registry import STEPS
@@ -55,7 +56,8 @@ def _obstacle(node: Node, editor: Editor) -> str | None:
         refusals = editor.journal.refusals.get(node, {}).values()
         return next((refusal.reason for refusal in reversed(refusals) if not refusal.at_fork), "")
     for value in (*node.given, *node.outputs):
-        if value.facts.dtype is None or value.dtype not in DTYPES.values():
+        is_packed = node.op_type == "DEQUANTIZE" and value.is_stored and value.dtype == INT4
+        if value.facts.dtype is None or not (is_packed or value.dtype in DTYPES.values()):
             return f"{value.label} is not a tensor of a type that TFLite has"
         if any(isinstance(size, int) and size > INT32_MAX for size in value.facts.shape or ()):
             return f"{value.label} has a size beyond the 32 bits in which TFLite counts"
@@ -80,7 +82,7 @@ def warnings(model: Model, nodes: Sequence[Node]) -> Iterator[str]:
     elif inner := [node for node in nodes if node.output.dtype == np.int64]:
         yield f"GPU and NPU delegates take no int64, in which {_examples(inner)} compute."
 
-    if any(node.attr(WRITES) for node in nodes):
+    if any(node.attr(WRITES) and not node.input(0).is_stored for node in nodes):
         quantizers = ("QUANTIZE", "DEQUANTIZE")
         if floats := [n for n in nodes if n.output.dtype == np.float32 and n.op_type not in quantizers]:
             yield f"The model is quantized, but {_examples(floats)} compute in float, which an NPU cannot."

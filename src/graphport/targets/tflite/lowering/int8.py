@@ -98,7 +98,7 @@ def quantize_before_picking(node: Node) -> Outcome:
         return NO_MATCH
     source, scales = request
     x, name = source.input(0), source.op_type
-    if (old := with_one_scale(source.output)) and can_requantize(old, scales.step):
+    if (old := with_one_scale(source.output)) and can_requantize(old, scales):
         return quantize(old.value, scales, old.scales)
     if _clamps_nothing(source, scales):
         return quantize(x, scales)
@@ -160,3 +160,29 @@ def compute_in_integers(node: Node) -> Outcome:
     if own.step > MAX_COARSENESS * scales.step:
         return Decline("its integer kernel has a coarser scale than the source")
     return quantize(_on_integers(source, operands, own)[0], scales, own)
+
+
+@rule("tflite.MUL", exact=False)
+def absorb_scale_in_quantized_weights(node: Node) -> Outcome:
+    """layer(x, DEQUANTIZE(w), b) * c = the layer with its weights' scales and its bias times c"""
+    parts = affine_parts(node)
+    layer = parts and parts.x.made_by(*kinds("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"))
+    w = layer and integers_of(layer.input(1))
+    if parts is None or layer is None or w is None or layer.attr("activation") or w.scales.block:
+        return NO_MATCH
+    axis, codes, bias = LAYERS[layer.op_type][3], w.value.array, layer.optional(2)
+    steps = w.scales.steps * np.abs(parts.scale) if w.scales.is_per_tensor or w.scales.axis == axis else None
+    if steps is None or not is_step(steps) or (steps.size > 1 and not w.scales.is_symmetric):
+        return NO_MATCH
+    if (parts.scale < 0).any():
+        if w.scales.zeros.any() or codes.min() == code_range(codes.dtype)[0]:
+            return NO_MATCH
+        signs = np.sign(parts.scale).reshape([-1 if i == axis else 1 for i in range(codes.ndim)])
+        codes = (codes.astype(np.float32) * signs).astype(codes.dtype)
+    scales = quantization(codes.dtype, steps, w.scales.zeros, axis, dynamic=w.scales.dynamic)
+    inputs = [
+        layer.input(0),
+        dequantize(constant(codes), scales),
+        bias and constant(bias.array * parts.scale),
+    ]
+    return rebuild_builtin(layer, inputs, activation=node.attr("activation"))

@@ -74,8 +74,10 @@ def fits_kernel(node: Node, operands: Sequence[Integers], step: float) -> bool:
     return _fits_sum(total, gain * max(1, slope))
 
 
-def can_requantize(x: Integers, step: float) -> bool:
-    return _fits_sum(x.span, x.step / step)
+def can_requantize(x: Integers, scales: Quantization) -> bool:
+    if x.scales.dtype.itemsize < scales.dtype.itemsize:  # an int16 ADD does it
+        return 2**16 * x.step / scales.step < _LARGEST_WIDE_SUM
+    return _fits_sum(x.span, x.step / scales.step)
 
 
 def can_clamp(name: str, step: float) -> bool:

@@ -1,12 +1,13 @@
 """The operands of a float builtin, as the integers that its integer kernel takes."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from graphport.graph import Array, DType, Facts, Node, Value
 from graphport.ops import constant
-from graphport.ops.quantization import Quantization, quantization, recoded
+from graphport.ops.quantization import INT4, Quantization, quantization, recoded
 from graphport.targets.tflite.builtins import READS, builtin
 
 FLOAT32, INT8, UINT8, INT16 = map(np.dtype, ("float32", "int8", "uint8", "int16"))
@@ -19,6 +20,8 @@ _WIDE_GAINS = 2**-31, 127.9
 _SHORT_SUMS = ("FULLY_CONNECTED",)
 #: A code of 8 bits is at most 255 steps from zero, so int16 holds it at a step this much finer.
 _WIDENING = 128
+#: Their int8 kernels take weights of 4 bits too.
+_PACKED_WEIGHTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _SIGNED_ONLY = ("BATCH_MATMUL",)
 #: The places of a layer's input, weights and bias, and the axis of the weights' output channels.
 LAYERS = {
@@ -53,9 +56,9 @@ def integers_of(x: Value) -> Integers | None:
 
 
 def with_one_scale(x: Value) -> Integers | None:
-    """Likewise, unless each channel has a scale of its own."""
+    """Likewise, unless each channel has a scale of its own, or they are packed."""
     source = integers_of(x)
-    return source if source and source.scales.is_per_tensor else None
+    return source if source and source.scales.is_per_tensor and source.value.dtype != INT4 else None
 
 
 def quantize(x: Value, scales: Quantization, old: Quantization | None = None) -> Value:
@@ -64,11 +67,20 @@ def quantize(x: Value, scales: Quantization, old: Quantization | None = None) ->
         return x
     if x.constant is not None:
         return constant(scales.codes(old.real(x.array) if old else x.array))
-    if old and {old.dtype, scales.dtype} == {UINT8, INT16}:  # no kernel goes straight from one to the other
-        between = (old if old.dtype == UINT8 else scales).retyped(INT8)
-        x, old = quantize(x, between, old), between
     facts = Facts(scales.dtype, x.facts.shape)
+    if old and old.dtype.itemsize < scales.dtype.itemsize:
+        return _widened(x, old, scales, facts)
+    if old and (old.dtype, scales.dtype) == (INT16, UINT8):  # no kernel goes straight there
+        x, old = quantize(x, scales.retyped(INT8), old), scales.retyped(INT8)
     return builtin("QUANTIZE", x, facts=facts, reads=old and (old,), writes=scales)
+
+
+def _widened(x: Value, old: Quantization, new: Quantization, facts: Facts) -> Value:
+    """The QUANTIZE of LiteRT 2.1 does not go from 8 bits to 16. So an ADD takes off the zero point and rescales."""
+    plain = quantization(INT16, old.step)
+    codes = builtin("CAST", x, facts=facts, reads=(old,), writes=plain)
+    offset = constant(-old.zero, INT16)
+    return builtin("ADD", codes, offset, facts=facts, reads=(plain, plain), writes=new, pot_scale_int16=False)
 
 
 def dequantize(x: Value, scales: Quantization) -> Value:
@@ -131,14 +143,16 @@ def layer_operands(node: Node, step: float, dtype: DType) -> dict[int, Integers]
     data, place, bias_place, axis = LAYERS[node.op_type]
     x, w = with_one_scale(node.input(data)), integers_of(node.input(place))
     given_bias = node.optional(bias_place)
-    bias = np.zeros(1) if given_bias is None else _numbers(given_bias)
+    bias = np.zeros(1) if given_bias is None else numbers_of(given_bias)
     if x is None or bias is None:
         return None
     x = retyped(x, INT16) if dtype == INT16 else x
     if node.op_type == "DEPTHWISE_CONV_2D" and node.input(place).constant is not None:
         w = _single_taps(node.input(place).array, bias / x.step)
-    if w is None or w.value.dtype == INT16 or x.value.dtype.itemsize > dtype.itemsize:
+    if w is None or w.scales.block or w.value.dtype == INT16 or x.value.dtype.itemsize > dtype.itemsize:
         return None
+    if is_packed := w.value.dtype == INT4:
+        w = _recast(w, INT8)
     # The signed kernels take only weights that are symmetric about zero, and the uint8 kernels only one scale.
     if not w.scales.is_per_tensor and not (w.scales.is_symmetric and w.scales.axis == axis):
         return None
@@ -153,13 +167,21 @@ def layer_operands(node: Node, step: float, dtype: DType) -> dict[int, Integers]
             return None
         layer = layer.without(misfits & (layer.largest_sums() * layer.gains < _NEGLIGIBLE))
         if layer.misfits(wide_sums).any():
+            layer, is_packed = layer.refined(), False
+        if layer.misfits(wide_sums).any():
             return None
-    operands = {data: layer.x, place: layer.w}
+    stays_packed = is_packed and is_signed and dtype != INT16 and node.op_type in _PACKED_WEIGHTS
+    operands = {data: layer.x, place: _recast(layer.w, INT4) if stays_packed else layer.w}
     if given_bias is not None or wide_sums:  # the type of the bias chooses that of the sums
         levels = np.broadcast_to(np.rint(bias / layer.units), _channels(node, bias))
         scales = quantization(np.int64 if wide_sums else np.int32, layer.units)
         operands[bias_place] = Integers(constant(levels.astype(scales.dtype)), scales)
     return operands
+
+
+def _recast(w: Integers, dtype: DType) -> Integers:
+    """The same codes in another type."""
+    return Integers(constant(w.value.array.astype(dtype), name=w.value.name), replace(w.scales, dtype=dtype))
 
 
 def _channels(node: Node, bias: Array) -> int:
@@ -211,6 +233,13 @@ class _Layer(NamedTuple):
             rounding = np.abs(levels - np.rint(levels)) * self.gains
         return np.asarray(~(fits & (rounding <= 0.5)))
 
+    def refined(self) -> "_Layer":
+        """With the same weights at as fine a step as 8 bits allow, so that the bias gets a finer one too."""
+        codes = self.w.value.array
+        factor = max(1, _LARGEST_WEIGHT // max(1, int(np.abs(codes.astype(np.int16)).max())))
+        scales = replace(self.w.scales, steps=self.w.scales.steps / np.float32(factor))
+        return self._replace(w=Integers(constant(codes * np.int8(factor), name=self.w.value.name), scales))
+
     def without(self, dead: Array) -> "_Layer":
         """Pruning leaves channels whose scale is arbitrary. These get zeros, and a scale that suits their bias."""
         steps = np.where(dead, _GAIN_OF_DEAD * self.step / self.x.step, self.w.scales.steps).astype(
@@ -222,12 +251,12 @@ class _Layer(NamedTuple):
         return self._replace(w=Integers(constant(weights, name=self.w.value.name), scales))
 
 
-def _numbers(x: Value) -> Array | None:
-    """The contents of a vector of weights."""
+def numbers_of(x: Value) -> Array | None:
+    """The contents of weights, quantized or not."""
     source = integers_of(x)
     if source is None or source.value.constant is None:
         return x.constant
-    return (source.value.array.astype(np.float64) - source.scales.zeros) * source.scales.steps
+    return source.scales.real(source.value.array)
 
 
 def _single_taps(weights: Array, bias: Array) -> Integers | None:

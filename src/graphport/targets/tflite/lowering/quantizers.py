@@ -4,18 +4,23 @@ In ONNX the scale belongs to the operator that reads or writes a tensor of integ
 the tensor. So quantizers are first brought right next to each other, with one scale for each tensor.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from graphport.graph import Node, Value
 from graphport.ops import cast, constant, kernels, op, rebuild, traits
-from graphport.ops.parameters import axis_of
-from graphport.ops.quantization import DEQUANTIZERS, Quantization, is_step, quantization, recoded
+from graphport.ops.parameters import axis_of, permutation
+from graphport.ops.quantization import DEQUANTIZERS, INT4, UINT4, Quantization, is_step, quantization, recoded
 from graphport.rewrite import NO_MATCH, Decline, Editor, Outcome, graph_pass, rule
 from graphport.targets.tflite.builtins import builtin, kinds
 from graphport.targets.tflite.lowering.extents import along
 from graphport.targets.tflite.lowering.folding import computed
 from graphport.targets.tflite.lowering.lowerings import lowering, selection
 
+#: Fewer weights in blocks take less room as floats than the tables of their operators would.
+_FEWEST_IN_BLOCKS = 512
 _STORED_TYPES = ("int8", "uint8", "int16")
 #: They pick elements of their first input and leave them as they are.
 _PICKING = (
@@ -26,9 +31,22 @@ _PICKING = (
 def scales_of(node: Node | None) -> Quantization | None:
     """The parameters of a quantizer, if a TFLite tensor can have them."""
     found = Quantization.of(node)
-    if found is None or found.block or found.dtype.name not in _STORED_TYPES or not is_step(found.steps):
+    if node is None or found is None:
+        return None
+    if found.block or found.dtype == INT4:
+        return found if node.kind in DEQUANTIZERS and _stays_narrow(node.input(0), found) else None
+    if found.dtype.name not in _STORED_TYPES or not is_step(found.steps):
         return None
     return None if found.dtype == np.int16 and found.zeros.any() else found
+
+
+def _stays_narrow(codes: Value, scales: Quantization) -> bool:
+    """Whether these are weights that are worth the operators that widen them."""
+    if codes.constant is None or scales.dtype not in (INT4, np.int8):
+        return False
+    if scales.block:
+        return codes.array.size >= _FEWEST_IN_BLOCKS and bool(np.isfinite(scales.steps).all())
+    return is_step(scales.steps)
 
 
 def _per_tensor(node: Node | None) -> Quantization | None:
@@ -70,14 +88,28 @@ def _as_arithmetic(node: Node) -> Value:
     return cast(computed("Min", computed("Max", levels, limits.min), limits.max), node.output.dtype)
 
 
-@rule("QuantizeLinear", "DequantizeLinear", exact=True, required=True)
+@rule("QuantizeLinear", *DEQUANTIZERS, exact=True, required=True)
 def fold_quantized_constant(node: Node) -> Outcome:
     """Quantize(weights) = integers; and a bias of int32 is a float until its layer's scales are known"""
     if any(value.constant is None for value in node.given):
         return NO_MATCH
-    if node.kind == "DequantizeLinear":
+    if node.kind in DEQUANTIZERS:
         return NO_MATCH if scales_of(node) else cast(_as_arithmetic(node), node.output.dtype)
+    if node.output.dtype in (INT4, UINT4) and (scales := Quantization.of(node)):
+        return constant(scales.codes(node.input(0).array))
     return _as_arithmetic(node) if node.output.dtype.kind in "iu" else NO_MATCH
+
+
+@rule(*DEQUANTIZERS, exact=True, required=True)
+def sign_narrow_weights(node: Node) -> Outcome:
+    """Weights of uint4, or of uint8 in blocks = signed ones with lower zero points"""
+    scales = Quantization.of(node)
+    if scales is None or not (scales.dtype == UINT4 or (scales.dtype == np.uint8 and scales.block)):
+        return NO_MATCH
+    if (codes := node.input(0).constant) is None:
+        return NO_MATCH
+    signed = scales.retyped(INT4 if scales.dtype == UINT4 else np.int8)
+    return cast(signed.dequantize(constant(recoded(codes, signed.dtype))), node.output.dtype)
 
 
 @rule(*sorted(_PICKING & kernels.MOVING.keys() - {"Expand"}), exact=True, required=True)
@@ -87,6 +119,10 @@ def move_quantized_weights(node: Node) -> Outcome:
     scales = scales_of(source)
     if source is None or scales is None or any(v.constant is None for v in (*source.given, *node.given[1:])):
         return NO_MATCH
+    if scales.block:
+        return (
+            _transposed(source.input(0), scales, permutation(node)) if node.kind == "Transpose" else NO_MATCH
+        )
     weights, shapes = source.input(0).array, [value.static_shape for value in node.outputs]
     channels = np.arange(len(scales.steps), dtype=np.int32).reshape(
         -1, *[1] * (weights.ndim - 1 - scales.axis)
@@ -103,6 +139,12 @@ def move_quantized_weights(node: Node) -> Outcome:
         own = quantization(scales.dtype, steps, zeros, axis, dynamic=scales.dynamic)
         results.append(own.dequantize(constant(part)))
     return results or NO_MATCH
+
+
+def _transposed(codes: Value, scales: Quantization, order: Sequence[int]) -> Value:
+    steps, zeros = scales.steps.transpose(order), scales.zeros.transpose(order)
+    moved = replace(scales, steps=steps, zeros=zeros, axis=order.index(scales.axis))
+    return moved.dequantize(constant(codes.array.transpose(order), name=codes.name))
 
 
 @rule("DequantizeLinear", exact=True, required=True)
@@ -158,7 +200,7 @@ def prefer_signed_integers(editor: Editor) -> None:
         for node, scales in unsigned.items()
         if node.input(0).is_stored
         for reader in editor.readers(node.output)
-        if node.output.rank > 1
+        if node.output.rank > 1 and not scales.dynamic
     ):
         return
     twins: dict[Value, Value] = {}
@@ -192,7 +234,7 @@ def sign_16_bit_codes(node: Node) -> Outcome:
     return signed.dequantize(signed.quantize(maker.input(0)))
 
 
-@lowering("QuantizeLinear", "DequantizeLinear")
+@lowering("QuantizeLinear", *DEQUANTIZERS)
 def spell_out_quantizer(node: Node) -> Outcome:
     """Arithmetic, for parameters that no TFLite tensor can have"""
     if scales_of(node):
@@ -203,7 +245,7 @@ def spell_out_quantizer(node: Node) -> Outcome:
     return cast(_as_arithmetic(node), node.output.dtype)
 
 
-@selection("QuantizeLinear", "DequantizeLinear")
+@selection("QuantizeLinear", *DEQUANTIZERS)
 def select_quantizer(node: Node) -> Outcome:
     """QUANTIZE or DEQUANTIZE, of which few are left once the builtins between them run in int8"""
     if (scales := scales_of(node)) is None:

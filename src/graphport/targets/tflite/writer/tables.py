@@ -9,10 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from graphport.formats import tflite
-from graphport.graph import Graph, Model, Node, Value
+from graphport.graph import Array, Graph, Model, Node, Value
 from graphport.graph.traversal import captures, own_nodes
-from graphport.ops.quantization import Quantization
+from graphport.ops import constant
+from graphport.ops.quantization import INT4, Quantization
 from graphport.targets.tflite.builtins import BUILTINS, DOMAIN, READS, WRITES
 from graphport.targets.tflite.writer.buffers import Buffers
 from graphport.targets.tflite.writer.versions import version
@@ -115,6 +118,14 @@ def _misleads_xnnpack(node: Node) -> bool:
     return node.op_type == "BATCH_MATMUL" and bool(node.attr(READS)) and node.attr(READS)[1].zeros.any()
 
 
+def _packed(array: Array) -> Array:
+    """Codes of 4 bits go two to a byte, the first in its low half."""
+    if array.dtype != INT4:
+        return array
+    halves = np.pad(array.astype(np.int8).ravel().view(np.uint8) & np.uint8(15), (0, array.size % 2))
+    return halves[::2] | halves[1::2] << 4
+
+
 class _Tensors:
     """The tensors of one subgraph."""
 
@@ -135,12 +146,23 @@ class _Tensors:
         if scales is not None:
             if self._scales.setdefault(index, scales) != scales:
                 raise RuntimeError(f"{value.label} has two different scales")
-            if len(scales.steps) > 1 and value.facts.shape:  # LiteRT checks this also for a size that is open
+            has_channels = not scales.is_per_tensor and not scales.block and value.facts.shape
+            if has_channels:  # LiteRT checks this also for a size that is open
                 self.tables[index].shape[scales.axis] = len(scales.steps)
-            self.tables[index].quantization = tflite.schema().QuantizationParametersT(
+            self.tables[index].quantization = self.tables[index].quantization or self._parameters(scales)
+        return index
+
+    def _parameters(self, scales: Quantization) -> Any:
+        schema = tflite.schema()
+        if not scales.block:
+            return schema.QuantizationParametersT(
                 scale=scales.steps.tolist(), zeroPoint=scales.zeros.tolist(), quantizedDimension=scales.axis
             )
-        return index
+        steps = self.index(constant(scales.steps.astype(np.float16), name="scales"))
+        return schema.QuantizationParametersT(
+            detailsType=schema.QuantizationDetails.BlockwiseQuantization,
+            details=schema.BlockwiseQuantizationT(scales=steps, zeroPoints=_OMITTED, blockSize=scales.block),
+        )
 
     def _table(self, value: Value) -> Any:
         schema, shape = tflite.schema(), value.facts.shape
@@ -151,7 +173,7 @@ class _Tensors:
             shape=[abs(size) for size in signature],
             shapeSignature=signature if -1 in signature else None,
             hasRank=shape is not None,
-            buffer=self._buffers.add(value.array) if value.is_stored else 0,
+            buffer=self._buffers.add(_packed(value.array)) if value.is_stored else 0,
         )
 
     def _name(self, value: Value) -> str:

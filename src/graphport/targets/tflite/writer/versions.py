@@ -29,5 +29,11 @@ def _features(node: Node) -> Iterator[str]:
     scales = [scale for scale in (*options.get(READS, ()), options.get(WRITES)) if scale]
     if any(len(scale.steps) > 1 for scale in scales):
         yield "per channel"
+    if len(reads := options.get(READS, ())) > 1 and (weights := reads[1]):
+        yield f"weights {weights.dtype.name}"
+        if data.dtype.kind == "f":
+            yield from ("hybrid", "hybrid" if weights.is_per_tensor else "hybrid per channel")
+        if weights.block:
+            yield "blocks"
     if node.op_type == "MUL" and scales and scales[0].step * scales[1].step >= scales[2].step:
         yield "gain"
