@@ -141,7 +141,7 @@ class Check:
             subject,
             names=options.rename,
             permutations=permutations,
-            retyped=options.io_type != "keep",
+            retyped=options.io_type != "keep" or _widens_short_types(self._source, result),
             half_weights=halved,
         )
 
@@ -187,3 +187,13 @@ class Check:
 def _has_inexact_rewrites(journal: Journal) -> bool:
     """Whether `--exact` would leave out a rewrite."""
     return any(not STEPS[name].exact for name, _ in journal.rewrites if name in STEPS)
+
+
+def _widens_short_types(source: graph.Model, result: graph.Model) -> bool:
+    """Whether the source has inputs or outputs of types such as int4 and float8, and the result has none."""
+
+    def has_any(model: graph.Model) -> bool:
+        dtypes = (value.facts.dtype for value in (*model.graph.inputs, *model.graph.outputs))
+        return any(dtype and dtype.itemsize == 1 and dtype.kind not in "biu" for dtype in dtypes)
+
+    return has_any(source) and not has_any(result)

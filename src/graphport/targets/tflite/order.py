@@ -2,6 +2,8 @@
 
 from graphport.rewrite import steps
 from graphport.targets.tflite.lowering import (
+    axes,
+    bits,
     control,
     convolutions,
     elementwise,
@@ -15,11 +17,14 @@ from graphport.targets.tflite.lowering import (
     matrices,
     movement,
     normalizations,
+    patches,
     pools,
+    products,
     quantizers,
     recurrent,
     reductions,
     region_maxima,
+    regions,
     resampling,
     sampling,
     scatters,
@@ -27,6 +32,7 @@ from graphport.targets.tflite.lowering import (
     spectra,
     standard,
     suppression,
+    unique,
     wide_integers,
 )
 from graphport.targets.tflite.tuning import slices
@@ -41,6 +47,9 @@ CONSTANTS = steps(
 )
 #: Before layouts are chosen: whatever is bound to channels-first in ONNX.
 LAYERS = steps(
+    axes.list_all_axes,
+    axes.compute_shape_from_axes,
+    axes.branch_on_axis,
     control.lower_scan,
     convolutions.lower_conv,
     convolutions.lower_conv_transpose,
@@ -51,22 +60,31 @@ LAYERS = steps(
     normalizations.lower_lrn,
     normalizations.lower_layer_normalization,
     normalizations.lower_lp_normalization,
+    patches.lower_col2im,
+    patches.lower_max_unpool,
     pools.lower_global_pool,
     pools.lower_lp_pool,
     pools.lower_max_pool,
     pools.lower_average_pool,
+    products.lower_cumulative_product,
     quantizers.lower_quantized_layer,
     quantizers.lower_integer_layer,
     recurrent.lower_recurrent,
     region_maxima.lower_max_roi_pool,
+    regions.lower_roi_align,
+    regions.lower_deform_conv,
     resampling.lower_depth_and_space,
     resampling.lower_resize,
     sampling.lower_affine_grid,
     sampling.lower_grid_sample,
+    scatters.scatter_whole_slices,
+    scatters.lower_tensor_scatter,
+    sources.lower_eye_like,
     spectra.lower_dft,
     spectra.lower_stft,
     standard.lower_as_for_older_opsets,
     suppression.lower_non_max_suppression,
+    unique.lower_unique,
     wide_integers.search_wide_integers,
     wide_integers.multiply_out_integer_power,
     wide_integers.multiply_integer_matrices,
@@ -81,6 +99,11 @@ CONTROL = steps(
 )
 #: After layouts are chosen: standard operators into the standard forms that one builtin can take.
 PRIMITIVES = steps(
+    bits.mask_by_remainder,
+    bits.lower_bitwise,
+    bits.lower_bit_shift,
+    bits.lower_bit_cast,
+    bits.compute_uint64_as_signed,
     elementwise.lower_dropout,
     elementwise.lower_is_inf,
     elementwise.lower_variadic,
@@ -112,6 +135,8 @@ PRIMITIVES = steps(
     reductions.lower_arg_extreme,
     scatters.lower_scatter_elements,
     scatters.lower_scatter_nd,
+    scatters.lower_averaging_scatter,
+    scatters.lower_reducing_scatter,
     sources.lower_random,
 )
 #: Standard operators into builtins.

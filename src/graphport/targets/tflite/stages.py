@@ -37,6 +37,8 @@ from graphport.targets.tflite.lowering import (
     quantizers,
     ranks,
     resampling,
+    sequences,
+    short_types,
     wide_integers,
     zeros,
 )
@@ -64,6 +66,11 @@ EXPAND = (
     Stage("expand", steps(microsoft.expand_runtime_operator, dynamic_range.restate_dynamic_layer)),
 )
 ADOPT = _once("adopt", resampling.select_nearest_resize)
+WIDEN = _once("widen", short_types.widen_short_types)
+UNPACK_SEQUENCES = Stage(
+    "unpack sequences",
+    steps(sequences.carry_sequences_as_tensors, sequences.read_split_sequence, sequences.read_sequence),
+)
 #: Whatever is bound to channels-first in ONNX becomes a builtin between Transposes, which the solver then removes.
 LOWER_LAYERS = (
     _once("round sizes", doubles.round_sizes_in_integers),
@@ -125,7 +132,18 @@ INTEGER_INTERFACE = _once("integer inputs and outputs", interface.expose_quantiz
 HALVE = _once("halve", half.halve_weights, share_common_subexpressions)
 PROTECT = _once("protect forks", aliases.copy_before_overwriting)
 
-_ALL = (*EXPAND, ADOPT, *LOWER_LAYERS, *LOWER_THE_REST, *IMPROVE, INTEGER_INTERFACE, HALVE, PROTECT)
+_ALL = (
+    *EXPAND,
+    ADOPT,
+    WIDEN,
+    UNPACK_SEQUENCES,
+    *LOWER_LAYERS,
+    *LOWER_THE_REST,
+    *IMPROVE,
+    INTEGER_INTERFACE,
+    HALVE,
+    PROTECT,
+)
 STEPS = [step for stage in _ALL for step in stage.steps]
 
 
@@ -134,9 +152,15 @@ def stages(editor: Editor) -> Iterator[Stage]:
     settings = editor.settings(LiteSettings)
     yield from _optimize(editor)
     interface.check_inputs(editor.model)
-    if (plain := interface.with_plain_io(editor.model, settings.io_type)) is not editor.model:
+    editor.journal.warnings += interface.changed_types(editor.model)
+    plain = interface.with_plain_io(editor.model, settings.io_type)
+    if is_changed := plain is not editor.model:
         editor.open(plain)
+    yield WIDEN
+    if is_changed:
         yield SIMPLIFY
+    if any(value.facts.container for node in editor.nodes() for value in node.outputs):
+        yield from (UNPACK_SEQUENCES, SIMPLIFY)
     yield from LOWER_LAYERS
     note_reasons(editor)  # builtins no longer tell which layouts they could take
     yield from LOWER_THE_REST

@@ -41,6 +41,7 @@ NARROW = FLOAT | {"int32"}
 NUMBERS = NARROW | {"int64"}
 BYTES = NUMBERS | {"int8", "uint8"}
 ANY = BYTES | BOOL
+WORDS = frozenset({"int8", "uint8", "int16", "uint16", "int32", "uint32"})
 CASTABLE = ANY | {"int16", "uint16", "uint32", "float16", "bfloat16", "float64"}
 
 _INT8 = {"int8": 2}
@@ -58,7 +59,7 @@ MAX_RANKS: Mapping[str, int] = {
 #: The same for operands that differ in shape. Past it, a kernel aborts or reads out of bounds.
 BROADCAST_RANKS: Mapping[str, int] = {
     **dict.fromkeys("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split(), 4),
-    **dict.fromkeys("FLOOR_MOD LOGICAL_AND LOGICAL_OR POW PRELU".split(), 4),
+    **dict.fromkeys("BITWISE_XOR FLOOR_MOD LOGICAL_AND LOGICAL_OR POW PRELU RIGHT_SHIFT".split(), 4),
     **dict.fromkeys("DIV MAXIMUM MINIMUM SELECT_V2".split(), 5),
     **dict.fromkeys("ADD MUL SUB".split(), 6),
 }
@@ -125,6 +126,11 @@ BUILTINS: Mapping[str, Builtin] = {
     **dict.fromkeys(("LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT"), Builtin(None, BOOL)),
     "SELECT_V2": Builtin(None, NUMBERS | BOOL, data=1),
     "WHERE": Builtin(None, BOOL),
+    **dict.fromkeys(("BITWISE_XOR", "RIGHT_SHIFT"), Builtin(None, WORDS)),
+    "BITCAST": Builtin(None, CASTABLE | {"uint64"}),
+    # Fourier transforms
+    "RFFT2D": Builtin(),
+    **dict.fromkeys(("REAL", "IMAG"), Builtin(None, frozenset({"complex64"}))),
     # Reductions
     **dict.fromkeys(("SUM", "MEAN"), Builtin("Reducer", NUMBERS, "any", _INT8)),
     # On 8 bits they demand the operand's scale for the result, and plain numbers may have one for another reader.
@@ -135,6 +141,10 @@ BUILTINS: Mapping[str, Builtin] = {
     "ARG_MIN": Builtin("ArgMin", ANY - {"int64"}, None, {"int8": 2, "bool": 3}),
     "TOPK_V2": Builtin(None, BYTES, None, _INT8),
     "NON_MAX_SUPPRESSION_V4": Builtin(),
+    **dict.fromkeys(
+        ("UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN", "UNSORTED_SEGMENT_PROD"), Builtin(None, NARROW)
+    ),
+    "UNIQUE": Builtin("Unique", BYTES),
     "CUMSUM": Builtin("Cumsum", NUMBERS),
     # Movement
     "RESHAPE": Builtin(None, CASTABLE, "same"),

@@ -70,7 +70,7 @@ def _out_of_range(node: Node, ranges: Ranges) -> str | None:
         if top > _SINGLE.max or 0 < top < _SINGLE.tiny:
             return f"its constant {top:.3g} is beyond the range of float32"
     x = node.input(0)
-    may_overflow = node.kind == "ReduceProd" or (
+    may_overflow = node.kind in ("CumProd", "ReduceProd") or (
         node.kind in _EXPONENTIAL and ranges.of(x).magnitude > _MAX_EXPONENT
     )
     if may_overflow and not origin_of(x).noise:
@@ -83,6 +83,8 @@ def _lost_digits(node: Node, is_held: Callable[[Value], bool], editor: Editor) -
     varying = [value for value in node.given if value.constant is None]
     if all(map(is_held, varying)):
         return None
+    if node.kind == "BitCast" and node.input(0).node is not None:
+        return "it shows every bit of a computed float64"
     noise = max(origin_of(value).noise for value in varying)
     if node.kind in ("Add", "Sub") and len(varying) == 1:
         pole = editor.sensitivity.poles.get(node.output)

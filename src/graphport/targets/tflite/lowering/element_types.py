@@ -17,7 +17,7 @@ from graphport.targets.tflite.settings import LiteSettings
 _FLOAT32 = np.dtype(np.float32)
 _OTHER_FLOATS = ("float16", "bfloat16", "float64")
 _SHORT_INTEGERS = ("bool", "int8", "uint8", "int16", "uint16")
-_OUTGROWING = ("Abs", "Div", "Gemm", "Pow", "tflite.PRELU")
+_OUTGROWING = ("Abs", "Div", "Gemm", "Pow", "tflite.PRELU", "tflite.UNSORTED_SEGMENT_PROD")
 #: The types to try in place of one, best first.
 _STAND_INS = {
     **dict.fromkeys(_OTHER_FLOATS, ("float32",)),
@@ -50,6 +50,8 @@ def compute_in_float32(editor: Editor) -> None:
 
     for node in editor.nodes():
         if node.subgraphs or not any(map(is_other, node.inputs)) or node.output.facts.dtype is None:
+            continue
+        if node.kind == "BitCast":
             continue
         if node.kind == "Cast" and node.input(0).dtype == np.float64 and node.input(0) not in twins:
             continue  # CAST takes it as it is

@@ -1,10 +1,12 @@
 """The inputs and outputs of a TFLite file: no defaults, the types of `--io-type`, and a tensor for each name."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from graphport.errors import InputError
+from graphport.formats.tflite import DTYPES
 from graphport.graph import DType, Facts, Graph, Model, Value
 from graphport.graph.protos import type_name
 from graphport.graph.traversal import upstream
@@ -15,6 +17,7 @@ from graphport.rewrite import Editor, graph_pass
 from graphport.targets.tflite.builtins import READS, WRITES, builtin, rebuild_builtin
 from graphport.targets.tflite.lowering.extents import INT32_MAX, constant_target
 from graphport.targets.tflite.lowering.int8_operands import quantize
+from graphport.targets.tflite.lowering.short_types import held_in, holder_of
 from graphport.targets.tflite.settings import LiteSettings
 
 
@@ -24,10 +27,13 @@ def named_io(model: Model) -> list[tuple[str | None, Value]]:
 
 
 def check_inputs(model: Model) -> None:
+    for name, value in zip(model.output_names, model.graph.outputs, strict=True):
+        if value.facts.container is not None:
+            raise InputError(f"Output {name!r} is not a tensor, so TFLite cannot give it. Write .onnx.")
     for value in model.graph.inputs:
         if value.facts.container is not None:
             raise InputError(f"Input {value.label} is not a tensor, so TFLite cannot take it. Write .onnx.")
-        if value.dtype.kind not in "biuf":
+        if value.dtype.kind not in "biuf" and value.dtype != DTYPES["BFLOAT16"] and not holder_of(value):
             raise InputError(
                 f"Input {value.label} is of {type_name(value.dtype)}, which TFLite cannot take. Write .onnx."
             )
@@ -39,24 +45,38 @@ def check_inputs(model: Model) -> None:
             )
 
 
+def _io_type(x: Value, io_type: str) -> DType | None:
+    """The type that an input or output has in the file, if not its own."""
+    if x.facts.dtype == np.int64 and io_type == "int32":
+        return np.dtype(np.int32)
+    return holder_of(x)
+
+
+def changed_types(model: Model) -> Iterator[str]:
+    """A warning for each input or output whose type LiteRT cannot be handed."""
+    for name, value in named_io(model):
+        if dtype := holder_of(value):
+            yield f"{name!r} is {dtype} in the file, with the same values: LiteRT takes no {type_name(value.dtype)}."
+
+
 def with_plain_io(model: Model, io_type: str) -> Model:
-    """Inputs that have a default become constants; with `int32`, inputs and outputs of int64 become that."""
+    """Inputs that have a default become constants, and inputs and outputs get the types of `_io_type`."""
     substitutes, inputs = {}, []
     for value in model.graph.inputs:
         if value.name in model.defaults and value.name not in model.state:
             substitutes[value] = constant(model.defaults[value.name], name=value.name)
-        elif io_type == "int32" and value.dtype == np.int64:
-            inputs.append(placeholder(value.name, np.int32, value.shape))
-            substitutes[value] = cast(inputs[-1], np.int64)
+        elif dtype := _io_type(value, io_type):
+            inputs.append(placeholder(value.name, dtype, value.shape))
+            substitutes[value] = (held_in if holder_of(value) else cast)(inputs[-1], value.dtype)
         else:
             inputs.append(value)
-    wide = [io_type == "int32" and value.facts.dtype == np.int64 for value in model.graph.outputs]
+    wide = [_io_type(value, io_type) for value in model.graph.outputs]
     if not substitutes and not any(wide):
         return model
     model = retraced(model, {value: substitutes.get(value, value) for value in model.graph.inputs})
     model.graph.inputs = tuple(inputs)
     _set_outputs(
-        model.graph, [cast(v, np.int32) if w else v for v, w in zip(model.graph.outputs, wide, strict=True)]
+        model.graph, [cast(v, w) if w else v for v, w in zip(model.graph.outputs, wide, strict=True)]
     )
     return replace(model, defaults={})
 

@@ -2,9 +2,10 @@
 
 from graphport.graph import Node, Permutation, Size, Value, sizes
 from graphport.ops import op, transpose
-from graphport.rewrite import NO_MATCH, Decline, Outcome
+from graphport.ops.lengths import flat, joined, lengths, positions
+from graphport.rewrite import NO_MATCH, Outcome
 from graphport.targets.tflite.builtins import builtin
-from graphport.targets.tflite.lowering.extents import reshaped
+from graphport.targets.tflite.lowering.extents import reshaped, scalar_length
 from graphport.targets.tflite.lowering.lowerings import lowering, selection
 from graphport.targets.tflite.lowering.quantizers import is_weight
 from graphport.targets.tflite.lowering.ranks import PLAIN_RANK
@@ -59,15 +60,23 @@ def _before_swap(x: Value) -> Value | None:
 def lower_einsum(node: Node) -> Outcome:
     """Products of two operands at a time, each as one MatMul between Transposes"""
     terms, wanted = _subscripts(node)
-    if any(len(set(term)) < len(term) for term in terms):
-        return Decline("it takes a diagonal")
-    x, labels = node.input(0), terms[0]
-    for index in range(1, len(terms)):
-        x, labels = _contracted(
-            x, labels, node.input(index), terms[index], "".join(terms[index + 1 :]) + wanted
-        )
+    (x, labels), *others = map(_diagonals, node.given, terms)
+    for index, other in enumerate(others, 2):
+        x, labels = _contracted(x, labels, *other, "".join(terms[index:]) + wanted)
     x, labels = _summed(x, labels, wanted)
     return transpose(x, [labels.index(label) for label in wanted])
+
+
+def _diagonals(x: Value, labels: str) -> tuple[Value, str]:
+    """An operand with one axis for each label: of two that share a label, the diagonal goes last."""
+    while twice := next((label for label in labels if labels.count(label) > 1), None):
+        pair = labels.index(twice), labels.rindex(twice)
+        rest = [axis for axis in range(x.rank) if axis not in pair]
+        x, side = transpose(x, [*rest, *pair]), scalar_length(x, pair[0])
+        merged = op("Reshape", x, joined(lengths(x, 0, -2), flat(op("Mul", side, side))), allowzero=1)
+        x = op("Gather", merged, op("Mul", positions(side), op("Add", side, 1)), axis=-1)
+        labels = "".join(labels[axis] for axis in rest) + twice
+    return x, labels
 
 
 def _subscripts(node: Node) -> tuple[list[str], str]:

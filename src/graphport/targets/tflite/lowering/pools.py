@@ -7,10 +7,10 @@ from functools import reduce
 import numpy as np
 
 from graphport.graph import Node, Value
-from graphport.ops import constant, op, rebuild
+from graphport.ops import constant, op, rebuild, transpose
 from graphport.ops.lengths import positions
 from graphport.ops.parameters import Window, window
-from graphport.rewrite import Decline, Outcome
+from graphport.rewrite import Outcome
 from graphport.targets.tflite.builtins import builtin
 from graphport.targets.tflite.lowering.extents import cropped
 from graphport.targets.tflite.lowering.lowerings import lowering
@@ -58,9 +58,9 @@ def lower_max_pool(node: Node) -> Outcome:
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -math.inf
     if len(node.outputs) == 1:  # XNNPACK pads with zeros only
         return _pooled(node.kind, padded(x, margins, 0 if is_nonnegative(x) else lowest), slide)
-    if node.attr("storage_order"):
-        return Decline("its indices count by columns")
-    return _with_indices(padded(x, margins, lowest), padded(_flat_indices(x), margins, -1), slide)
+    order = [0, 1, *range(x.rank - 1, 1, -1)] if node.attr("storage_order") else range(x.rank)
+    indices = transpose(_flat_indices(transpose(x, order)), order)
+    return _with_indices(padded(x, margins, lowest), padded(indices, margins, -1), slide)
 
 
 @lowering("AveragePool")

@@ -65,7 +65,7 @@ def dequantized(x: Value) -> Value:
     return _as_arithmetic(source) if source and is_weight(x) else x
 
 
-def _parameter(node: Node, index: int) -> Value:
+def parameter(node: Node, index: int) -> Value:
     """A scale or a zero point in float32, shaped to broadcast against the data."""
     x, value = node.input(0), node.optional(index) or constant(0, np.float32)
     value = constant(value.array, np.float32) if value.constant is not None else cast(value, np.float32)
@@ -79,7 +79,7 @@ def _parameter(node: Node, index: int) -> Value:
 
 
 def _as_arithmetic(node: Node) -> Value:
-    x, step, zero = node.input(0), _parameter(node, 1), _parameter(node, 2)
+    x, step, zero = node.input(0), parameter(node, 1), parameter(node, 2)
     x = constant(x.array, np.float32) if x.constant is not None else cast(x, np.float32)
     if node.kind in DEQUANTIZERS:
         return computed("Mul", computed("Sub", x, zero), step)

@@ -6,17 +6,42 @@ last write to each place must win, as it does in the sources' runtimes.
 
 import numpy as np
 
-from graphport.graph import Array, Facts, Node, Value
-from graphport.ops import cast, constant, op
-from graphport.ops.lengths import length, lengths, positions, reshaped, scalar
+from graphport.graph import Array, Facts, Node, Permutation, Value, sizes
+from graphport.ops import cast, constant, op, transpose
+from graphport.ops.lengths import filled, joined, length, lengths, positions, reshaped, scalar
 from graphport.ops.parameters import axis_of
 from graphport.passes.recurrent.views import view
-from graphport.rewrite import Decline, Outcome
+from graphport.rewrite import NO_MATCH, Decline, Outcome
 from graphport.targets.tflite.builtins import builtin
 from graphport.targets.tflite.lowering.extents import INT32, int32
 from graphport.targets.tflite.lowering.indexing import coordinates, wrapped
 from graphport.targets.tflite.lowering.lowerings import lowering
-from graphport.targets.tflite.lowering.signs import is_nonnegative, nonnegative
+from graphport.targets.tflite.lowering.signs import is_nonnegative, nonnegative, nonzero
+
+#: The operator that joins two values, and the builtin that joins all updates of a row.
+_REDUCTIONS = {
+    "max": ("Max", "UNSORTED_SEGMENT_MAX"),
+    "min": ("Min", "UNSORTED_SEGMENT_MIN"),
+    "mul": ("Mul", "UNSORTED_SEGMENT_PROD"),
+}
+
+
+@lowering("ScatterElements")
+def scatter_whole_slices(node: Node) -> Outcome:
+    """As ScatterND with one index for each slice, if the indices are a vector that was expanded"""
+    (x, indices, updates), axis = node.given, axis_of(node)
+    spread = indices.made_by("Expand")
+    if spread is None:
+        return NO_MATCH
+    vector, swap = spread.input(0), Permutation.swapping(x.rank, 0, axis)
+    count, *others = swap.apply((1,) * (x.rank - vector.rank) + vector.shape)
+    if any(size != 1 for size in others) or swap.apply(indices.shape)[1:] != swap.apply(x.shape)[1:]:
+        return NO_MATCH
+    rows = op("Reshape", vector, [-1, 1])
+    if count != indices.shape[axis]:
+        rows = op("Expand", rows, joined(length(updates, axis), 1))
+    y = op("ScatterND", transpose(x, swap), rows, transpose(updates, swap), reduction=node.attr("reduction"))
+    return transpose(y, swap)
 
 
 @lowering("ScatterElements")
@@ -26,18 +51,54 @@ def lower_scatter_elements(node: Node) -> Outcome:
     return op("ScatterND", x, coordinates(indices, axis_of(node)), updates, reduction=node.attr("reduction"))
 
 
+@lowering("TensorScatter", exact=True)
+def lower_tensor_scatter(node: Node) -> Outcome:
+    """As ScatterND"""
+    cache, update, firsts, axis = node.input(0), node.input(1), node.optional(2), axis_of(node)
+    swap = Permutation.swapping(cache.rank, 1, axis)
+    cache, update = transpose(cache, swap), transpose(update, swap)
+    places = op("Expand", positions(length(update, 1)), lengths(update, 0, 2))
+    places = op("Add", places, op("Unsqueeze", firsts, [1])) if firsts else places
+    places = op("Mod", places, length(cache, 1)) if node.attr("mode") == "circular" else places
+    return transpose(op("ScatterND", cache, coordinates(places, 1), update), swap)
+
+
+@lowering("ScatterND")
+def lower_averaging_scatter(node: Node) -> Outcome:
+    """With `mean`: the sums over the counts"""
+    x, indices, updates = node.given
+    if node.attr("reduction") != "mean":
+        return NO_MATCH
+    if x.dtype.kind != "f":
+        return Decline("the sum in a mean of integers may overflow; cast them to float first")
+    ones = [filled(lengths(value), constant(1, x.dtype)) for value in (x, updates)]
+    total, count = (op("ScatterND", a, indices, b, reduction="add") for a, b in ((x, updates), ones))
+    return op("Div", total, nonzero(count))
+
+
 @lowering("ScatterND")
 def lower_scatter_nd(node: Node) -> Outcome:
     """SCATTER_ND, which adds into zeros, and SELECT_V2 or ADD; SPARSE_TO_DENSE and GATHER if an index may repeat"""
     (x, given, updates), reduction = node.given, node.attr("reduction")
     if reduction not in ("none", "add"):
-        return Decline(f"SCATTER_ND can add, but has no {reduction!r}")
+        return NO_MATCH
     if given.rank == 1:
         given, updates = op("Unsqueeze", given, [0]), op("Unsqueeze", updates, [0])
     indices, shape = wrapped(given, op("Shape", x, end=given.size(-1))), int32(op("Shape", x))
+    varying = (
+        [axis for axis in range(given.size(-1)) if not isinstance(x.shape[axis], int)]
+        if x.facts.shape
+        else []
+    )
 
     def scattered(values: Value) -> Value:
-        return builtin("SCATTER_ND", indices, values, shape, facts=Facts(values.dtype, x.facts.shape))
+        if not varying:
+            return builtin("SCATTER_ND", indices, values, shape, facts=Facts(values.dtype, x.facts.shape))
+        # The kernel divides by the sizes that are indexed, so a size of 0 would end the process.
+        least = op("Max", shape, np.array([axis in varying for axis in range(x.rank)], INT32))
+        roomy = tuple(sizes.unknown() if axis in varying else size for axis, size in enumerate(x.shape))
+        sums = builtin("SCATTER_ND", indices, values, least, facts=Facts(values.dtype, roomy))
+        return builtin("SLICE", sums, [0] * x.rank, shape, facts=Facts(values.dtype, x.shape))
 
     if reduction == "add":
         return op("Add", x, scattered(updates))
@@ -47,15 +108,49 @@ def lower_scatter_nd(node: Node) -> Outcome:
     return op("Where", op("Equal", hits, 0), x, scattered(updates))
 
 
+@lowering("ScatterND")
+def lower_reducing_scatter(node: Node) -> Outcome:
+    """With `max`, `min` or `mul`: UNSORTED_SEGMENT_MAX, _MIN or _PROD of the updates"""
+    (x, given, updates), reduction = node.given, node.attr("reduction")
+    if reduction not in _REDUCTIONS:
+        return NO_MATCH
+    (kind, name), depth = _REDUCTIONS[reduction], given.size(-1)
+    rows = _row_numbers(x, wrapped(given, op("Shape", x, end=depth)))
+    row_count, width = (
+        op("ReduceProd", joined(1, part)) for part in (lengths(x, 0, depth), lengths(x, depth))
+    )
+    table, updates = reshaped(x, row_count, width), reshaped(updates, length(rows, 0), width)
+    segments = builtin(name, updates, rows, int32(row_count), facts=Facts(x.dtype, table.shape))
+    result = op(kind, table, segments)
+    if x.dtype.kind == "f" and kind != "Mul":  # the builtin starts from the largest float, not from infinity
+        counts = cast(
+            op("Greater" if kind == "Max" else "Less", updates, -np.inf if kind == "Max" else np.inf), INT32
+        )
+        hits = builtin(
+            "UNSORTED_SEGMENT_MAX", counts, rows, int32(row_count), facts=Facts(INT32, table.shape)
+        )
+        result = op("Where", op("Greater", hits, 0), result, table)
+    return reshaped(result, lengths(x))
+
+
+def _row_numbers(x: Value, indices: Value) -> Value:
+    """Coordinates as one number each. They are looked up, so that one out of bounds fails the run."""
+    depth = indices.size(-1)
+    own = cast(positions(op("ReduceProd", lengths(x, 0, depth))), np.int32)
+    if depth == 1:
+        return op("Gather", own, nonnegative(op("Reshape", indices, [-1])))
+    found = op("GatherND", reshaped(own, lengths(x, 0, depth)), nonnegative(cast(indices, np.int64)))
+    return op("Reshape", found, [-1])
+
+
 def _last_writes(x: Value, indices: Value, updates: Value) -> Value:
     """Each row of the result, gathered from a table of the old rows and then the updates."""
     depth = indices.size(-1)
     row_count, write_count = (op("ReduceProd", lengths(v, 0, end)) for v, end in ((x, depth), (indices, -1)))
     own = cast(positions(row_count), np.int32)
-    # SPARSE_TO_DENSE writes in order but checks no bounds, so a GATHER_ND that does finds the rows.
-    written = op("GatherND", reshaped(own, lengths(x, 0, depth)), nonnegative(cast(indices, np.int64)))
     writes = cast(op("Add", positions(write_count), scalar(row_count)), np.int32)
-    operands = op("Reshape", written, [-1]), int32(length(own, 0)), writes, constant(0, np.int32)
+    # SPARSE_TO_DENSE writes in order, but checks no bounds.
+    operands = _row_numbers(x, indices), int32(length(own, 0)), writes, constant(0, np.int32)
     last = builtin("SPARSE_TO_DENSE", *operands, facts=Facts(INT32, own.shape))
     row = lengths(x, depth)
     table = op("Concat", reshaped(x, row_count, row), reshaped(updates, write_count, row), axis=0)

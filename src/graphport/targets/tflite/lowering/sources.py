@@ -8,7 +8,7 @@ from graphport.ops.lengths import scalar
 from graphport.ops.matching import scalar_of
 from graphport.rewrite import Decline, Outcome
 from graphport.targets.tflite.builtins import builtin
-from graphport.targets.tflite.lowering.extents import int32
+from graphport.targets.tflite.lowering.extents import int32, positions_along
 from graphport.targets.tflite.lowering.lowerings import lowering, selection
 from graphport.targets.tflite.lowering.signs import is_nonnegative
 
@@ -51,3 +51,10 @@ def lower_random(node: Node) -> Outcome:
     draws = builtin(name, shape, facts=Facts(np.dtype(np.float32), y.facts.shape), **seeds)
     draws = draws if scale == 1 else op("Mul", draws, scale)
     return cast(op("Add", draws, offset) if offset else draws, y.dtype)
+
+
+@lowering("EyeLike", exact=True)
+def lower_eye_like(node: Node) -> Outcome:
+    """EQUAL of the rows' and the columns' numbers"""
+    rows, columns = (positions_along(node.input(0), axis) for axis in (0, 1))
+    return cast(op("Equal", op("Add", rows, node.attr("k")), columns), node.output.dtype)

@@ -1,26 +1,27 @@
-"""Fourier transforms, as products with a constant matrix.
+"""DFT and STFT. A short transform of a fixed length is a product with a constant matrix.
 
-TFLite's own RFFT2D takes only powers of two, and no delegate takes its complex tensors.
+Delegates take that, and none takes the complex tensors of RFFT2D, with which `fourier` does the others.
 """
 
 import numpy as np
 
-from graphport.graph import Array, Node, Permutation
+from graphport.graph import Array, Node, Permutation, Value
 from graphport.ops import op, transpose
+from graphport.ops.lengths import flat, int64, length, positions, scalar
 from graphport.ops.parameters import axis_in
-from graphport.rewrite import Outcome, Refused
+from graphport.rewrite import Outcome
 from graphport.targets.tflite.lowering.extents import reshaped
+from graphport.targets.tflite.lowering.fourier import transformed
 from graphport.targets.tflite.lowering.lowerings import lowering
+from graphport.targets.tflite.lowering.signs import nonnegative
 
-#: The matrix grows with the square of this: a real transform of this length takes 67 MB.
-MAX_POINTS = 4096
+#: The matrix grows with the square of this: a real transform of this length takes 17 MB.
+MAX_POINTS = 2048
 
 
-def _basis(node: Node, taken: int, points: int) -> Array:
+def _basis(node: Node, x: Value, taken: int, points: int) -> Array:
     """The transform of each unit input, by sample, its real or imaginary part, result, and that one's part."""
-    if points > MAX_POINTS:
-        raise Refused(f"its length is over {MAX_POINTS}")
-    is_complex, inverse, onesided = node.input(0).size(-1) == 2, node.attr("inverse"), node.attr("onesided")
+    is_complex, inverse, onesided = x.size(-1) == 2, node.attr("inverse"), node.attr("onesided")
     units = np.eye(taken, dtype=np.float32)[:, None, :] * np.array(
         [[1], [1j]][: 1 + is_complex], np.complex64
     )
@@ -33,16 +34,18 @@ def _basis(node: Node, taken: int, points: int) -> Array:
 
 @lowering("DFT")
 def lower_dft(node: Node) -> Outcome:
-    """FULLY_CONNECTED"""
+    """FULLY_CONNECTED for a short, fixed length, and else RFFT2D"""
     x, given_length, given_axis = node.input(0), node.optional(1), node.optional(2)
     axis = axis_in(given_axis.ints[0] if given_axis else -2, x.rank)
-    taken = x.size(axis)
-    natural = 2 * (taken - 1) if node.attr("inverse") and node.attr("onesided") else taken
-    points = given_length.ints[0] if given_length else natural
+    inverse, onesided = bool(node.attr("inverse")), bool(node.attr("onesided"))
+    natural = op("Mul", op("Sub", length(x, axis), 1), 2) if inverse and onesided else length(x, axis)
+    count, swap = flat(given_length) if given_length else natural, Permutation.swapping(x.rank, axis, -2)
+    if count.constant is None or count.ints[0] > MAX_POINTS or not isinstance(x.shape[axis], int):
+        return transpose(transformed(transpose(x, swap), count, inverse=inverse, onesided=onesided), swap)
+    taken, points = x.size(axis), count.ints[0]
     if taken > points:
         x, taken = op("Slice", x, [0], [points], [axis]), points
-    basis, swap = _basis(node, taken, points), Permutation.swapping(x.rank, axis, -2)
-    x = transpose(x, swap)
+    basis, x = _basis(node, x, taken, points), transpose(x, swap)
     rows = op("Reshape", x, [-1, taken * x.size(-1)])
     y = op("MatMul", rows, basis.reshape(rows.size(1), -1))
     return transpose(reshaped(y, (*x.shape[:-2], *basis.shape[2:]), x), swap)
@@ -50,10 +53,21 @@ def lower_dft(node: Node) -> Outcome:
 
 @lowering("STFT")
 def lower_stft(node: Node) -> Outcome:
-    """CONV_2D"""
-    x, window, given_length = node.input(0), node.optional(2), node.optional(3)
-    points = given_length.ints[0] if given_length else window.size(0) if window else x.size(1)
-    kernel = _basis(node, points, points).reshape(points, x.size(2), -1).T
+    """CONV_2D for short frames of a fixed length and step, and else a GATHER of the frames and a DFT"""
+    x, step, window, given_length = node.input(0), node.input(1), node.optional(2), node.optional(3)
+    x = op("Unsqueeze", x, [2]) if x.rank == 2 else x  # ONNX Runtime takes that for a real signal
+    count = length(window, 0) if window else flat(given_length) if given_length else length(x, 1)
+    if step.constant is None or count.constant is None or count.ints[0] > MAX_POINTS:
+        starts = op(
+            "Range", np.int64(0), scalar(op("Add", op("Sub", length(x, 1), count), 1)), scalar(int64(step))
+        )
+        frames = op(
+            "Gather", x, nonnegative(op("Add", op("Unsqueeze", starts, [1]), positions(count))), axis=1
+        )
+        frames = op("Mul", frames, op("Unsqueeze", window, [1])) if window else frames
+        return op("DFT", frames, None, np.int64(2), onesided=node.attr("onesided"))
+    (points,) = count.ints
+    kernel = _basis(node, x, points, points).reshape(points, x.size(2), -1).T
     weights = op("Mul", kernel, window) if window else kernel
-    y = op("Conv", transpose(x, [0, 2, 1]), weights, strides=node.input(1).ints)
+    y = op("Conv", transpose(x, [0, 2, 1]), weights, strides=step.ints)
     return op("Reshape", transpose(y, [0, 2, 1]), [0, 0, len(kernel) // 2, 2])

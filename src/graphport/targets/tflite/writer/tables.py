@@ -28,6 +28,7 @@ _ENUMERATIONS = {
     "activation": ("fusedActivationFunction", "ActivationFunctionType"),
     "padding": ("padding", "Padding"),
     "mode": ("mode", "MirrorPadMode"),
+    "idx_out_type": ("idxOutType", "TensorType"),
     "out_type": ("outType", "TensorType"),
     "output_type": ("outputType", "TensorType"),
 }
