@@ -55,6 +55,8 @@ class Model:
     permuted_io: dict[str, Permutation] = field(default_factory=dict)
     #: Whether inlined functions brought operators that the model's opset lacks.
     mixes_opsets: bool = False
+    #: Whether its data says which sample of the batch to read. Only its reader can then change the batch size.
+    indexes_batch: bool = False
     #: What the reader has to tell the user.
     warnings: list[str] = field(default_factory=list)
     #: Set by the reader if `--input` changed the batch size.

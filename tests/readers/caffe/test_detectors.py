@@ -5,6 +5,7 @@ import pytest
 
 import graphport
 from support import caffe_numpy as caffe
+from support import run
 from support.caffe_examples import ANCHORS
 from support.caffe_files import input_layer, text_layer, write_net
 
@@ -46,6 +47,23 @@ def test_a_two_stage_detector(head, suffix, tmp_path):
     assert any("post_nms_topn 300" in warning for warning in report.warnings)
     # Made-up sizes in im_info leave no region at all, which must not count as a fault.
     assert graphport.convert(source, output).report.verification.status != "mismatch"
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("batch", [2, "batch"])
+def test_in_a_larger_batch_a_region_names_its_image(head, batch, tmp_path):
+    parameters, pool = HEADS[head]
+    text = (
+        input_layer("maps", (1, 8, 4, 4))
+        + input_layer("rois", (2, 5))
+        + text_layer(head, "maps rois", "y", parameters)
+    )
+    model = graphport.load(write_net(tmp_path, text), inputs={"maps": (batch, 8, 4, 4)})
+    maps = np.float32(np.random.default_rng(0).normal(size=(2, 8, 4, 4)))
+    rois = np.float32([[1, 0, 0, 40, 50], [0, 9, 9, 60, 30]])
+    np.testing.assert_allclose(
+        run(model.to_proto(), {"maps": maps, "rois": rois})["y"], pool(maps, rois), atol=1e-6
+    )
 
 
 @BOTH

@@ -28,13 +28,16 @@ from graphport.readers.interface import pinned, requested_shape
 _FLOAT = np.dtype(np.float32)
 #: Caffe lets these work in place, but they then overwrite values that they have yet to read.
 _WRONG_IN_PLACE = frozenset({"Convolution", "Deconvolution", "Eltwise", "InnerProduct", "LRN", "Pooling"})
+#: Each region names the image that it lies in.
+_ON_REGIONS = ("PSROIPooling", "ROIPooling")
 
 
 def build(net: NetDefinition, weights: Weights, options: ReadOptions) -> Model:
     fed = dict.fromkeys([*options.inputs, *options.consts])
     shaped = {name for name, shape in options.inputs.items() if shape is not None}
     steps, inputs, results = wire(net, fed, shaped, options.outputs)
-    _refuse_unsupported([step.source for step in steps if isinstance(step.source, LayerDefinition)])
+    layers = [step.source for step in steps if isinstance(step.source, LayerDefinition)]
+    _refuse_unsupported(layers)
 
     builder = _Builder(weights, options, steps)
     try:
@@ -52,7 +55,8 @@ def build(net: NetDefinition, weights: Weights, options: ReadOptions) -> Model:
     )
     graph.name = net.name or None
     names = builder.output_names([read.version.name for read in results], graph)
-    return Model(graph, names, warnings=net.warnings + builder.warnings)
+    indexes_batch = any(layer.type in _ON_REGIONS for layer in layers)
+    return Model(graph, names, indexes_batch=indexes_batch, warnings=net.warnings + builder.warnings)
 
 
 def _refuse_unsupported(layers: Sequence[LayerDefinition]) -> None:

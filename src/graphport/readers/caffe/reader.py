@@ -23,6 +23,6 @@ READER = Reader(
     mark=re.compile(rb"(?s)\A(\n.[ -~]*)?\xa2\x06|(\A|\s)layers?\s*:?\s*\{"),
     flags=("weights",),
     read_without_weights=partial(read, without_weights=True),
-    # They come from DetectionOutput, Filter, ROIPooling and Pooling's mask, which Caffe defines for a whole batch.
-    any_batch=("Compress", "MaxPool", "MaxRoiPool", "NonMaxSuppression"),
+    # They come from DetectionOutput, Filter and Pooling's mask, which Caffe defines for a whole batch.
+    any_batch=("Compress", "MaxPool", "NonMaxSuppression"),
 )

@@ -26,7 +26,7 @@ def parse_text(path: Path) -> onnx.ModelProto:
 
     text, form = text_of(path), "protobuf's text format"
     try:
-        if text.lstrip().startswith("{"):
+        if text.lstrip().startswith("{") or path.suffix.lower() in (".json", ".onnxjson"):
             form = "JSON"
             return json_format.Parse(text, onnx.ModelProto())
         if _OWN_SYNTAX.match(text):

@@ -63,7 +63,7 @@ def read_resized(
             )
         return resized
 
-    if change := _batch_change(shapes, asked):
+    if not declared.indexes_batch and (change := _batch_change(shapes, asked)):
         singly = {
             name: tuple(change.old if axis == change.axes.get(name) else n for axis, n in enumerate(shape))
             for name, shape in asked.items()
