@@ -16,7 +16,8 @@ from graphport.runtimes import Run, threads
 # and those that reach outside although they are not all marked as stateful.
 HARMLESS = re.compile(
     "Assert|Case|CheckNumerics.*|If|While|StatefulPartitionedCall|TensorArray.*|Stack.*|Print|Random.*|"
-    "Variable|VariableV2|VarHandleOp|ReadVariableOp|VariableShape|ResourceGather|ResourceGatherNd"
+    "Variable|VariableV2|VarHandleOp|ReadVariableOp|VariableShape|ResourceGather|ResourceGatherNd|"
+    "HashTableV2|LookupTableFindV2|LookupTableSizeV2"
 )
 REACHES_OUT = re.compile("File|PyFunc|Dataset|Debug|Immutable|Rpc|Send|Recv|Save|Vocab")
 
@@ -45,6 +46,10 @@ def load(path: str, signature: str | None, inputs: list[str], outputs: list[str]
         restoring = re.compile(f"{HARMLESS.pattern}|RestoreV2|Assign|AssignVariableOp")
         _refuse_effects(meta.graph_def, [saver.restore_op_name], [], restoring)
         session.run(saver.restore_op_name, {saver.filename_tensor_name: str(checkpoint)})
+    if any(node.op == "HashTableV2" for node in meta.graph_def.node):
+        filling = re.compile(f"{HARMLESS.pattern}|InitializeTableV2|LookupTableImportV2")
+        _refuse_effects(meta.graph_def, initializers := _table_initializers(meta), [], filling)
+        session.run(initializers)
 
     def run(feed: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -72,6 +77,17 @@ def _meta_graph(path: Path) -> tuple[Any, Path | None]:
     if path.suffix.lower() == ".meta":
         return parsed(tf.MetaGraphDef(), path), path.with_suffix("")
     return tf.MetaGraphDef(graph_def=parsed(tf.GraphDef(), path)), None
+
+
+def _table_initializers(meta: Any) -> list[str]:
+    """A SavedModel of TensorFlow 2 fills its tables in functions, and names the node that calls them."""
+    if "__saved_model_init_op" in meta.signature_def:
+        return [output.name for output in meta.signature_def["__saved_model_init_op"].outputs.values()]
+    return [
+        node.name
+        for node in meta.graph_def.node
+        if node.op.startswith(("InitializeTable", "LookupTableImport"))
+    ]
 
 
 def _refuse_effects(graph: Any, wanted: list[str], fed: list[str], allowed: re.Pattern[str]) -> None:

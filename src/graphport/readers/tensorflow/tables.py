@@ -148,7 +148,7 @@ def _columns(file: Path, table: NodeDef, fill: NodeDef) -> tuple[Array, Array]:
 
     def column(index: int, dtype: np.dtype[np.generic]) -> Array:
         if index == _LINE_NUMBER:
-            return (np.arange(len(lines)) + settings.get("offset", 0)).astype(dtype)
+            return np.asarray(np.arange(len(lines)) + settings.get("offset", 0), dtype)
         delimiter = settings.get("delimiter", "\t")
         try:
             words = lines if index == _WHOLE_LINE else [line.split(delimiter)[index] for line in lines]

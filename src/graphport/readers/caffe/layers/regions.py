@@ -140,10 +140,10 @@ def _anchor_sides(settings: _Proposing) -> Array:
         raise InputError("its ratios and scales must be positive.")
     check_computable([len(settings.ratios), len(settings.scales)])
     whole: Callable[[Array], Array] = (lambda x: np.floor(x + 0.5)) if settings.is_pvanet else np.round
-    ratios = np.array(settings.ratios, np.float32 if settings.is_pvanet else np.float64)
+    ratios: Array = np.array(settings.ratios, np.float32 if settings.is_pvanet else np.float64)
     widths = whole(np.sqrt(settings.base_size**2 / ratios))
     sides = np.stack([widths, whole(widths * ratios)], axis=1)
-    return (sides[:, None] * np.array(settings.scales)[:, None]).reshape(-1, 2).astype(np.float32)
+    return np.asarray(sides[:, None] * np.array(settings.scales)[:, None], np.float32).reshape(-1, 2)
 
 
 def _centres(grid: Value, settings: _Proposing) -> Value:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class ComplexTensor:
     real: Value
     imaginary: Value
     #: Whether the imaginary part is known to be zero, which saves half of a product.
-    is_real: bool = False
+    is_real: bool = field(default=False, kw_only=True)
 
 
 def complex_input(call: Call, index: int = 0) -> ComplexTensor:
@@ -53,7 +53,7 @@ def _on_complex(function: Callable[[ComplexTensor], Item]) -> Callable[[Call], I
 def from_parts(real: Value, imaginary: Value) -> ComplexTensor:
     is_real = imaginary.constant is not None and not imaginary.constant.any()
     return ComplexTensor(
-        op("Expand", real, lengths(imaginary)), op("Expand", imaginary, lengths(real)), is_real
+        op("Expand", real, lengths(imaginary)), op("Expand", imaginary, lengths(real)), is_real=is_real
     )
 
 
@@ -157,7 +157,7 @@ def _converted(call: Call) -> Item:
     if dtype.kind != "c":
         return cast(z.real, dtype)
     part = np.empty(0, dtype).real.dtype
-    return ComplexTensor(cast(z.real, part), cast(z.imaginary, part), z.is_real)
+    return ComplexTensor(cast(z.real, part), cast(z.imaginary, part), is_real=z.is_real)
 
 
 _LINEAR = """Add AddN AddV2 BroadcastTo ConcatV2 Cumsum EnsureShape ExpandDims GatherNd GatherV2 Mean MirrorPad Neg

@@ -1,6 +1,7 @@
 """What to tell the user: the operators that have no builtin form, and what keeps a delegate away."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def check_lowered(editor: Editor) -> None:
 def _has_a_rule(node: Node) -> bool:
     if node.domain == DOMAIN or any(node.kind in step.roots for step in STEPS.values()):
         return True
-    schema = schemas.schema(node.kind)
+    schema: Any = schemas.schema(node.kind)
     return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
 
 
