@@ -6,9 +6,10 @@ reads it from such a node, and `quantize` and `dequantize` make one.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -23,6 +24,8 @@ from graphport.ops.shapes import infers
 DEQUANTIZE_DYNAMIC = "graphport.DequantizeDynamic"
 DEQUANTIZERS = ("DequantizeLinear", DEQUANTIZE_DYNAMIC)
 INT4, UINT4 = np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4)
+#: `numpy.iinfo`, for fewer than 8 bits too.
+_integer_format: Callable[[DType], Any] = ml_dtypes.iinfo
 _SMALLEST_STEP = float(np.finfo(np.float32).smallest_normal)
 
 
@@ -32,7 +35,7 @@ def is_integer(dtype: DType) -> bool:
 
 
 def code_range(dtype: DTypeLike) -> tuple[int, int]:
-    limits = ml_dtypes.iinfo(np.dtype(dtype))
+    limits = _integer_format(np.dtype(dtype))
     return int(limits.min), int(limits.max)
 
 

@@ -4,8 +4,10 @@ Such a layer quantizes its input anew in each call, and LiteRT chooses other sca
 difference would hide a fault. So both models go on without that rounding, and must then agree as float models do.
 """
 
+import contextlib
 from collections.abc import Collection, Mapping
 
+import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from graphport.verify.onnx_edits import Chain, all_graphs, attribute, set_nodes
@@ -25,7 +27,7 @@ def widen_dynamic_layers(model: ModelProto, halved: Collection[tuple[int, ...]],
     Without `quantizers`, that model spells out the operators of `QUANTIZING`, and they stay.
     """
     graphs, changed = list(all_graphs(model.graph)), False
-    shapes = {tensor.name: tuple(tensor.dims) for graph in graphs for tensor in graph.initializer}
+    shapes = _shapes(model)
     for graph in graphs:
         widener = _Widener(graph, shapes, halved, quantizers)
         for node in graph.node:
@@ -35,6 +37,16 @@ def widen_dynamic_layers(model: ModelProto, halved: Collection[tuple[int, ...]],
             if info.name in widener.retyped:
                 info.type.tensor_type.elem_type = TensorProto.FLOAT
     return changed
+
+
+def _shapes(model: ModelProto) -> dict[str, tuple[int, ...]]:
+    """Of the weights, which nodes may compute. A size that is not known is 0."""
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        model = onnx.shape_inference.infer_shapes(model)
+    graphs = list(all_graphs(model.graph))
+    infos = (info for graph in graphs for info in graph.value_info)
+    shapes = {info.name: tuple(dim.dim_value for dim in info.type.tensor_type.shape.dim) for info in infos}
+    return shapes | {tensor.name: tuple(tensor.dims) for graph in graphs for tensor in graph.initializer}
 
 
 class _Widener:

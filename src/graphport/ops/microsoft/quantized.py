@@ -203,8 +203,9 @@ def embed_layer_normalization(
         table and step and dequantize(table, step, zero)
         for table, step, zero in zip(tables, steps, zeros, strict=True)
     ]
+    words, places, segments, gamma, beta = real
     return fused.embed_layer_normalization(
-        ids, segment_ids, *real[:3], real[3], real[4], mask, epsilon=epsilon
+        ids, segment_ids, words, places, segments, gamma, beta, mask, epsilon=epsilon
     )
 
 

@@ -71,7 +71,7 @@ def quantization_of(tensor: Any) -> Quantization | None:
     given = tensor.quantization
     if given is not None and given.details is not None:
         raise InputError(
-            f"the tensor {tensor.name!r} is quantized in blocks or by a custom scheme, which is not supported. "
+            f"the tensor {tensor.name!r} is quantized by a custom scheme, or in blocks that no FULLY_CONNECTED reads. "
             "Quantize the model per tensor or per channel"
         )
     if given is None or given.scale is None or not given.scale.any() or dtype_of(tensor).kind not in "iu":

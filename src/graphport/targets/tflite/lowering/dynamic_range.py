@@ -107,5 +107,6 @@ def run_in_dynamic_range(node: Node) -> Outcome:
 
 def on_integer_weights(node: Node, w: Integers, **changes: Any) -> Value:
     inputs = [node.input(0), w.value, *node.inputs[2:]]
-    options = {"asymmetric_quantize_inputs": True} if node.op_type == "FULLY_CONNECTED" else {}
-    return rebuild_builtin(node, inputs, reads=(None, w.scales, None)[: len(inputs)], **options, **changes)[0]
+    if node.op_type == "FULLY_CONNECTED":
+        changes["asymmetric_quantize_inputs"] = True
+    return rebuild_builtin(node, inputs, reads=(None, w.scales, None)[: len(inputs)], **changes)[0]

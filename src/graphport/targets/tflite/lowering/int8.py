@@ -167,7 +167,7 @@ def absorb_scale_in_quantized_weights(node: Node) -> Outcome:
     """layer(x, DEQUANTIZE(w), b) * c = the layer with its weights' scales and its bias times c"""
     parts = affine_parts(node)
     layer = parts and parts.x.made_by(*kinds("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"))
-    w = layer and integers_of(layer.input(1))
+    w = integers_of(layer.input(1)) if layer else None
     if parts is None or layer is None or w is None or layer.attr("activation") or w.scales.block:
         return NO_MATCH
     axis, codes, bias = LAYERS[layer.op_type][3], w.value.array, layer.optional(2)

@@ -119,7 +119,7 @@ def _reach(node: Node, reached: dict[Value, float]) -> float:
     """A magnitude that the model's constants and scales let this result take. It is evidence, and no bound."""
     name = node.op_type
     if name == "DEQUANTIZE":
-        return max(map(abs, node.attr(READS)[0].extremes))
+        return float(max(map(abs, node.attr(READS)[0].extremes)))
     if name in ("DIV", "EXP", "LOG", "RSQRT") and (codes := node.given[-1].made_by("tflite.DEQUANTIZE")):
         # One of the codes is exactly zero.
         highest = codes.attr(READS)[0].extremes[1]

@@ -161,7 +161,9 @@ def layer_operands(node: Node, step: float, dtype: DType) -> dict[int, Integers]
     is_signed = not w.scales.is_per_tensor or (w.scales.is_symmetric and x.value.dtype != UINT8)
     w = retyped(w, INT8 if is_signed else UINT8)
     layer = _Layer(x if dtype == INT16 else retyped(x, w.value.dtype), w, bias, axis, step)
-    wide_sums = dtype == INT16 and (node.op_type not in _SHORT_SUMS or layer.misfits(wide_sums=False).any())
+    wide_sums = dtype == INT16 and (
+        node.op_type not in _SHORT_SUMS or bool(layer.misfits(wide_sums=False).any())
+    )
     if (misfits := layer.misfits(wide_sums)).any():
         if not is_signed or w.value.constant is None:
             return None

@@ -124,7 +124,7 @@ def _packed(array: Array) -> Array:
     if array.dtype != INT4:
         return array
     halves = np.pad(array.astype(np.int8).ravel().view(np.uint8) & np.uint8(15), (0, array.size % 2))
-    return halves[::2] | halves[1::2] << 4
+    return np.asarray(halves[::2] | halves[1::2] << 4)
 
 
 class _Tensors:
