@@ -6,12 +6,14 @@ import pytest
 from onnxruntime.quantization import quantize_dynamic
 
 import graphport
+from graphport.errors import VerificationError
 from graphport.formats import tflite
+from graphport.targets.tflite.lowering import dynamic_range
 from graphport.verify import Subject, verify
 from graphport.verify.tflite_edits import blocks_of, packed, scales_of
 from support import parse, run
 from support.lite import Lite
-from support.microsoft import CASES
+from support.microsoft import CASES, Case, scale, x
 
 DYNAMIC = """g (float[1,3,8,8] x, float[8,3,3,3] W, float[8] B, float[6,16] F) => (float[1,8,6,16] y) {
     a = Conv(x, W, B) b = Relu(a) y = MatMul(b, F) }"""
@@ -72,6 +74,21 @@ def test_the_result_verifies_and_a_wrong_scale_does_not(form, tmp_path):
     assert graphport.convert(source, result).report.verification.status == "verified"
     outcome = verify(Subject(source, "onnx"), Subject(with_wrong_scale(result, 1.02), "tflite"))
     assert outcome.status == "mismatch"
+
+
+def test_a_kernel_that_goes_wrong_is_found(tmp_path, monkeypatch):
+    """Without XNNPACK, LiteRT's x86 kernel gets the weight -128 wrong, which running it in float would hide."""
+    monkeypatch.setattr(dynamic_range, "_LOWEST_CODE", -128)
+    codes = np.where(np.arange(64 * 16).reshape(64, 16) % 3, 0, 200).astype(np.uint8)
+    case = Case("DynamicQuantizeMatMul", (x(8, 64), codes, *scale(0.01, 128)), {})
+    model = case.model
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, (8, 16)))
+    expected = run(model, case.feeds)["y"]
+    if np.abs(Lite(model).run(case.feeds)["y"] - expected).max() < 0.1 * np.abs(expected).max():
+        pytest.skip("the kernel is right on this processor")
+    onnx.save(model, tmp_path / "source.onnx")
+    with pytest.raises(VerificationError, match="dynamic-range kernels"):
+        graphport.convert(tmp_path / "source.onnx", tmp_path / "result.tflite")
 
 
 def test_a_quantizer_that_is_spelled_out_verifies_too(tmp_path):

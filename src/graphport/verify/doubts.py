@@ -16,10 +16,12 @@ from graphport.verify.subject import Tensors
 from graphport.verify.tflite_file import TfliteFile
 from graphport.verify.tolerance import (
     GROSS,
+    MARGIN,
     Fault,
     assumed_spread,
     finite_part,
     first_fault,
+    gap,
     is_gross,
     magnitude,
 )
@@ -27,6 +29,10 @@ from graphport.verify.undefined import is_undefined
 from graphport.verify.verdict import FirstDifference
 
 FEWEST_VALUES = 4  # that differ. A single one may fill much of a tensor
+FEWEST_AVERAGED = 16  # elements of an output whose mean error says something
+DYNAMIC_RANGE_LOSS = (
+    0.05  # the mean error that such kernels may add, as a share of an output's largest magnitude
+)
 SMALL_INTEGER = 4096  # up to here, rounding moves far less than one value in a hundred over an edge
 
 
@@ -59,7 +65,10 @@ class Doubts:
         if reference.only_answers:
             return Finding(run, first_fault(got, run.outputs, granted_to(run.outputs, reference)))
         if self._widen_hybrids():
-            run = replace(run, outputs=reference.show(run.feed, ()))
+            in_float = reference.show(run.feed, ())
+            if fault := self._beyond_dynamic_range(run, got, in_float):
+                return Finding(run, fault)
+            run = replace(run, outputs=in_float)
             got = counted(run, candidate.show(run.feed, ()))
         if not (fault := self.fault(run, got)):
             return Finding(run)
@@ -97,6 +106,22 @@ class Doubts:
         differing = expected[got[output] != expected]
         many = differing.size > GROSS * expected.size and len(np.unique(differing)) >= FEWEST_VALUES
         return many and magnitude(expected) <= SMALL_INTEGER
+
+    def _beyond_dynamic_range(self, run: Run, got: Tensors, in_float: Tensors) -> Fault | None:
+        """Running in float hides the kernels themselves. They must not be far worse than the reference's own."""
+        for name, exact in () if run.extra else in_float.items():
+            arrays = got[name], run.outputs[name]
+            if (
+                exact.dtype.kind == "f"
+                and exact.size >= FEWEST_AVERAGED
+                and {a.shape for a in arrays} == {exact.shape}
+            ):
+                ours, theirs = (gap(array, exact).mean for array in arrays)
+                size = self._reference.magnitude(run, name)
+                if ours > MARGIN * theirs + DYNAMIC_RANGE_LOSS * size:
+                    reason = f"is off by {ours:.3g} on average where its values reach {size:.3g}"
+                    return Fault(name, f"{reason}, because of its dynamic-range kernels")
+        return None
 
     def _widen_hybrids(self) -> bool:
         """The error of dynamic-range operators would hide a fault, so both models go on without it."""

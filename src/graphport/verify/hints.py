@@ -17,6 +17,13 @@ from graphport.verify.subject import Values
 
 KEEP_SHAPE = KEEP_AXES | frozenset("Add Clip DequantizeLinear Div Mul Pad QuantizeLinear Relu Sub".split())
 INDEXING = frozenset({"Gather", "GatherElements", "Scatter", "ScatterElements"})
+#: For ONNX Runtime's own operators: from the place of some indices, to that of the table which they look up.
+TABLES = {
+    ("GatherBlockQuantized", 1): 0,
+    ("EmbedLayerNormalization", 8): 3,
+    ("RotaryEmbedding", 1): 2,
+    **{(f"{q}EmbedLayerNormalization", place): 2 + 2 * place for q in ("", "Q") for place in (0, 1)},
+}
 RECURRENT = frozenset({"GRU", "Loop", "LSTM", "RNN", "Scan"})
 # A hint is not worth a failure, and nothing has checked the nodes that no output needs.
 MALFORMED = (LookupError, TypeError, ValueError, OverflowError)
@@ -61,6 +68,9 @@ def _values(index: Index, name: str) -> Values | None:
         if node.op_type in INDEXING and place == 1:
             if dims := index.dims(node.input[0]):
                 limits.append(dims[attribute(node, "axis", 0)])
+        elif (table := TABLES.get((node.op_type, place))) is not None:
+            if dims := index.dims(node.input[table]):
+                limits.append(dims[attribute(node, "gather_axis", 0)])
         elif node.op_type == "OneHot" and place == 0:
             limits += map(int, index.numbers(node.input[1]))
         elif node.op_type in COMPARISONS:

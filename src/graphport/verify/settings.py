@@ -14,6 +14,7 @@ from graphport.verify.reference import Reference
 from graphport.verify.search import Run
 from graphport.verify.sensitivity import Sensitivity
 from graphport.verify.subject import Tensors, Unverifiable
+from graphport.verify.tflite_file import TfliteFile
 from graphport.verify.tolerance import GROSS, MARGIN, Fault, gap
 
 SETTINGS = {"onnx": "with ONNX Runtime's optimizer on", "tflite": "with XNNPACK"}
@@ -40,7 +41,12 @@ def at_defaults(
     runs = list(exact)[: None if reference.in_full else LARGE_MODEL_RUNS]
     how = SETTINGS[candidate.subject.format]
     try:
-        got = candidate.answers(runs)
+        with (
+            candidate.file.as_written()
+            if isinstance(candidate.file, TfliteFile)
+            else contextlib.nullcontext()
+        ):
+            got = candidate.answers(runs)
     except Mismatch as error:
         if source_at_defaults(reference, runs) is None:
             return AtDefaults(note=f"{how}, {error}, and the source fails at default settings too")

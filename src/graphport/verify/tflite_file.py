@@ -1,6 +1,7 @@
 """A TFLite file as the verifier sees it."""
 
-from collections.abc import Collection, Container, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ class TfliteFile:
         self.path, self.size = path.absolute(), path.stat().st_size
         self.model = _unpacked(path)
         self._edited = self._widened = False
+        self._written: tuple[Any, bool] | None = None
         signatures = {_text(entry.signatureKey): entry for entry in self.model.signatureDefs or ()}
         entry = signatures.get(signature or "serving_default", next(iter(signatures.values()), None))
         if entry and entry.subgraphIndex:  # only the first subgraph can be run without a signature
@@ -110,10 +112,23 @@ class TfliteFile:
 
     def widen_hybrid_weights(self) -> bool:
         """From now on run dynamic-range operators in float, on the same weights. True if there are any."""
-        if tflite_edits.widen_hybrid_weights(self.model):
-            self._widened = self._edited = True
+        if not self._widened and tflite_edits.widen_hybrid_weights(
+            model := tflite_edits.editable_copy(self.model)
+        ):
+            self._written = self.model, self._edited
+            self.model, self._graph, self._widened, self._edited = model, model.subgraphs[0], True, True
             self._indices = self._unique_names()
         return self._widened
+
+    @contextlib.contextmanager
+    def as_written(self) -> Iterator[None]:
+        """Within it, programs that show nothing run the dynamic-range kernels again."""
+        now = self.model, self._edited
+        self.model, self._edited = self._written or now
+        try:
+            yield
+        finally:
+            self.model, self._edited = now
 
     def program(
         self,
