@@ -13,6 +13,7 @@ from graphport.api import pipeline
 from graphport.api.loading import why_withheld
 from graphport.api.model import Model, Source, model_of
 from graphport.api.options import CONVERTING, OPTIMIZING, Options, options_from
+from graphport.api.revising import revised, write_anew
 from graphport.api.source_files import data_of, is_among, path_of, require_apart
 from graphport.api.staging import check_writable, scratch_folder, staged
 from graphport.errors import InputError, VerificationError
@@ -122,14 +123,17 @@ def _write_draft(
     """No graph outlives this call. Graphs map their files, and Windows cannot replace a file that is mapped."""
     journal = Journal(progress=progress) if progress else Journal()
     journal.progress("Reading", 0, 0)
-    model = model_of(source, options)
-    result, report = _convert(model, draft, options, journal)
-    report = _with_loading(
-        replace(report, output=str(output)), model, draft, is_among(output, [path_of(source)])
-    )
+    replaces_source = is_among(output, [path_of(source)])
+    if edited := revised(source, draft, options, journal, replaces_source=replaces_source):
+        report, before, result = edited
+    else:
+        model = model_of(source, options)
+        result, report = _convert(model, draft, options, journal)
+        report, before = _with_loading(report, model, draft, replaces_source), model._core
+    report = replace(report, output=str(output))
     if options.report:  # also for a mismatch, which is when it helps most
         journal.progress("Drawing the report", 0, 0)
-        _write_page(options.report, report, model._core, result, journal)
+        _write_page(options.report, report, before, result, journal)
     _require_sound(report, options)
     return report
 
@@ -172,7 +176,7 @@ def _convert(
             require_runnable(result, resized=resized)
         if draft:
             journal.progress("Writing", 0, 0)
-            targets.write(result, draft)
+            journal.warnings += write_anew(model, result, draft, options)
         if draft and check:
             from concurrent.futures import ThreadPoolExecutor
 

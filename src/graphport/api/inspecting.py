@@ -21,6 +21,9 @@ def inspect(path: Path, options: Options) -> Inspection:
         with blaming_invalid_nodes(model):
             found = found.with_contents(model)
             found = found if refusal else replace(found, blockers=_blockers(model, options))
+    for name in found.blockers:  # a target that edits such a file keeps what it cannot read
+        if (reviser := targets.named(name).reviser) and reviser.reader == reader.name:
+            found = replace(found, blockers={**found.blockers, name: ""})
     outline = reader.outline(path)
     operators = dict(Counter(outline.operators).most_common())
     return replace(found, signatures=outline.signatures, source_operators=operators)

@@ -7,6 +7,7 @@ from graphport.api import pipeline
 from graphport.api.model import Model
 from graphport.api.staging import scratch_folder
 from graphport.errors import InputError
+from graphport.targets.revising import Revision
 
 #: What a runtime says when it is too old for a file, or the machine too small.
 _RUNTIME_LIMITS = (
@@ -18,6 +19,7 @@ _RUNTIME_LIMITS = (
 )
 #: What ONNX Runtime says of a graph that no runtime can take.
 _INVALID = ("ShapeInferenceError", "TypeInferenceError", "Type Error")
+_NEWER_KERNEL = "Didn't find op"
 _UNKNOWN_OPERATOR = "is not a registered function/op"
 
 
@@ -35,6 +37,19 @@ def why_withheld(model: Model, draft: Path, *, replaces_source: bool) -> str | N
                 raise InputError(f"The model is invalid: {failure}. Export the model again.")
             return None
     return f"the result does not load: {failure}"
+
+
+def why_withheld_after_editing(revision: Revision, draft: Path) -> str | None:
+    """The same for a result that still holds the source's own operators, which the runtime may lack."""
+    if (failure := _failure(draft)) is None:
+        return None
+    if _failure(revision.reference) is None:
+        return f"the result does not load: {failure}"
+    if revision.customs or any(phrase in failure for phrase in (*_RUNTIME_LIMITS, _NEWER_KERNEL)):
+        return None
+    raise InputError(
+        f"The model does not load in its own runtime: {failure}. Export it again, or try --rebuild."
+    )
 
 
 def _failure_of_source(model: Model) -> str | None:

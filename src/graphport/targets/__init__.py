@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from graphport.ops.device import Device
     from graphport.rewrite import Editor, Stage, Step
     from graphport.targets.qonnx.settings import QonnxSettings
+    from graphport.targets.revising import Reviser
 
 #: By an output's suffix. QONNX shares that of ONNX, so the model and the flags choose it.
 SUFFIXES = {".onnx": "onnx", ".tflite": "tflite"}
@@ -41,6 +42,8 @@ class Target:
     check_installed: Callable[[], object] = lambda: None
     #: How much of a written file the runtime's accelerated kernels take, where that can be asked.
     delegation: Callable[[Path], str] = lambda path: ""
+    #: How it edits a source of its own format, if it does.
+    reviser: Reviser | None = None
 
     def device(self, name: str | None = None) -> Device:
         if name is not None and name not in self.devices:

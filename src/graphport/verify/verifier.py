@@ -12,7 +12,7 @@ from graphport.verify.onnx_file import OnnxFile
 from graphport.verify.reference import Reference
 from graphport.verify.search import Run
 from graphport.verify.sensitivity import Sensitivity
-from graphport.verify.subject import Subject, Unverifiable
+from graphport.verify.subject import Subject, Tensors, Unverifiable
 from graphport.verify.tolerance import DOUBLE
 from graphport.verify.trial import Trial
 from graphport.verify.verdict import Verification
@@ -70,6 +70,12 @@ class Verifier:
         outcome = trial.judge(result, lossy, locate=True)
         self._telling = trial.telling
         return outcome
+
+    def ordinary_feeds(self) -> list[Tensors]:
+        """Inputs on which the reference gave a usable answer."""
+        if self._reference is None or self.obstacle():
+            return []
+        return [run.feed for run in self._reference.runs() if not run.extra]
 
     def fails_too(self, result: Subject, *, lossy: bool = False) -> bool:
         """After a mismatch: whether another result is wrong on the input that showed it."""

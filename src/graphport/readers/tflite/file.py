@@ -72,6 +72,7 @@ def _normalize(model: Any, content: memoryview) -> None:
     for graph in model.subgraphs:
         graph.tensors, graph.operators = graph.tensors or [], graph.operators or []
         for index, tensor in enumerate(graph.tensors):
+            tensor.stored_name = tensor.name
             tensor.name = _text(tensor.name) or f"tensor_{index}"
             _indices([tensor.buffer], len(model.buffers), "buffer")
         count = len(graph.tensors)
@@ -83,6 +84,14 @@ def _normalize(model: Any, content: memoryview) -> None:
             operator.options = operator.builtinOptions or operator.builtinOptions2
             operator.inputs = _indices(operator.inputs, count, "tensor", lowest=OMITTED)
             operator.outputs = _indices(operator.outputs, count, "tensor")
+            operator.intermediates = _indices(operator.intermediates, count, "tensor", lowest=OMITTED)
+            if operator.largeCustomOptionsOffset >= _FIRST_REAL_OFFSET:
+                size, offset = operator.largeCustomOptionsSize, operator.largeCustomOptionsOffset
+                operator.customOptions = np.frombuffer(content, np.uint8, size, offset)
+                operator.largeCustomOptionsSize = operator.largeCustomOptionsOffset = 0
+    model.metadata = model.metadata or []
+    _indices([entry.buffer for entry in model.metadata], len(model.buffers), "buffer")
+    model.metadataBuffer = _indices(model.metadataBuffer, len(model.buffers), "buffer")
     model.signatureDefs = model.signatureDefs or []
     for signature in model.signatureDefs:
         signature.signatureKey = _text(signature.signatureKey)

@@ -34,6 +34,8 @@ class SubgraphInterface:
     kept: set[int]
     outputs: dict[str, int]
     warnings: list[str]
+    #: That of the signature, if the file has any.
+    key: str | None
 
 
 def choose_interface(file: Any, options: ReadOptions) -> SubgraphInterface:
@@ -66,7 +68,8 @@ def choose_interface(file: Any, options: ReadOptions) -> SubgraphInterface:
     if not outputs:
         raise InputError("The model has no outputs. Name some tensors with --output.")
     is_cut = options.outputs or not set(given) <= set(graph.inputs)
-    return SubgraphInterface(graph, given, set(shapes if is_cut else given), outputs, warnings)
+    key = signature.signatureKey if signature else None
+    return SubgraphInterface(graph, given, set(shapes if is_cut else given), outputs, warnings, key)
 
 
 def _signature(file: Any, key: str | None, warnings: list[str]) -> Any:

@@ -13,6 +13,9 @@ class LiteSettings(RewriteOptions):
     split_transposes: bool = _flag(False, "TFLite: keep Transposes at rank 4, for GPU delegates.")
     allow_narrowing: bool = _flag(False, "TFLite: compute in 32 bits what may need 64.")
     float16_weights: bool = _flag(False, "TFLite: store float weights at half the size.")
+    rebuild: bool = _flag(
+        False, "TFLite: take the fused, stateful and Flex operators of a TFLite source apart."
+    )
     io_type: str = _flag(
         "keep",
         "TFLite: make quantized inputs and outputs integers, or narrow int64.",

@@ -1,9 +1,26 @@
 """The target."""
 
+from pathlib import Path
+
 from graphport.formats import tflite
+from graphport.options import ReadOptions
 from graphport.targets import Target
+from graphport.targets.revising import Job, Reviser, Revision
 from graphport.targets.tflite import stages, writer
 from graphport.targets.tflite.devices.cpu import CPU
+
+
+def _revise(job: Job) -> Revision | None:
+    from graphport.targets.tflite.revision import revise  # only now, since it loads the reader
+
+    return revise(job)
+
+
+def _carry_over(source: Path, options: ReadOptions, written: Path, result: Path) -> list[str]:
+    from graphport.targets.tflite.revision.carrying import carry_over
+
+    return carry_over(source, options, written, result)
+
 
 TARGET = Target(
     ".tflite",
@@ -15,4 +32,5 @@ TARGET = Target(
     lowers=True,
     check_installed=tflite.schema,
     delegation=writer.delegation,
+    reviser=Reviser("tflite", _revise, _carry_over),
 )
