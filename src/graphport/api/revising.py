@@ -70,11 +70,11 @@ def revised(
                 warning = f"The graph stays as it is, since its rewrite did not verify: {verdict.reason}."
                 revision, parts = replace(revision, after=revision.before, warnings=[warning]), []
                 verdict = replace(check, revision=revision, parts=parts).judge()
-        if verdict.status == "unverified" if verdict else replaces_source:
-            if reason := why_withheld_after_editing(revision, draft):
-                from graphport.verify import Verification
+        must_load = verdict.status == "unverified" if verdict else replaces_source
+        if must_load and (reason := why_withheld_after_editing(revision, draft)):
+            from graphport.verify import Verification
 
-                verdict = Verification("mismatch", reason, reference="the source")
+            verdict = Verification("mismatch", reason, reference="the source")
         delegation = target.delegation(draft) if verdict and verdict.status == "verified" else ""
         before, after = (
             _side_by_side([p.source._core for p in parts]),
@@ -118,7 +118,12 @@ def _merged(journal: Journal, parts: Sequence[Converted], revision: Revision) ->
         journal.lowerings += part.journal.lowerings
         journal.refusals |= part.journal.refusals
         journal.reasons |= part.journal.reasons
-        warnings += [*part.result.warnings, *part.journal.warnings]
+        is_first = set(part.source.input_names) <= set(
+            revision.inputs
+        )  # or advice on its inputs would mislead
+        warnings += [
+            w for w in (*part.result.warnings, *part.journal.warnings) if is_first or "--input" not in w
+        ]
         for heading, lines in part.journal.remarks.items():
             journal.remarks.setdefault(heading, []).extend(lines)
     journal.warnings += dict.fromkeys(warnings)

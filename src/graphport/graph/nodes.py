@@ -17,6 +17,8 @@ from graphport.graph.facts import Array, DType, Facts, Shape
 from graphport.graph.sizes import Size, Symbolic
 
 NO_NOTES: Mapping[str, str] = MappingProxyType({})
+#: The note on a tensor that holds no negative number in any run that succeeds. No file stores it.
+NONNEGATIVE = "nonnegative"
 _serials = itertools.count()
 
 

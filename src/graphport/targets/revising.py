@@ -37,6 +37,7 @@ class Revision:
     reference: Path
     #: The default one first.
     signatures: Sequence[str]
+    inputs: Sequence[str]
     #: The files that went through `Job.convert` and whose results it holds.
     parts: Sequence[Path]
     before: Tally

@@ -138,3 +138,37 @@ def test_rnn(kind, shape, options, tmp_path):
         graph.add(kind, [graph.input(floats(*shape)), *weights, state(graph, CELLS)], options=options)
     )
     assert_agrees(file, tmp_path, error=1e-4)
+
+
+@pytest.mark.parametrize("integers", [False, True])
+def test_svdf_carries_its_state(integers, tmp_path):
+    rng, file = np.random.default_rng(0), File()
+    graph = file.main
+
+    def drawn(dtype, shape, most, step):
+        codes = rng.integers(-most, most, shape)
+        return (codes.astype(dtype), (step, 0)) if integers else ((codes * step).astype(np.float32), None)
+
+    x = graph.input(*drawn(np.int8, (2, 6), 127, 0.01), name="x")
+    features = graph.constant(*drawn(np.int8, (4, 6), 127, 0.01))
+    times = graph.constant(*drawn(np.int16, (4, 3), 1000, 0.001))
+    bias = graph.constant(*drawn(np.int32, (2,), 100000, 1e-6))
+    zeros, grid = drawn(np.int16, (2, 12), 1, 0.001)
+    state = graph.tensor(zeros.dtype, zeros.shape, grid, isVariable=True, name="state")
+    y = graph.tensor(np.int8, (2, 2), (0.03, 5), name="y") if integers else graph.tensor(name="y")
+    graph.output(graph.add("SVDF", [x, features, times, bias, state], [y], s.SVDFOptionsT(2, 1)))
+    path = file.save(tmp_path)
+    lite, carried = interpreter(path), np.zeros_like(zeros)
+    proto = converted(path, inputs={"state": None, "x": None}, outputs=("y", "state"))
+    for _ in range(4):
+        feed = {"x": drawn(np.int8, (2, 6), 127, 0.01)[0]}
+        got, carried = run(proto, {**feed, "state": carried}).values()
+        np.testing.assert_allclose(got.astype(float), invoke(lite, feed)[0], atol=1 if integers else 1e-5)
+
+
+def test_a_transform_over_rows_and_columns(tmp_path):
+    file = File()
+    x = file.main.input(np.random.default_rng(0).standard_normal((2, 5, 9), np.float32))
+    spectrum = file.main.add("RFFT2D", [x, file.main.constant([4, 8])], [file.main.tensor(np.complex64)])
+    file.main.output(file.main.add("COMPLEX_ABS", [spectrum]))
+    assert_agrees(file, tmp_path)

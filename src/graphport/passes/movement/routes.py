@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from graphport.graph import Shape, Value, sizes
 from graphport.passes.movement.algebra import REMEMBERED
-from graphport.passes.movement.decomposition import MovementStep
+from graphport.passes.movement.decomposition import BLOCK_OPERATORS, MovementStep
 
 #: Accelerators take tensors up to this rank.
 COMMON_RANK = 4
@@ -24,12 +24,15 @@ class MovementCost(NamedTuple):
     moved: int = 0
     #: By how much the Transposes exceed the rank that accelerators take. It only breaks ties.
     excess: int = 0
+    #: How many of the nodes are DepthToSpace or SpaceToDepth.
+    blocks: int = 0
 
     @staticmethod
     def of(step: MovementStep) -> MovementCost:
         movement, transposes = step.movement, step.kind == "Transpose"
         excess = transposes * max(0, len(movement.source) - COMMON_RANK)
-        return MovementCost(1, transposes, _amount(movement.blocks) if movement.blocks else 0, excess)
+        moved = _amount(movement.blocks) if movement.blocks else 0
+        return MovementCost(1, transposes, moved, excess, step.kind in BLOCK_OPERATORS)
 
     def within(self, other: MovementCost) -> bool:
         """Whether it is no higher in any respect."""

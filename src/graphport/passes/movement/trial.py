@@ -54,7 +54,9 @@ class Trial:
 
     @property
     def pays(self) -> bool:
-        return self.change.gains_on(NO_COST)
+        """The layout solver removes Transposes for free, so they do not pay for block operators at every fork."""
+        change = self.change
+        return change.gains_on(NO_COST) and not (change.blocks > 0 and change.nodes > change.transposes)
 
     def trim(self) -> None:
         """Take out each move that gains nothing. That keeps a Relu next to its Conv, and finds the part that pays."""

@@ -93,6 +93,7 @@ LOWER_LAYERS = (
 LOWER_THE_REST = (
     _once("prepare loops", movement.read_sizes_from_the_inputs, empty.keep_sizes_without_steps),
     _settled("lower control flow", CONSTANTS, LAYERS, CONTROL),
+    _once("join integers", quantizers.join_between_quantizers),
     _once("move quantizers", quantizers.quantize_after_moving, quantizers.dequantize_before_moving),
     # A Mish is lowered before its Softplus would be.
     _once(

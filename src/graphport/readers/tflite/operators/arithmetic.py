@@ -120,5 +120,5 @@ def real_fft(operator: Operator) -> Any:
     """The converter writes a transform along one axis as one over a single row."""
     x, (rows, columns) = operator.input(0), numbers(operator.input(1).array)
     if rows != 1 or x.shape[-2] != 1:
-        raise InputError("only transforms along the last axis are supported")
+        return operator.tensorflow("RFFT2D", [x, constant([rows, columns])])
     return operator.tensorflow("RFFT", [x, constant([columns])])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphport.graph import Value
+from graphport.graph.nodes import NONNEGATIVE
 from graphport.ops import cast, constant, op
 from graphport.ops.lengths import element, int64, length
 from graphport.readers.tensorflow.operators.slicing import Cut, sliced
@@ -14,7 +15,7 @@ from graphport.readers.tflite.tensors import dtype_of, numbers
 
 _MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 
-borrow("BROADCAST_TO EXPAND_DIMS GATHER_ND RANK REVERSE_V2 SHAPE SLICE TILE TRANSPOSE", "Arrays", copies=True)
+borrow("BROADCAST_TO EXPAND_DIMS RANK REVERSE_V2 SHAPE SLICE TILE TRANSPOSE", "Arrays", copies=True)
 borrow(
     {
         "PACK": "axis",
@@ -71,8 +72,22 @@ def strided_slice(operator: Operator) -> Any:
     return operator.tensorflow("StridedSlice", [x, begin, end, strides], **masks)
 
 
+def _note_indices(operator: Operator, place: int) -> None:
+    """LiteRT fails on a negative index. That says nothing of a tensor that only a branch or a loop looks up."""
+    indices = operator.raw(place)
+    if not operator.scope.importer.depth and isinstance(indices, Value) and indices.constant is None:
+        indices.notes = {**indices.notes, NONNEGATIVE: "yes"}
+
+
+@builtin("GATHER_ND", family="Arrays", copies=True)
+def gather_nd(operator: Operator) -> Any:
+    _note_indices(operator, 1)
+    return operator.tensorflow("GatherNd", operator.items)
+
+
 @builtin("GATHER", family="Arrays", copies=True)
 def gather(operator: Operator) -> Any:
+    _note_indices(operator, 1)
     items = [*operator.items, constant(operator.option("axis"))]
     return operator.tensorflow("GatherV2", items, batch_dims=operator.option("batchDims"))
 
@@ -81,6 +96,7 @@ def gather(operator: Operator) -> Any:
 def embedding_lookup(operator: Operator) -> Value:
     """Only the rows that are looked up are dequantized."""
     ids, table, quantization = operator.input(0), operator.raw(1), operator.quantization(1)
+    _note_indices(operator, 0)
     rows = op("Gather", table, ids)
     if quantization is None or dtype_of(operator.result()) == table.dtype:
         return rows

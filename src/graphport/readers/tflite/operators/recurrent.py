@@ -11,7 +11,8 @@ from graphport.errors import InputError
 from graphport.graph import Array, Value
 from graphport.ops import multi, op, transpose
 from graphport.ops.evaluation import evaluated
-from graphport.ops.lengths import flipped, joined, length
+from graphport.ops.lengths import flipped, joined, length, reshaped
+from graphport.ops.quantization import Quantization
 from graphport.readers import recurrence
 from graphport.readers.tflite.operator import ACTIVATIONS, Operator, builtin
 from graphport.readers.tflite.tensors import quantization_of
@@ -43,9 +44,11 @@ class Cell:
     activation: str
     cell_clip: float
     projection_clip: float
+    #: An integer LSTM rounds and saturates its two states in every step.
+    grids: tuple[Quantization | None, Quantization | None] = (None, None)
 
     @staticmethod
-    def of(operator: Operator, first: int, norms: int | None = None) -> Cell:
+    def of(operator: Operator, first: int, states: Sequence[int], norms: int | None = None) -> Cell:
         def gates(start: int, names: str) -> Gates:
             found = {name: _parameter(operator, start + place) for place, name in enumerate(names)}
             return {name: array for name, array in found.items() if array is not None}
@@ -63,6 +66,7 @@ class Cell:
             activation=operator.activation,
             cell_clip=operator.option("cellClip"),
             projection_clip=operator.option("projClip"),
+            grids=(operator.quantization(states[0]), operator.quantization(states[1])),
         )
 
     def step(self, x: Value, hidden: Value, cell: Value) -> list[Value]:
@@ -89,13 +93,13 @@ class Cell:
         forget = op("Sigmoid", gate("f", cell))
         admit = op("Sigmoid", gate("i", cell)) if "i" in self.kernels else op("Sub", 1, forget)
         cell = op("Add", op("Mul", forget, cell), op("Mul", admit, squash(gate("c", cell))))
-        cell = _clipped(cell, self.cell_clip)
+        cell = _saturated(_clipped(cell, self.cell_clip), self.grids[1])
         output = op("Mul", op("Sigmoid", gate("o", cell)), squash(cell))
         if self.projection is not None:
             output = op("MatMul", output, self.projection.T)
             output = output if self.projection_bias is None else op("Add", output, self.projection_bias)
             output = _clipped(output, self.projection_clip)
-        return [output, cell]
+        return [_rounded(output, self.grids[0]), cell]
 
     def fused(self, x: Value, states: Sequence[Value], *, backward: bool) -> list[Value]:
         def stacked(gates: Gates, order: str = "iofc") -> Array:
@@ -119,7 +123,7 @@ class Cell:
 
 @builtin("LSTM", family="Recurrent")
 def lstm_step(operator: Operator) -> Value:
-    x, cell = operator.input(0), Cell.of(operator, _LSTM_WEIGHTS, _LSTM_NORMS)
+    x, cell = operator.input(0), Cell.of(operator, _LSTM_WEIGHTS, _LSTM_STATES, _LSTM_NORMS)
     states = cell.step(x, *(_state(operator, index, x, 0) for index in _LSTM_STATES))
     _keep(operator, _LSTM_STATES, states)
     return states[0]
@@ -127,7 +131,9 @@ def lstm_step(operator: Operator) -> Value:
 
 @builtin("UNIDIRECTIONAL_SEQUENCE_LSTM", family="Recurrent")
 def lstm(operator: Operator) -> Value:
-    return _lstm(operator, Cell.of(operator, _LSTM_WEIGHTS, _LSTM_NORMS), _LSTM_STATES, backward=False)
+    return _lstm(
+        operator, Cell.of(operator, _LSTM_WEIGHTS, _LSTM_STATES, _LSTM_NORMS), _LSTM_STATES, backward=False
+    )
 
 
 @builtin("BIDIRECTIONAL_SEQUENCE_LSTM", family="Recurrent")
@@ -135,8 +141,10 @@ def bidirectional_lstm(operator: Operator) -> list[Value]:
     if operator.tensor(_AUXILIARY_INPUT) is not None:
         raise InputError("an auxiliary input is not supported")
     both = [
-        _lstm(operator, Cell.of(operator, _LSTM_WEIGHTS), _FORWARD_STATES, backward=False),
-        _lstm(operator, Cell.of(operator, _BACKWARD_WEIGHTS), _BACKWARD_STATES, backward=True),
+        _lstm(operator, Cell.of(operator, _LSTM_WEIGHTS, _FORWARD_STATES), _FORWARD_STATES, backward=False),
+        _lstm(
+            operator, Cell.of(operator, _BACKWARD_WEIGHTS, _BACKWARD_STATES), _BACKWARD_STATES, backward=True
+        ),
     ]
     return [op("Concat", *both, axis=2)] if operator.option("mergeOutputs") else both
 
@@ -157,10 +165,29 @@ def rnn(operator: Operator) -> Value:
     return y
 
 
+@builtin("SVDF", family="Recurrent")
+def svdf(operator: Operator) -> Value:
+    """Each filter remembers its latest features and weighs them over time. `rank` filters add up to a unit."""
+    x, (features, times, bias) = operator.input(0), (_parameter(operator, index) for index in (1, 2, 3))
+    if features is None or times is None or operator.option("rank") < 1:
+        raise InputError("it lacks its weights or its rank")
+    (filters, memory), grid = times.shape, operator.quantization(_RNN_STATE)
+    past = reshaped(_state(operator, _RNN_STATE, x, 0), -1, filters, memory)
+    newest = op("Unsqueeze", _rounded(op("MatMul", x, features.T), grid), [2])
+    state = op("Concat", op("Slice", past, [1], [memory], [2]), newest, axis=2)
+    _keep(operator, [_RNN_STATE], [reshaped(state, -1, filters * memory)])
+    units = reshaped(
+        op("Mul", state, times), -1, filters // operator.option("rank"), operator.option("rank") * memory
+    )
+    y = op("ReduceSum", units, [2], keepdims=0)
+    y = y if bias is None else op("Add", y, bias)
+    return y if grid else ACTIVATIONS[operator.activation](y)  # the integer kernel applies none
+
+
 def _lstm(operator: Operator, cell: Cell, indices: Sequence[int], *, backward: bool) -> Value:
     x = _in_time(operator, operator.input(0))
     states = [_state(operator, index, x, 1) for index in indices]
-    is_plain = "i" in cell.kernels and cell.projection is None and not cell.norms
+    is_plain = "i" in cell.kernels and cell.projection is None and not cell.norms and not any(cell.grids)
     fuses = is_plain and cell.activation in _ONNX_ACTIVATIONS and _never_clips(cell, x, states[1])
     y, *states = (cell.fused if fuses else cell.looped)(x, states, backward=backward)
     _keep(operator, indices, states)
@@ -215,3 +242,15 @@ def _parameter(operator: Operator, index: int) -> Array | None:
 
 def _clipped(x: Value, bound: float) -> Value:
     return op("Clip", x, -bound, bound) if bound > 0 else x
+
+
+def _rounded(x: Value, grid: Quantization | None) -> Value:
+    """Steps of 16 bits are too fine to matter, and ONNX has them only from opset 21."""
+    return grid.dequantize(grid.quantize(x)) if grid and grid.dtype.itemsize == 1 else _saturated(x, grid)
+
+
+def _saturated(x: Value, grid: Quantization | None) -> Value:
+    if grid is None:
+        return x
+    limits = np.iinfo(grid.dtype)
+    return op("Clip", x, *(float((code - grid.zero) * grid.step) for code in (limits.min, limits.max)))

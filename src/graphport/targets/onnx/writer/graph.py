@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 from graphport.graph import Array, Facts, Graph, Model, Node, Value, protos, schemas
 from graphport.graph.names import Names
+from graphport.graph.nodes import NONNEGATIVE
 from graphport.graph.traversal import stored
 from graphport.ops import constant
 from graphport.ops.versions import LEGACY, downgrade
@@ -68,9 +69,10 @@ class Skeleton:
             proto.value_info.extend(_info(name, v.facts) for v, name in self._names.items() if v.is_stored)
         noted = {name: value for value, name in self._names.items()} | dict(named_outputs)
         for name, value in noted.items():
-            if value.notes and name:
+            notes = {key: text for key, text in value.notes.items() if key != NONNEGATIVE}
+            if notes and name:
                 annotation = proto.quantization_annotation.add(tensor_name=name)
-                for key, text in value.notes.items():
+                for key, text in notes.items():
                     annotation.quant_parameter_tensor_names.add(key=key, value=text)
 
     def _subgraph(self, graph: Graph, owner: str) -> onnx.GraphProto:

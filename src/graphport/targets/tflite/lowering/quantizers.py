@@ -169,6 +169,20 @@ def quantize_after_moving(node: Node) -> Outcome:
     return [scales.quantize(value) for value in moved]
 
 
+@graph_pass(exact=True, required=True)
+def join_between_quantizers(editor: Editor) -> None:
+    """Concat(q) = Quantize(Concat(Dequantize(q))), with the one scale that its integers have elsewhere"""
+    for node in editor.nodes():
+        if node.kind == "Concat" and node.output.facts.dtype in map(np.dtype, _STORED_TYPES):
+            values = [*node.given, node.output]
+            readers = (each for x in values for each in editor.readers(x) if each.kind == "DequantizeLinear")
+            makers = filter(None, (x.made_by("QuantizeLinear") for x in values))
+            found = {_per_tensor(each) for each in (*readers, *makers)}
+            if len(found) == 1 and (scales := found.pop()):
+                joined = rebuild(node, *map(scales.dequantize, node.given))[0]
+                editor.replace({node.output: scales.quantize(joined)})
+
+
 @graph_pass(exact=False, required=True)
 def give_each_tensor_one_scale(editor: Editor) -> None:
     """Integers that are read with a second scale are read with their first, and corrected"""

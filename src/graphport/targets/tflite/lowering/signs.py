@@ -3,11 +3,12 @@
 import numpy as np
 
 from graphport.graph import Node, Value, sizes
+from graphport.graph.nodes import NONNEGATIVE
 from graphport.ops.traits import RESHAPES, kinds
 
 #: Past this many nodes the answer is no.
 MAX_LOOK = 48
-_NOTE, NONZERO = "tflite_nonnegative", "tflite_nonzero"
+NONZERO = "tflite_nonzero"
 
 # Each by its standard name and as a builtin, since what lies upstream may be lowered already.
 _ALWAYS = kinds("""
@@ -25,7 +26,7 @@ _AS_ALL = kinds("Add Concat Div Min Mul Sum ADD CONCATENATION DIV MINIMUM MUL")
 
 def nonnegative(x: Value) -> Value:
     """Mark a value that its maker knows not to be negative."""
-    x.notes = {**x.notes, _NOTE: "yes"}
+    x.notes = {**x.notes, NONNEGATIVE: "yes"}
     return x
 
 
@@ -53,7 +54,7 @@ def _conditions(x: Value) -> list[Value] | None:
         return [] if (x.array >= 0).all() else None
     if x.facts.sizes is not None and all(map(sizes.is_nonnegative, x.elements)):
         return []
-    if x.notes.get(_NOTE) or (x.facts.dtype is not None and x.dtype.kind in "bu"):
+    if x.notes.get(NONNEGATIVE) or (x.facts.dtype is not None and x.dtype.kind in "bu"):
         return []
     return _conditions_of(x.node, x.index) if x.node else None
 

@@ -139,15 +139,14 @@ def _assembled(file: File, steps: Steps, taken: Sequence[Attempt]) -> File:
 
 
 def _left_alone(left: dict[Operator, Attempt]) -> Iterator[str]:
-    kinds: dict[Attempt, Counter[str]] = {}
+    kinds: dict[str, Counter[str]] = {}
     for operator, attempt in left.items():
-        kinds.setdefault(attempt, Counter())[operator.kind] += 1
-    for attempt, counts in kinds.items():
         if attempt.refusal and "damaged" in str(attempt.refusal):
             raise InputError(str(attempt.refusal)) from attempt.refusal
-        what = abridged([f"{count} {kind}" for kind, count in counts.most_common()])
         why = " ".join(str(attempt.refusal or f"A rewrite would have {attempt.fault}.").split())
-        yield f"Kept as in the source: {what}. {why}"
+        kinds.setdefault(why, Counter())[operator.kind] += 1
+    for why, counts in kinds.items():
+        yield f"Kept as in the source: {abridged([f'{n} {kind}' for kind, n in counts.most_common()])}. {why}"
 
 
 def _write(file: File, source: Path, path: Path) -> None:
@@ -169,4 +168,5 @@ def _revision(
     )
     customs = sorted({operator.kind for operator in source.operators if is_custom(operator)})
     keys = sorted((each.key for each in source.signatures), key=lambda key: key != DEFAULT_SIGNATURE)
-    return Revision(reference, keys, parts, before, after, customs, warnings)
+    inputs = [tensor.name for tensor in source.subgraphs[0].inputs]
+    return Revision(reference, keys, inputs, parts, before, after, customs, warnings)

@@ -26,12 +26,9 @@ def true_metadata(source: File, result: File, warnings: list[str]) -> list[tuple
         f"The metadata {name.decode()} is left out, since it lists the source's tensors or operators by number."
         for name in stale
     ]
-    if newer := _newer_kernels(source, result):
-        if any(name == _RUNTIME for name, _ in source.metadata):
-            stale.append(_RUNTIME)
-            warnings.append(
-                f"{_RUNTIME.decode()} is left out, since the result also needs {', '.join(newer)}."
-            )
+    if _RUNTIME in dict(source.metadata) and (newer := _newer_kernels(source, result)):
+        stale.append(_RUNTIME)
+        warnings.append(f"{_RUNTIME.decode()} is left out, since the result also needs {', '.join(newer)}.")
     return [(name, data) for name, data in source.metadata if name not in stale]
 
 

@@ -1,7 +1,9 @@
 """Fit the operators of a rewritten part to the tensors of the file that it came from."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -21,7 +23,59 @@ def spliced(part: Part, result: Subgraph) -> list[Operator] | None:
         return None
     sparse = _still_sparse(part, result)
     own |= {tensor: densify.outputs[0] for tensor, densify in sparse.items()}
-    return [*dict.fromkeys(sparse.values()), *(replaced(operator, own) for operator in result.operators)]
+    operators = [replaced(operator, own) for operator in result.operators]
+    if any(map(_flattens, part.operators)):
+        operators = _without_flattening(operators, part.outputs)
+    known = {_kernel(operator): operator for operator in part.operators}
+    return [
+        *dict.fromkeys(sparse.values()),
+        *(_as_before(each, known.get(_kernel(each))) for each in operators),
+    ]
+
+
+def _flattens(layer: Operator) -> bool:
+    return _is_flat_layer(layer) and len(numbers(layer.given[0].shape)) != 2
+
+
+def _is_flat_layer(layer: Operator) -> bool:
+    return layer.kind == "FULLY_CONNECTED" and not getattr(layer.table.options, "keepNumDims", False)
+
+
+def _without_flattening(operators: list[Operator], outputs: Sequence[Tensor]) -> list[Operator]:
+    """FULLY_CONNECTED flattens its input by itself. Not every delegate does, so only a source may rely on it."""
+    reads = Counter([*outputs, *(tensor for operator in operators for tensor in operator.given)])
+    reshapes = {each.outputs[0]: each for each in operators if each.kind == "RESHAPE"}
+    spare = set()
+    for layer in filter(_is_flat_layer, operators):
+        if (reshape := reshapes.get(x := layer.given[0])) and reads[x] == 1:
+            is_plain = all(tensor.data is not None for tensor in reshape.given[1:])
+            if is_plain and scales_of(reshape.given[0]) == scales_of(x):
+                layer.inputs[0] = reshape.given[0]
+                spare.add(reshape)
+    return [operator for operator in operators if operator not in spare]
+
+
+def _kernel(operator: Operator) -> Hashable:
+    """All that decides which version of its kernel an operator needs."""
+    tensors = tuple(
+        (each.type, len(numbers(each.shape)), len((scales_of(each) or [()])[0]) > 1)
+        for each in operator.tensors
+    )
+    options = vars(operator.table.options or SimpleNamespace())
+    flags = sorted((name, repr(value)) for name, value in options.items() if np.any(value))
+    return operator.kind, tensors, tuple(flags), _is_grouped(operator)
+
+
+def _is_grouped(operator: Operator) -> bool:
+    return operator.kind == "CONV_2D" and len({numbers(each.shape)[-1:] for each in operator.given[:2]}) > 1
+
+
+def _as_before(operator: Operator, old: Operator | None) -> Operator:
+    """With the version of an operator like it in the source, so that the result runs wherever that did."""
+    if old is None or old.code.version >= operator.code.version:
+        return operator
+    omitted = [None] * (len(old.inputs) - len(operator.inputs))
+    return replace(operator, code=old.code, inputs=[*operator.inputs, *omitted])
 
 
 def give_scale(graph: Subgraph, tensor: Tensor, like: Tensor) -> bool:
