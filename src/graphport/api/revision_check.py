@@ -101,8 +101,8 @@ class RevisionCheck:
     def _twin(self, key: str | None) -> Path | None:
         """The source as ONNX tells which inputs suit it."""
         try:
-            name = targets.for_path(self.result).reviser
-            reading = replace(self.options, signature=key, from_format=name and name.reader)
+            reviser = targets.for_path(self.result).reviser
+            reading = replace(self.options, signature=key, from_format=reviser.reader if reviser else None)
             model = formats.read(self.revision.reference, reading)
             return None if model.state else self.scratch.imported(model, "the source").path
         except InputError:

@@ -173,7 +173,7 @@ def quantize_after_moving(node: Node) -> Outcome:
 def join_between_quantizers(editor: Editor) -> None:
     """Concat(q) = Quantize(Concat(Dequantize(q))), with the one scale that its integers have elsewhere"""
     for node in editor.nodes():
-        if node.kind == "Concat" and node.output.facts.dtype in map(np.dtype, _STORED_TYPES):
+        if node.kind == "Concat" and str(node.output.facts.dtype) in _STORED_TYPES:
             values = [*node.given, node.output]
             readers = (each for x in values for each in editor.readers(x) if each.kind == "DequantizeLinear")
             makers = filter(None, (x.made_by("QuantizeLinear") for x in values))
