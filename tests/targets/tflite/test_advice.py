@@ -35,7 +35,7 @@ def test_every_node_without_a_rule_is_named_even_where_shapes_are_lost():
     [
         ("g (float[2] x) { y = Cast<to=8>(x) }", "is not a tensor of a type that TFLite has"),
         ("g (float[2] x) { y = Cast<to=13>(x) }", "it has no kernel for uint64"),
-        ("g (uint64[2] x) { y = Add(x, x) }", "it has no kernel for uint64"),
+        ("g (uint64[2] x, uint64[2] z) { y = Div(x, z) }", "it has no kernel for uint64"),
         ("g (float[1] x) { y = Expand(x, #[3000000000]) }", "has a size beyond the 32 bits"),
     ],
 )

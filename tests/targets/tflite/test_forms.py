@@ -191,15 +191,16 @@ def test_high_transpose_is_named_and_split_on_request(perm):
 def test_operators_without_a_builtin_are_listed_at_once():
     with pytest.raises(UnsupportedError) as error:
         Lite("""
-            g (float[3,3] x, int64[1,1] i, float[1,3] u) => (float y, float[3,3] z) {
+            g (float[3,3] x, uint8[1,4] k) => (float y, uint8[1,8] z) {
                 d = Det(x)
                 y = Neg(d)
-                z = ScatterND <reduction="mul"> (x, i, u)
+                s = Constant <value_floats=[1.0, 2.0]> ()
+                z = Resize <mode="linear"> (k, "", s)
             }""")
     assert str(error.value).splitlines()[:3] == [
         "2 nodes have no form among TFLite's builtins:",
         "  Det 'd'",
-        "  ScatterND 'z': SCATTER_ND can add, but has no 'mul'",
+        "  Resize 'z': it interpolates integers, which LiteRT rounds otherwise; cast them to float first",
     ]
 
 

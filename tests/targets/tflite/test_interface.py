@@ -92,3 +92,18 @@ def test_a_seed_is_written_only_if_the_source_has_one():
         return lite.main.operators[0].builtinOptions.seed, lite.main.operators[0].builtinOptions.seed2
 
     assert seeds("") == (0, 0) != seeds(", seed=0.")
+
+
+@pytest.mark.parametrize(("name", "code", "holder"), [("float8e4m3fn", 17, "float32"), ("int4", 22, "int8")])
+def test_a_short_type_is_held_in_a_wider_one_with_a_warning(name, code, holder):
+    lite = Lite(f"g ({name}[3] x) => ({name}[3] y) {{ f = Cast<to=1>(x) n = Neg(f) y = Cast<to={code}>(n) }}")
+    x = np.array([-7, 0, 3], holder)
+    lite.assert_gives([-x], {"x": x})
+    assert [warning.split(",")[0] for warning in lite.warnings] == [
+        f"'{n}' is {holder} in the file" for n in "xy"
+    ]
+
+
+def test_an_output_that_is_a_sequence_is_refused():
+    with pytest.raises(InputError, match="Output 'y' is not a tensor"):
+        Lite("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x, x) }")

@@ -69,7 +69,12 @@ ADOPT = _once("adopt", resampling.select_nearest_resize)
 WIDEN = _once("widen", short_types.widen_short_types)
 UNPACK_SEQUENCES = Stage(
     "unpack sequences",
-    steps(sequences.carry_sequences_as_tensors, sequences.read_split_sequence, sequences.read_sequence),
+    steps(
+        sequences.map_by_loop,
+        sequences.carry_sequences_as_tensors,
+        sequences.read_split_sequence,
+        sequences.read_sequence,
+    ),
 )
 #: Whatever is bound to channels-first in ONNX becomes a builtin between Transposes, which the solver then removes.
 LOWER_LAYERS = (

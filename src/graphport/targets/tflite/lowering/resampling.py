@@ -60,6 +60,8 @@ def lower_resize(node: Node) -> Outcome:
     if x.dtype.kind != "f" and node.attr("mode") != "nearest":
         return Decline("it interpolates integers, which LiteRT rounds otherwise; cast them to float first")
     axes = resized_axes(node)
+    if node.attr("antialias"):
+        axes = [_unless_same_length(axis) for axis in axes]
     for spatial in ((2, 3), (1, 2)) if x.rank == 4 else [(2,)] if x.rank == 3 else []:
         if axes and {axis.number for axis in axes} <= set(spatial) and (variant := _variant(node, axes)):
             new = {axis.number: axis.new for axis in axes}
@@ -84,6 +86,13 @@ def lower_resize(node: Node) -> Outcome:
         is_inside = along(computed("Equal", clamped(places, axis), places), axis.number, x.rank)
         x = op("Where", is_inside, x, constant(np.array(node.attr("extrapolation_value")).astype(x.dtype)))
     return x
+
+
+def _unless_same_length(axis: Axis) -> Axis:
+    """ONNX Runtime's filter copies an axis that keeps its length, whatever the factor."""
+    if axis.scale is None or axis.factor:
+        return axis
+    return axis._replace(scale=computed("Where", computed("Equal", axis.new, axis.old), 1, axis.scale))
 
 
 def _variant(node: Node, axes: list[Axis]) -> str | None:

@@ -64,7 +64,7 @@ def resized_axes(node: Node) -> list[Axis]:
             )
             axes.append(Axis(number, old, new, given, factor))
         elif (crop := _crop(node, number)) is not None:
-            if all(end.constant is not None for end in crop):
+            if number > 1 or all(end.constant is not None for end in crop):
                 raise Refused("it crops an axis that keeps its length, on which runtimes disagree")
             axes.append(Axis(number, old, old, None))
     return axes

@@ -4,6 +4,8 @@ SCATTER_ND adds into zeros, so it can stand for a plain write only where no inde
 last write to each place must win, as it does in the sources' runtimes.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from graphport.graph import Array, Facts, Node, Permutation, Value, sizes
@@ -13,6 +15,7 @@ from graphport.ops.parameters import axis_of
 from graphport.passes.recurrent.views import view
 from graphport.rewrite import NO_MATCH, Decline, Outcome
 from graphport.targets.tflite.builtins import builtin
+from graphport.targets.tflite.lowering.bits import reinterpreted
 from graphport.targets.tflite.lowering.extents import INT32, int32
 from graphport.targets.tflite.lowering.indexing import coordinates, wrapped
 from graphport.targets.tflite.lowering.lowerings import lowering
@@ -120,17 +123,38 @@ def lower_reducing_scatter(node: Node) -> Outcome:
         op("ReduceProd", joined(1, part)) for part in (lengths(x, 0, depth), lengths(x, depth))
     )
     table, updates = reshaped(x, row_count, width), reshaped(updates, length(rows, 0), width)
-    segments = builtin(name, updates, rows, int32(row_count), facts=Facts(x.dtype, table.shape))
-    result = op(kind, table, segments)
-    if x.dtype.kind == "f" and kind != "Mul":  # the builtin starts from the largest float, not from infinity
-        counts = cast(
-            op("Greater" if kind == "Max" else "Less", updates, -np.inf if kind == "Max" else np.inf), INT32
-        )
-        hits = builtin(
-            "UNSORTED_SEGMENT_MAX", counts, rows, int32(row_count), facts=Facts(INT32, table.shape)
-        )
+
+    def reduced(values: Value, name: str = name) -> Value:
+        return builtin(name, values, rows, int32(row_count), facts=Facts(values.dtype, table.shape))
+
+    if x.dtype == np.int64 and kind != "Mul":
+        return reshaped(op(kind, table, _extremes_by_words(updates, rows, reduced, kind)), lengths(x))
+    result = op(kind, table, reduced(updates))
+    if x.dtype != INT32 and kind != "Mul":  # the builtin starts from the extreme of float32 or int32
+        if x.dtype.kind == "f":
+            counts = op("Greater", updates, -np.inf) if kind == "Max" else op("Less", updates, np.inf)
+        else:
+            counts = filled(lengths(updates), constant(1, INT32))
+        hits = reduced(cast(counts, INT32), "UNSORTED_SEGMENT_MAX")
         result = op("Where", op("Greater", hits, 0), result, table)
     return reshaped(result, lengths(x))
+
+
+def _extremes_by_words(updates: Value, rows: Value, reduced: Callable[[Value], Value], kind: str) -> Value:
+    """Of int64: the extreme high word, then the extreme low word of the updates that have it.
+
+    With its top bit flipped a low word compares as a signed number. A row without updates gets the
+    number that loses every comparison.
+    """
+    limits, words = np.iinfo(INT32), reinterpreted(updates, INT32)
+    low, high = (op("Gather", words, np.int64(index), axis=2) for index in (0, 1))
+    best = reduced(high)
+    has_best = op("Equal", high, op("Gather", best, nonnegative(rows)))
+    flipped = op(
+        "Where", has_best, op("BitwiseXor", low, limits.min), limits.min if kind == "Max" else limits.max
+    )
+    parts = op("BitwiseXor", reduced(flipped), limits.min), best
+    return reinterpreted(op("Concat", *(op("Unsqueeze", part, [2]) for part in parts), axis=2), np.int64)
 
 
 def _row_numbers(x: Value, indices: Value) -> Value:

@@ -1,113 +1,38 @@
-"""Sequences, which TFLite lacks, as three tensors: the elements of all items, their shapes, and their number.
+"""The operators of sequences, which TFLite lacks, on the tensors of `sequence_parts`.
 
 Whatever reads a sequence unpacks the operators that built it. A Loop or an If hands on the three tensors, and a
 node of the kind `PACKED` stands for the sequence until its last reader is lowered.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
-from onnx import helper
 
-from graphport.graph import DType, Facts, Graph, Node, Value
+from graphport.graph import DType, Graph, Node, Value
 from graphport.graph.protos import code_of, dtype_of
 from graphport.graph.traversal import upstream
 from graphport.ops import branch, constant, inline, loop, op, transpose
+from graphport.ops.control import BodyFunction
 from graphport.ops.lengths import (
     BEYOND,
-    element,
     flat,
     joined,
     length,
     lengths,
-    positions,
     reshaped,
     scalar,
-    zeros,
 )
 from graphport.ops.parameters import axis_in, axis_of
 from graphport.rewrite import NO_MATCH, Outcome, Refused, rule
 from graphport.targets.tflite.lowering.lowerings import lowering
-
-PACKED = "graphport.Sequence"
-#: The shape of every item, with -1 for a size that may differ. `None` if there is no item.
-Item = tuple[int, ...] | None
-
-
-class _Parts(NamedTuple):
-    elements: Value
-    shapes: Value
-    number: Value
-    item: Item
-
-    @staticmethod
-    def of_stack(stack: Value) -> "_Parts":
-        shapes = op("Tile", lengths(stack, 1), length(stack, 0)) if stack.rank > 1 else lengths(stack, 1)
-        item = tuple(size if isinstance(size, int) else -1 for size in stack.shape[1:])
-        return _Parts(op("Reshape", stack, [-1]), shapes, length(stack, 0), item)
-
-    @staticmethod
-    def empty(dtype: DType) -> "_Parts":
-        return _Parts(constant([], dtype), constant([], np.int64), constant([0], np.int64), None)
-
-    @property
-    def tensors(self) -> list[Value]:
-        return [self.elements, self.shapes, self.number]
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        if self.item is None:
-            raise Refused("the rank of the sequence's items is not known")
-        return self.item
-
-    def packed(self) -> Value:
-        sequence = op(PACKED, *self.tensors, item=self.item)
-        shape = self.item and [size if size >= 0 else None for size in self.item]
-        item = helper.make_tensor_type_proto(code_of(self.elements.dtype), shape)
-        sequence.facts = Facts(container=helper.make_sequence_type_proto(item))
-        return sequence
-
-    def then(self, other: "_Parts") -> "_Parts":
-        if self.item is None:
-            return other
-        elements, shapes = (
-            op("Concat", *pair, axis=0) for pair in zip(self.tensors[:2], other.tensors, strict=False)
-        )
-        return _Parts(elements, shapes, op("Add", self.number, other.number), _either(self.item, other.item))
-
-    def table(self) -> Value:
-        """A row of sizes for each item."""
-        return reshaped(self.shapes, self.number, len(self.sizes))
-
-    def shape_at(self, index: Value) -> list[Value | int]:
-        row = op("Gather", self.table(), scalar(index)) if -1 in self.sizes else self.shapes
-        return [element(row, axis) if size < 0 else size for axis, size in enumerate(self.sizes)]
-
-    def between(self, start: Value, end: Value) -> "_Parts":
-        """The items from one index up to another."""
-        bounds = joined(start, end)
-        if -1 in self.sizes:
-            starts = op("CumSum", joined(0, op("ReduceProd", self.table(), [1], keepdims=0)), np.int64(0))
-            offsets = op("Gather", starts, bounds)
-        else:
-            offsets = op("Mul", bounds, math.prod(self.sizes))
-        cuts = ((self.elements, offsets), (self.shapes, op("Mul", bounds, len(self.sizes))))
-        elements, shapes = (op("Slice", x, element(cut, 0), element(cut, 1)) for x, cut in cuts)
-        return _Parts(elements, shapes, op("Sub", end, start), self.item)
-
-
-def _either(a: Item, b: Item) -> Item:
-    if a is None or b is None:
-        return b if a is None else a
-    if len(a) != len(b):
-        raise Refused("the items of its sequence differ in rank")
-    return tuple(m if m == n else -1 for m, n in zip(a, b, strict=True))
-
-
-def _single(x: Value) -> _Parts:
-    return _Parts.of_stack(op("Unsqueeze", x, [0]))
+from graphport.targets.tflite.lowering.sequence_parts import (
+    PACKED,
+    Item,
+    Parts,
+    either,
+    ragged_concat,
+    single,
+)
 
 
 def _index(given: Value | None, count: Value) -> Value:
@@ -116,7 +41,7 @@ def _index(given: Value | None, count: Value) -> Value:
     return op("Where", op("Less", index, 0), op("Add", index, count), index)
 
 
-def _unpacked(sequence: Value) -> _Parts:
+def _unpacked(sequence: Value) -> Parts:
     edits = []
     while edit := sequence.made_by("SequenceInsert", "SequenceErase", "Identity"):
         edits.append(edit)
@@ -127,31 +52,33 @@ def _unpacked(sequence: Value) -> _Parts:
             index = _index(edit.optional(1), parts.number)
             parts = parts.between(zero, index).then(parts.between(op("Add", index, 1), parts.number))
         elif edit.kind == "SequenceInsert" and (edit.optional(2) is None or parts.item is None):
-            parts = parts.then(_single(edit.input(1)))
+            parts = parts.then(single(edit.input(1)))
         elif edit.kind == "SequenceInsert":
             index = _index(edit.input(2), parts.number)
             parts = (
                 parts.between(zero, index)
-                .then(_single(edit.input(1)))
+                .then(single(edit.input(1)))
                 .then(parts.between(index, parts.number))
             )
     return parts
 
 
-def _origin(sequence: Value) -> _Parts:
+def _origin(sequence: Value) -> Parts:
     if packed := sequence.made_by(PACKED):
-        return _Parts(packed.input(0), packed.input(1), packed.input(2), packed.attr("item"))
+        return Parts(packed.input(0), packed.input(1), packed.input(2), packed.attr("item"))
     if empty := sequence.made_by("SequenceEmpty"):
-        return _Parts.empty(dtype_of(empty.attr("dtype") or 1))
+        return Parts.empty(dtype_of(empty.attr("dtype") or 1))
     if listed := sequence.made_by("SequenceConstruct"):
-        parts = _Parts.empty(listed.input(0).dtype)
+        parts = Parts.empty(listed.input(0).dtype)
         for x in listed.given:
-            parts = parts.then(_single(x))
+            parts = parts.then(single(x))
         return parts
     if (split := sequence.made_by("SplitToSequence")) and split.optional(1) is None:
         x, axis = split.input(0), axis_of(split)
         stack = transpose(x, [axis, *range(axis), *range(axis + 1, x.rank)])
-        return _Parts.of_stack(op("Unsqueeze", stack, [axis + 1]) if split.attr("keepdims") else stack)
+        return Parts.of_stack(op("Unsqueeze", stack, [axis + 1]) if split.attr("keepdims") else stack)
+    if split:
+        return _origin(_mapped([sequence], lambda item: [item], [split.input(0).dtype])[0])
     if control := sequence.made_by("If", "Loop"):
         return _origin(_with_tensors(control)[sequence.index])
     raise Refused("its sequence is made in a way that tensors cannot follow")
@@ -169,28 +96,12 @@ def read_sequence(node: Node) -> Outcome:
     shape, is_stacked = parts.shape_at(constant([0], np.int64)), node.attr("new_axis")
     axis = axis_in(node.attr("axis"), len(shape) + is_stacked)
     if not is_stacked and parts.sizes[axis] < 0:
-        return _ragged_concat(parts, shape, axis)
+        return ragged_concat(parts, shape, axis)
     order = [*range(1, axis + 1), 0, *range(axis + 1, len(shape) + 1)]
     stack = transpose(reshaped(parts.elements, parts.number, *shape), order)
     if is_stacked:
         return stack
     return reshaped(stack, *shape[:axis], op("Mul", parts.number, parts.sizes[axis]), *shape[axis + 1 :])
-
-
-def _ragged_concat(parts: _Parts, shape: list[Value | int], axis: int) -> Value:
-    """Of items whose lengths along the axis may differ."""
-    widths = op("Gather", parts.table(), np.int64(axis), axis=1)
-    total, elements = op("ReduceSum", widths), parts.elements
-    if any(size != 1 for size in parts.sizes[:axis]):
-        outer, inner = (op("ReduceProd", joined(1, *sizes)) for sizes in (shape[:axis], shape[axis + 1 :]))
-        ends = op("CumSum", widths, np.int64(0))
-        marks = zeros(op("Add", total, 1), widths), op("Unsqueeze", ends, [1]), op("Expand", 1, parts.number)
-        owners = op("Slice", op("CumSum", op("ScatterND", *marks, reduction="add"), np.int64(0)), [0], [-1])
-        width, first = (op("Gather", x, owners) for x in (widths, op("Sub", ends, widths)))
-        top_row = op("Add", op("Mul", first, op("Sub", outer, 1)), positions(total))
-        rows = op("Add", op("Mul", op("Unsqueeze", positions(outer), [1]), width), top_row)
-        elements = op("Gather", reshaped(elements, op("Mul", outer, total), inner), rows)
-    return reshaped(elements, *shape[:axis], total, *shape[axis + 1 :])
 
 
 @lowering("SequenceAt", "SequenceLength", exact=True)
@@ -214,6 +125,33 @@ def read_split_sequence(node: Node) -> Outcome:
     return op("Slice", x, *(op("Gather", bounds, flat(node.input(1))) for bounds in (starts, ends)), [axis])
 
 
+@lowering("SequenceMap", exact=True)
+def map_by_loop(node: Node) -> Outcome:
+    """As a Loop that appends each result"""
+    body: Graph = node.attr("body")
+    return _mapped(node.given, lambda *items: inline(body, items), [y.dtype for y in body.outputs])
+
+
+def _mapped(operands: Sequence[Value], build: BodyFunction, dtypes: Sequence[DType]) -> Sequence[Value]:
+    """The sequences of what `build` makes of one item of each sequence, and of the other operands whole."""
+
+    def append(step: Value, going: Value, *results: Value) -> list[Value]:
+        items = build(*(_item(x, step) if _is_sequence(x) else x for x in operands))
+        return [going, *(op("SequenceInsert", *pair) for pair in zip(results, items, strict=True))]
+
+    empties = [op("SequenceEmpty", dtype=code_of(dtype)) for dtype in dtypes]
+    return loop(op("SequenceLength", operands[0]), None, empties, append)
+
+
+def _item(sequence: Value, index: Value) -> Value:
+    """As tensors at once, since inference does not know the rank of an item."""
+    node = op("SequenceAt", sequence, index).node
+    assert node is not None
+    item = (read_split_sequence if sequence.made_by("SplitToSequence") else read_sequence)(node)
+    assert isinstance(item, Value)
+    return item
+
+
 @rule("If", "Loop", exact=True, required=True)
 def carry_sequences_as_tensors(node: Node) -> Outcome:
     """A sequence becomes tensors; a stack of results, if each step of a Loop only appends an item of fixed shape"""
@@ -229,7 +167,7 @@ def _spread(values: Sequence[Value], items: dict[int, Item]) -> Iterator[Value]:
     for index, value in enumerate(values):
         if _is_sequence(value):
             parts = _unpacked(value)
-            items[index] = _either(items.get(index), parts.item)
+            items[index] = either(items.get(index), parts.item)
             yield from parts.tensors
         else:
             yield value
@@ -237,7 +175,7 @@ def _spread(values: Sequence[Value], items: dict[int, Item]) -> Iterator[Value]:
 
 def _collected(tensors: Iterator[Value], count: int, items: dict[int, Item]) -> list[Value]:
     return [
-        _Parts(next(tensors), next(tensors), next(tensors), items[index]).packed()
+        Parts(next(tensors), next(tensors), next(tensors), items[index]).packed()
         if index in items
         else next(tensors)
         for index in range(count)
@@ -291,5 +229,5 @@ def _loop_with_tensors(node: Node) -> list[Value]:
     results = iter(loop(node.optional(0), node.optional(1), firsts, advance))
     finals = dict(zip(kept, _collected(results, len(kept), items), strict=True))
     for state in stacked:
-        finals[state] = _unpacked(starts[state]).then(_Parts.of_stack(next(results))).packed()
+        finals[state] = _unpacked(starts[state]).then(Parts.of_stack(next(results))).packed()
     return [*(finals[state] for state in range(len(starts))), *results]
