@@ -98,7 +98,7 @@ def test_a_seed_is_written_only_if_the_source_has_one():
 def test_a_short_type_is_held_in_a_wider_one_with_a_warning(name, code, holder):
     lite = Lite(f"g ({name}[3] x) => ({name}[3] y) {{ f = Cast<to=1>(x) n = Neg(f) y = Cast<to={code}>(n) }}")
     x = np.array([-7, 0, 3], holder)
-    lite.assert_gives([-x], {"x": x})
+    lite.assert_gives({"y": -x}, {"x": x})
     assert [warning.split(",")[0] for warning in lite.warnings] == [
         f"'{n}' is {holder} in the file" for n in "xy"
     ]

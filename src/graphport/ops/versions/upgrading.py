@@ -7,7 +7,7 @@ import numpy as np
 
 from graphport.graph import Value, schemas
 from graphport.ops import traits
-from graphport.ops.build import constant
+from graphport.ops.build import constant, op
 from graphport.ops.parameters import split_pads
 from graphport.ops.versions.changes import (
     LEGACY,
@@ -100,6 +100,12 @@ def _upgrade_hamming(node: NodeForm, _: int, opset: int) -> None:
         node.attributes.update(OLD_HAMMING)
 
 
+def _upgrade_stft(node: NodeForm, *_: int) -> None:
+    """ONNX Runtime takes a matrix for a batch of real signals, where the standard wants a third axis."""
+    if len(node.data.facts.shape or ()) == 2:
+        node.set_input(0, op("Unsqueeze", node.data, [2]))
+
+
 _UPGRADES: dict[str, Callable[[NodeForm, int, int], None]] = {
     **dict.fromkeys(traits.SOFTMAXES, _upgrade_softmax),
     "BatchNormalization": _upgrade_batch_norm,
@@ -109,6 +115,7 @@ _UPGRADES: dict[str, Callable[[NodeForm, int, int], None]] = {
     "HammingWindow": _upgrade_hamming,
     "Resize": _upgrade_resize,
     "RoiAlign": _upgrade_roi_align,
+    "STFT": _upgrade_stft,
     "Scatter": _upgrade_scatter,
     "Upsample": _upgrade_resize,
 }

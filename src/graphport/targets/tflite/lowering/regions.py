@@ -25,6 +25,8 @@ from graphport.targets.tflite.lowering.windows import channels_first, channels_l
 
 #: A RoiAlign with more samples along an axis of a bin takes them in a loop.
 MAX_UNROLLED_RATIO = 3
+#: Up to this many elements, all samples are taken at once and then pooled, which needs far fewer builtins.
+MAX_SAMPLED_AT_ONCE = 2**22
 
 
 class _Tap(NamedTuple):
@@ -48,13 +50,15 @@ def _size(x: Value, axis: int) -> Value:
 class _Side:
     """The bins of all boxes along one axis of the image. Tensors are by box, row and column of bins."""
 
-    def __init__(self, node: Node, axis: int, start: Value, end: Value) -> None:
+    def __init__(self, node: Node, axis: int, start: Value, end: Value, repeats: int) -> None:
+        """Each bin is there `repeats` times in a row."""
         x, count = node.input(0), node.attr("output_height" if axis == 2 else "output_width")
         extent = op("Sub", end, start)
         if node.attr("coordinate_transformation_mode") != "half_pixel":
             extent = op("Max", extent, 1)
         self.bin = op("Div", extent, count)
-        numbers = np.arange(count, dtype=np.float32).reshape((-1, 1) if axis == 2 else -1)
+        slots = np.arange(count * repeats, dtype=np.float32).reshape((-1, 1) if axis == 2 else -1)
+        numbers, self.repetition = slots // repeats, constant(slots % repeats)
         self.starts, self.size = op("Add", start, op("Mul", self.bin, numbers)), _size(x, axis)
         ratio = node.attr("sampling_ratio")
         self.samples = constant(ratio, np.float32) if ratio > 0 else _bins_to_cover(extent, count)
@@ -97,9 +101,18 @@ def lower_roi_align(node: Node) -> Outcome:
     if node.attr("coordinate_transformation_mode") == "half_pixel":
         corners = op("Sub", corners, 0.5)
     left, top, right, bottom = multi("Split", 4, corners, axis=2, num_outputs=4)
-    down, across = _Side(node, 2, top, bottom), _Side(node, 3, left, right)
+    y = node.output
+    is_small = ratio > 1 and y.is_static and math.prod(y.static_shape) * ratio**2 <= MAX_SAMPLED_AT_ONCE
+    repeats = ratio if is_small else 1
+    down, across = _Side(node, 2, top, bottom, repeats), _Side(node, 3, left, right, repeats)
     table = op("Reshape", channels_last(x), joined(-1, length(x, 1)))
     combined = partial(op, "Add" if is_mean else "Max")
+    if is_small:
+        grid = reduce(combined, _weighted(table, [side.taps(side.repetition) for side in (down, across)]))
+        bins = [ratio, ratio]
+        return op(
+            "AveragePool" if is_mean else "MaxPool", channels_first(grid), kernel_shape=bins, strides=bins
+        )
     if 0 < ratio <= MAX_UNROLLED_RATIO:
         samples = [constant(sample, np.float32) for sample in range(ratio)]
         axes = [[tap for sample in samples for tap in side.taps(sample)] for side in (down, across)]

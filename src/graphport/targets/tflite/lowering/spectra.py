@@ -55,7 +55,6 @@ def lower_dft(node: Node) -> Outcome:
 def lower_stft(node: Node) -> Outcome:
     """CONV_2D for short frames of a fixed length and step, and else a GATHER of the frames and a DFT"""
     x, step, window, given_length = node.input(0), node.input(1), node.optional(2), node.optional(3)
-    x = op("Unsqueeze", x, [2]) if x.rank == 2 else x  # ONNX Runtime takes that for a real signal
     count = length(window, 0) if window else flat(given_length) if given_length else length(x, 1)
     if step.constant is None or count.constant is None or count.ints[0] > MAX_POINTS:
         starts = op(
