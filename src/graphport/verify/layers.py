@@ -52,6 +52,8 @@ def aligned(reference: Reference, candidate: Candidate, run: Run) -> Aligned | N
         return None
     shown = reference.show(run.feed, theirs)
     known = {name: shown[shown_as(name)] for name in theirs}
+    if isinstance(file := candidate.file, TfliteFile) and all(a.itemsize == 1 for a in known.values()):
+        ours = [name for name in ours if file.type_of(name) != "INT16"]  # the inner tensors of an operator
     matcher, judge = CodeMatcher(known), _RoundingJudge(reference, candidate, run, known)
 
     def run_with(fed: dict[str, Pair]) -> tuple[Tensors, dict[str, Pair]]:

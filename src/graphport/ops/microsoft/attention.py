@@ -47,14 +47,19 @@ def _unpadded(mask: Value, q: Value, keys: Value) -> Value:
     refuse_unless(mask.rank <= 3, "a mask with four axes")
     if mask.rank > 1:
         return op("Greater", unsqueezed(mask, *range(1, 5 - mask.rank)), 0)
-    bounds, batch = int64(mask), q.shape[0]
-    if mask.shape[0] == 2 * batch:
-        ends, starts = (unsqueezed(part, 1, 2, 3) for part in multi("Split", 2, bounds, num_outputs=2))
-        return op("And", op("Less", keys, ends), op("GreaterOrEqual", keys, starts))
-    refuse_unless(
-        mask.shape[0] == batch, "a mask whose length is not known to be the batch size, or twice that,"
+    bounds, count, batch = int64(mask), mask.shape[0], q.shape[0]
+    if count == batch:
+        return op("Less", keys, unsqueezed(bounds, 1, 2, 3))
+    is_known = isinstance(count, int) and isinstance(batch, int)
+    refuse_unless(count == 2 * batch or not is_known, f"a mask of {count} numbers for a batch of {batch}")
+    # Without starts, zeros stand for them.
+    rows = op("Concat", bounds, op("Mul", bounds, 0), axis=0)
+    size = length(q, 0)
+    ends, starts = (
+        unsqueezed(op("Slice", rows, *limits), 1, 2, 3)
+        for limits in (([0], size), (size, op("Add", size, size)))
     )
-    return op("Less", keys, unsqueezed(bounds, 1, 2, 3))
+    return op("And", op("Less", keys, ends), op("GreaterOrEqual", keys, starts))
 
 
 def _attend(

@@ -258,6 +258,14 @@ def matmul_n_bits(
     return fused.plus(cast(op("MatMul", cast(x, np.float32), op("Transpose", w)), x.dtype), bias)
 
 
+@infers(f"{DOMAIN}.GatherBlockQuantized")
+def _rows_facts(node: Node) -> Facts:
+    table, indices = node.given[:2]
+    shape, axis = list(table.shape), node.attr("gather_axis", 0) % table.rank
+    shape[-1] *= 8 // node.attr("bits", 4) if table.dtype == np.uint8 else 1
+    return like(node.input(2), (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
+
+
 @defines("GatherBlockQuantized")
 def gather_block_quantized(
     table: Value,

@@ -28,6 +28,7 @@ from graphport.targets.tflite.lowering import (
     half,
     high_ranks,
     infinities,
+    int8_gelu,
     int8_limits,
     interface,
     last_bits,
@@ -64,6 +65,7 @@ _SHARE = _once("share", share_equal_constants, share_common_subexpressions)
 EXPAND = (
     Stage("find 4-bit layers", steps(dynamic_range.quantize_input_of_4_bit_layer)),
     Stage("expand", steps(microsoft.expand_runtime_operator, dynamic_range.restate_dynamic_layer)),
+    _once("find quantized Gelus", int8_gelu.replace_quantized_erf),
 )
 ADOPT = _once("adopt", resampling.select_nearest_resize)
 WIDEN = _once("widen", short_types.widen_short_types)
@@ -130,7 +132,7 @@ IMPROVE = (
         steps(dynamic_range.run_in_dynamic_range, blocks.multiply_by_4_bit_blocks, blocks.gather_blocks),
         SELECTION,
     ),
-    _settled("spell out blocks", steps(blocks.spell_out_blocks)),
+    *(_settled("spell out blocks", steps(blocks.spell_out_blocks)), _SHARE),
     _once("keep within limits", int8_limits.clamp_before_quantizing, high_ranks.broadcast_beforehand),
     _once("keep zero factors", zeros.spread_zero_factor),
 )
