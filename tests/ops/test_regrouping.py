@@ -99,6 +99,18 @@ TRAPS = {
         near(0, 5),
         ("12582912.", "3."),
     ),
+    "large offset that a layer would take in and give back": (
+        "float[1,2,3,3] x, float[2,2,1,1] W",
+        "t = Conv(x, W); a = Sub(t, #10000.); y = Add(a, #10000.)",
+        {},
+        ("10000.", "3."),
+    ),
+    "offsets that cancel ahead of a large factor": (
+        ROWS,
+        "a = Sub(x, #3.); b = Add(a, #3.); c = Mul(b, #-1e9); y = Div(c, #1e-4)",
+        near(0, 1e-4),
+        ("#-1e9); y = Div(c, #1e-4)", "#2.); y = Div(c, #3.)"),
+    ),
     "large mean": (
         LAYER,
         "a = Sub(x, #101325.); b = Div(a, #30.); y = Gemm(b, W)",

@@ -87,13 +87,21 @@ def _sensitive_readers(
     for value in (*replaced, *magnified):
         if (step := sensitivity.steps.get(value)) and origin_of(value).noise < Noise.RECTIFIED:
             yield f"other rounding could change what {step.label} makes of it"
-        if (offset := sensitivity.offsets.get(value)) and origin_of(value).noise < Noise.RECTIFIED:
+        if (offset := sensitivity.offsets.get(value)) and (
+            origin_of(value).noise < Noise.RECTIFIED or _ends_in_large_offset(value)
+        ):
             yield f"the large offset of {offset.label} could leave little but other rounding"
         if pole := sensitivity.poles.get(value):
             shifts = any((line := line_of(node)) and line.shift.any() for node in old)
             is_rough = any(traits.meaning(node) in _ROUGH_IN_THE_TAIL for node in added)
             if is_rough or (shifts and origin_of(value).noise < Noise.RECTIFIED and may_be_zero(value)):
                 yield f"{pole.label} needs its relative precision near zero"
+
+
+def _ends_in_large_offset(value: Value) -> bool:
+    """Such an offset rounds a layer's noise away, and the next one may take it off again."""
+    line = value.node and line_of(value.node)
+    return bool(line and largest(line.shift) > MAX_RATIO)
 
 
 def may_be_zero(value: Value) -> bool:
@@ -104,17 +112,20 @@ def may_be_zero(value: Value) -> bool:
 def large_offsets(nodes: Sequence[Node], *, half: bool) -> Iterator[tuple[Node, str]]:
     """Where one more rounding would cost too much, in runs of scales and offsets and the layers that read them."""
     runs: dict[Value, Line] = {}
+    peaks: dict[Value, Array] = {}  # the largest offset on the way, in the units of this value
     entering: dict[Value, Line] = {}  # the last run ahead of a value, also across reshapes and pools
     for node in nodes:
         if is_real(node.output) and (line := line_of(node)):
+            peak = np.abs(peaks.get(line.x, 0) * line.scale)
             if before := runs.get(line.x):
                 carried = before.shift * line.scale
                 whole = Line(before.x, before.scale * line.scale, carried + line.shift)
                 yield from ((node, why) for why in _lost_offsets(whole, carried, line.shift))
                 line = whole
             runs[node.output] = entering[node.output] = line
-            if _is_too_large(line, half):
-                yield node, f"its offset of {largest(line.shift):.3g} would leave too little precision"
+            peaks[node.output] = peak = np.maximum(peak, np.abs(line.shift))
+            if _is_too_large(line._replace(shift=peak), half):
+                yield node, f"its offset of {largest(peak):.3g} would leave too little precision"
         elif ahead := next((entering[value] for value in node.given if value in entering), None):
             if traits.meaning(node) in LAYERS:
                 yield from ((node, why) for why in _lost_in_layer(ahead, node, half))
