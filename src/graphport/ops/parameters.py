@@ -1,5 +1,6 @@
 """The parameters of standard operators, with defaults filled in and negative axes resolved."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -81,6 +82,19 @@ def padding(pad: Node) -> list[tuple[Size, Size]]:
     return [given.get(axis, (0, 0)) for axis in range(rank)]
 
 
+class DisputedPadding(NotKnown):
+    """The runtimes place the windows of this node differently, so no other form of it is right for them all."""
+
+    def __init__(self, x: Value) -> None:
+        super().__init__("padding", x)
+
+    def __str__(self) -> str:
+        return (
+            "its stride exceeds its window by so much that SAME padding can be negative, where ONNX Runtime "
+            "crops the input and other runtimes do not; give it `pads` in place of `auto_pad`"
+        )
+
+
 class Window(NamedTuple):
     """How a convolution or pool slides, per spatial axis. `pads` has all beginnings, then all ends."""
 
@@ -89,6 +103,8 @@ class Window(NamedTuple):
     dilations: tuple[int, ...]
     pads: tuple[int, ...]
     auto_pad: str
+    #: The lowest total of SAME padding at which every runtime starts the first window at the first element.
+    least_total: float = -math.inf
 
     @property
     def spans(self) -> tuple[int, ...]:
@@ -103,6 +119,7 @@ class Window(NamedTuple):
         """The padding of a Conv or pool over `x`, with `auto_pad` worked out."""
         if not self.is_same:
             return self.pads
+        self.check_undisputed(x)
         totals = []
         for size, span, stride in zip(x.shape[2:], self.spans, self.strides, strict=True):
             overhang = -size % stride
@@ -112,6 +129,14 @@ class Window(NamedTuple):
                 overhang = 0
             totals.append(max(0, overhang + span - stride))
         return split_pads(totals, self.auto_pad)
+
+    def check_undisputed(self, x: Value) -> None:
+        """Raise `DisputedPadding` if, at some size that `x` may have, the runtimes differ on what SAME means."""
+        for axis, (span, stride) in enumerate(zip(self.spans, self.strides, strict=True), 2):
+            if self.is_same and span - stride < self.least_total:
+                overhang = -x.shape[axis] % stride
+                if not isinstance(overhang, int) or overhang + span - stride < self.least_total:
+                    raise DisputedPadding(x)
 
 
 def split_pads(totals: Sequence[int], auto_pad: str) -> tuple[int, ...]:
@@ -125,4 +150,7 @@ def window(node: Node) -> Window:
     kernel = node.attr("kernel_shape") or tuple(node.input(1).size(a) for a in range(2, node.input(1).rank))
     ones, auto_pad = (1,) * len(kernel), node.attr("auto_pad") or "NOTSET"
     pads = (auto_pad == "NOTSET" and node.attr("pads")) or (0,) * (2 * len(kernel))
-    return Window(kernel, node.attr("strides") or ones, node.attr("dilations") or ones, pads, auto_pad)
+    # ONNX Runtime skips leading elements below this total, as measured. ONNX's reference Conv never does.
+    least_total = (-1 if node.kind.endswith("Pool") else -2) - (auto_pad == "SAME_LOWER")
+    strides, dilations = node.attr("strides") or ones, node.attr("dilations") or ones
+    return Window(kernel, strides, dilations, pads, auto_pad, least_total)

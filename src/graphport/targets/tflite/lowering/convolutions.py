@@ -65,6 +65,7 @@ def _leaves_gaps(slide: Window) -> bool:
 
 
 def _padded_same(x: Value, slide: Window) -> Value:
+    slide.check_undisputed(x)
     overhangs = op("Mod", op("Neg", op("Shape", x, start=2)), slide.strides)
     totals = op("Max", op("Add", overhangs, np.subtract(slide.spans, slide.strides, dtype=np.int64)), 0)
     less = op("Div", totals, 2)

@@ -56,6 +56,7 @@ def margins_of(x: Value, slide: Window, *, ceil: bool = False) -> Margins:
 
 def builtin_padding(x: Value, slide: Window, *, ceil: bool = False) -> str | None:
     """The kind of padding that places the same windows at every size of `x`, if there is one."""
+    slide.check_undisputed(x)
     if slide.auto_pad == "SAME_UPPER":
         return "SAME"
     valid = same = True
