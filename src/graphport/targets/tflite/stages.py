@@ -24,6 +24,7 @@ from graphport.targets.tflite.lowering import (
     doubles,
     dynamic_range,
     element_types,
+    empty_axes,
     formulas,
     half,
     high_ranks,
@@ -114,6 +115,7 @@ LOWER_THE_REST = (
         "fit kernels",
         last_bits.round_correctly_before_steps,
         infinities.keep_infinities,
+        empty_axes.pad_sums_of_nothing,
         ranks.reduce_ranks,
         high_ranks.work_axis_by_axis,
     ),
@@ -194,5 +196,4 @@ def _optimize(editor: Editor) -> Iterator[Stage]:
         yield from qonnx.stages(editor, expand=True)
     else:
         yield SIMPLIFY
-    if (yield from change_opset(editor, schemas.NEWEST_OPSET, may_raise="" not in editor.source.opsets)):
-        yield SIMPLIFY
+    yield from change_opset(editor, schemas.NEWEST_OPSET, may_raise="" not in editor.source.opsets)

@@ -21,6 +21,7 @@ from graphport.ops.matching import scalar_of
 from graphport.rewrite import Editor, graph_pass
 from graphport.targets.tflite.builtins import rebuild_builtin
 from graphport.targets.tflite.lowering.elementwise import CLAMPS
+from graphport.targets.tflite.lowering.empty_axes import reductions_of_nothing
 from graphport.targets.tflite.lowering.floats import (
     COMPARISONS,
     FUNCTIONS,
@@ -75,10 +76,12 @@ def keep_infinities(editor: Editor) -> None:
         for node in nodes
         if node.output in needs and node.output.facts.dtype == np.float32
     ]
+    unwritten = reductions_of_nothing(editor, "ReduceMax", "ReduceMin")
     for node, mending in chosen:
         extreme = of_nothing(node)
         is_seen = needs[node.output].reason >= Reason.FED or node.output in editor.model.graph.outputs
-        if extreme is not None and is_seen:  # of nothing, the builtins give the largest float
+        # Of nothing, the builtins give the largest float at best.
+        if extreme is not None and (is_seen or node in unwritten):
             is_empty = op("Equal", op("Size", node.input(0)), 0)
             editor.replace(
                 {node.output: op("Where", is_empty, _INFINITY[extreme], (mending or _again)(node))}
@@ -140,8 +143,6 @@ def _tells(node: Node, index: int, infinite: int, reason: Reason, specials: Spec
         return _bound(node, infinite) == _INFINITY[infinite]
     if node.kind not in FUNCTIONS and node.kind not in COMPARISONS:
         return node.output.facts.dtype is not None and traits.is_float(node.output.dtype)
-    if specials.is_test(node):
-        return True
     if len(node.inputs) == 1:
         return _differs(node.kind, index, infinite, None)
     others = specials[node.input(1 - index)]
@@ -164,7 +165,7 @@ def _mending(node: Node, need: _Need, specials: Specials) -> Mending | None:
         return any(specials[x][each] <= reason for each in classes)
 
     x = node.optional(0)
-    if x is None or node.subgraphs:
+    if x is None:
         return None
     exponent = scalar_of(node.input(1)) if node.kind == "Pow" else None
     lost = [each for each in INFINITE if each in need.told and may_hold(node.output, each)]
@@ -188,7 +189,7 @@ def _mending(node: Node, need: _Need, specials: Specials) -> Mending | None:
     if node.kind == "Add":
         for index in (0, 1):
             scores, mask = node.input(index), node.input(1 - index)
-            is_plain = not may_hold(scores, *INFINITE, NAN) and need.reason < Reason.OVERFLOW
+            is_plain = not may_hold(scores, *INFINITE, NAN)
             if is_plain and not may_hold(mask, *set(range(len(SAMPLES))) - {LOW, ZERO}):
                 return partial(_masked, index=index)
     if node.kind not in _ARITHMETIC or not any(may_hold(each, *HUGE) for each in node.given):
@@ -241,7 +242,7 @@ def _reduced(node: Node) -> Value:
     a, b = node.given
     b = computed("Neg", b) if node.kind == "Sub" else b
     y = node.output
-    shape = constant(y.static_shape, np.int64) if y.is_static else op("Shape", _again(node))
+    shape = op("Shape", _again(node))
     layers = (x if x.facts.shape == y.facts.shape is not None else op("Expand", x, shape) for x in (a, b))
     both = op("Concat", *(op("Unsqueeze", x, [0]) for x in layers), axis=0)
     return op("ReduceProd" if node.kind == "Mul" else "ReduceSum", both, [0], keepdims=0)
