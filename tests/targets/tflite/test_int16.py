@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
+from graphport.formats import tflite
 from support import feeds_for, parse, run
 from support.lite import Lite
 
@@ -94,3 +95,18 @@ def test_symmetric_uint16_becomes_int16(tmp_path):
 def test_another_zero_point_computes_in_float(dtype, tmp_path):
     model = in_16_bits(*CASES["conv"][:2], tmp_path, dtype, symmetric=False)
     assert_near(Lite(model), model, 1)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "nodes", "biases"),
+    [
+        (*CASES["dense"][:2], ["INT32"]),
+        (*CASES["long dense"][:2], ["INT64"]),
+        ("float[1,3,16] x, float[16,5] W", "y = MatMul(x, W)", []),
+    ],
+)
+def test_the_bias_asks_for_sums_of_64_bits_only_where_32_could_overflow(inputs, nodes, biases, tmp_path):
+    lite = Lite(in_16_bits(inputs, nodes, tmp_path))
+    (layer,) = (op for op in lite.main.operators if lite.name_of(op) == "FULLY_CONNECTED")
+    names = tflite.enum_names("TensorType")
+    assert [names[lite.main.tensors[i].type] for i in layer.inputs[2:] if i >= 0] == biases

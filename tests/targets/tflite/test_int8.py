@@ -9,6 +9,7 @@ import graphport
 from graphport.errors import InputError
 from support import feeds_for, parse, run
 from support.lite import Lite
+from support.quantized import network, quant
 
 NETWORK = """
 g (float[1,3,12,12] x, float[8,3,3,3] W, float[8] B, float[8,1,3,3] D, float[8,8,1,1] E, float[16,4,2,2] U,
@@ -178,3 +179,10 @@ def test_an_integer_output_states_its_scale_whatever_made_it(given, integers):
     stated = lite.main.tensors[lite.main.outputs[0]].quantization
     assert (list(stated.scale), list(stated.zeroPoint)) == ([0.5], [1])
     assert lite.run({"x": np.array([1, -2, 9], given)}, xnnpack=True)["y"].tolist() == [1, -2, 9]
+
+
+def test_a_qonnx_quantizer_is_expanded():
+    lite = Lite(network(lambda x: [quant(x)], (4,)))
+    x = np.float32([0.3, -1.1, 9, -9])
+    (y,) = lite.run({"x": x}).values()
+    assert y.tolist() == [0.5, -1, 3.5, -4]

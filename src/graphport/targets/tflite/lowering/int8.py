@@ -52,8 +52,8 @@ def _on_integers(node: Node, operands: dict[int, Integers], scales: Quantization
     places = range(max(len(node.inputs), max(operands) + 1))
     inputs = [operands[place].value if place in operands else node.optional(place) for place in places]
     reads = tuple(operands[place].scales if place in operands else None for place in places)
-    # By default these take scales that are powers of two for those of an LSTM, and then demand more of them.
-    options = {"pot_scale_int16": False} if scales.dtype == INT16 and node.op_type in ("ADD", "SUB") else {}
+    # By default these take int16 scales that are powers of two for those of an LSTM, and demand more of them.
+    options = {"pot_scale_int16": False} if node.op_type in ("ADD", "SUB") else {}
     return rebuild_builtin(node, inputs, scales.dtype, reads=reads, writes=scales, **options)
 
 

@@ -52,7 +52,7 @@ class Integers(NamedTuple):
 def integers_of(x: Value) -> Integers | None:
     """The integers of which `x` is the dequantized copy."""
     node = x.made_by("tflite.DEQUANTIZE")
-    return Integers(node.input(0), node.attr(READS)[0]) if node and node.attr(READS) else None
+    return Integers(node.input(0), node.attr(READS)[0]) if node else None
 
 
 def with_one_scale(x: Value) -> Integers | None:
@@ -175,7 +175,7 @@ def layer_operands(node: Node, step: float, dtype: DType) -> dict[int, Integers]
     stays_packed = is_packed and is_signed and dtype != INT16 and node.op_type in _PACKED_WEIGHTS
     operands = {data: layer.x, place: _recast(layer.w, INT4) if stays_packed else layer.w}
     if given_bias is not None or wide_sums:  # the type of the bias chooses that of the sums
-        levels = np.broadcast_to(np.rint(bias / layer.units), _channels(node, bias))
+        levels = np.broadcast_to(np.rint(bias / layer.units), node.input(place).size(axis))
         scales = quantization(np.int64 if wide_sums else np.int32, layer.units)
         operands[bias_place] = Integers(constant(levels.astype(scales.dtype)), scales)
     return operands
@@ -184,11 +184,6 @@ def layer_operands(node: Node, step: float, dtype: DType) -> dict[int, Integers]
 def _recast(w: Integers, dtype: DType) -> Integers:
     """The same codes in another type."""
     return Integers(constant(w.value.array.astype(dtype), name=w.value.name), replace(w.scales, dtype=dtype))
-
-
-def _channels(node: Node, bias: Array) -> int:
-    _, place, _, axis = LAYERS[node.op_type]
-    return len(bias) if len(bias) > 1 else node.input(place).size(axis)
 
 
 def fits_wide_sum(total: Array | float, gain: Array | float) -> Array:

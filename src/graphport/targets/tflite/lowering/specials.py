@@ -76,8 +76,7 @@ class Specials:
 
     def __init__(self, main: Graph, nodes: Sequence[Node]) -> None:
         self._known: dict[Value, Holds] = {
-            x: _FED if traits.is_float(x.dtype) else TRUTH if x.dtype == bool else ORDINARY
-            for x in main.inputs
+            x: _FED if traits.is_float(x.dtype) else ORDINARY for x in main.inputs
         }
         while self._sweep(nodes) and any(node.subgraphs for node in nodes):
             pass

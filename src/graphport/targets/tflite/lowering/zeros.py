@@ -25,5 +25,5 @@ def spread_zero_factor(node: Node) -> Outcome:
             zeros = builtin("SUB", finite, finite, facts=finite.facts)
             if x.rank < y.rank:  # the 0 gave the result its rank
                 continue
-        return rebuild_builtin(node, [zeros, x] if place == 0 else [x, zeros])
+        return rebuild_builtin(node, [zeros, x])
     return NO_MATCH
