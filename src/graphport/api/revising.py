@@ -44,7 +44,7 @@ def revised(
         return None
     if origin.reader.mark and not origin.reader.mark.search(head_of(origin.path)):
         return None  # reading it says best what it is instead
-    plain = replace(_read_as(options, ReadOptions()), rename={})
+    plain = replace(_read_as(options, ReadOptions()), rename={}, io_layout="keep", io_type="keep")
     done: dict[Path, Converted] = {}
 
     def convert(part: Path, path: Path) -> None:
@@ -66,9 +66,12 @@ def revised(
             verdict = check.judge()
             if verdict.status == "mismatch" and parts and verdict.culprit is None:
                 # Each part is right by itself, so the file misstates what passes between them.
-                shutil.copyfile(revision.reference, draft)
+                shutil.copyfile(revision.unoptimized, draft)
                 warning = f"The graph stays as it is, since its rewrite did not verify: {verdict.reason}."
-                revision, parts = replace(revision, after=revision.before, warnings=[warning]), []
+                revision, parts = (
+                    replace(revision, after=revision.before, warnings=[*revision.warnings, warning]),
+                    [],
+                )
                 verdict = replace(check, revision=revision, parts=parts).judge()
         must_load = verdict.status == "unverified" if verdict else replaces_source
         if must_load and (reason := why_withheld_after_editing(revision, draft)):

@@ -62,7 +62,7 @@ class RevisionCheck:
         if sequences.keeps_state(self.revision.reference):
             blank = replace(found[keys[0]], errors=())
             try:
-                reference, lossy = self.revision.reference, self.options.lossy
+                reference, lossy = self.revision.unoptimized, self.options.lossy
                 if difference := sequences.first_difference(reference, self.result, feeds, lossy=lossy):
                     return replace(blank, status="mismatch", reason=difference)
             except Unverifiable as error:
@@ -95,6 +95,8 @@ class RevisionCheck:
         source = Subject(self.revision.reference, runtime, "the source in LiteRT", key, twin)
         halved = options.float16_weights and not replace(options, float16_weights=False).lossy
         result = Subject(self.result, runtime, "the result", key, half_weights=halved)
+        if self.revision.unoptimized != self.revision.reference:
+            result = replace(result, retyped=True, permutations=self.revision.permutations.get(key, {}))
         with Verifier(replace(source, overridable=(), data_names=self.data_names), data=data) as verifier:
             return verifier.judge(result, lossy=options.lossy), verifier.ordinary_feeds()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -35,8 +35,12 @@ class Revision:
 
     #: What it must equal: the source, or the piece of it that the flags chose.
     reference: Path
+    #: The same with the layouts and types of the result's inputs and outputs.
+    unoptimized: Path
     #: The default one first.
     signatures: Sequence[str]
+    #: By signature and name, the inputs and outputs that were transposed on request.
+    permutations: Mapping[str | None, Mapping[str, Sequence[int]]]
     inputs: Sequence[str]
     #: The files that went through `Job.convert` and whose results it holds.
     parts: Sequence[Path]

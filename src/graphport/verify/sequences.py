@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphport.runtimes.process import Program, RunFailure, Session
-from graphport.verify.outline import Port
+from graphport.verify.outline import Port, sizes_agree
 from graphport.verify.reference import DATA_PATIENCE, LOOP_BYTES, LOOP_SECONDS
 from graphport.verify.subject import Array, Tensors, Unverifiable
 from graphport.verify.tflite_edits import operator_of, scales_of
@@ -84,7 +84,13 @@ def _feed(
     ports: Mapping[str, Port], known: Sequence[Tensors], turn: int, rng: np.random.Generator
 ) -> Tensors:
     """All of one signature have the same shapes, since LiteRT resets a state when they change."""
-    alike = [feed for feed in known if all(feed[name].shape == known[0][name].shape for name in ports)]
+
+    def suits(feed: Tensors, port: Port) -> bool:
+        array = feed[port.name]
+        is_typed = array.dtype == port.dtype and sizes_agree(array.shape, port.shape)
+        return is_typed and array.shape == known[0][port.name].shape
+
+    alike = [feed for feed in known if all(suits(feed, port) for port in ports.values())]
     if alike:
         return {name: alike[turn % len(alike)][name] for name in ports}
     return {name: _drawn(port, rng) for name, port in ports.items()}

@@ -309,11 +309,12 @@ def test_weights_are_halved_around_a_fused_operator(tmp_path):
 def test_an_operator_that_would_grow_stays_and_the_user_is_told(tmp_path):
     file = File()
     graph = file.main
-    x, start = wasteful(graph, graph.input(floats(6, 4))), graph.input(np.zeros(2, np.int32))
-    graph.output(graph.add("SLICE", [x, start, graph.constant([2, 2])], [graph.tensor(shape=(2, 2))]))
+    x = wasteful(graph, graph.input(floats(6, 4)))
+    rows = [graph.tensor(shape=(4,)) for _ in range(6)]
+    graph.output(*graph.add("UNPACK", [x], rows, schema.UnpackOptionsT(6, 0)))
     result, report = revised(file.save(tmp_path))
-    assert kinds(result) == {"SLICE": 1, "TANH": 1}
-    assert "Kept as in the source: 1 SLICE" in report.warnings[0]
+    assert kinds(result) == {"UNPACK": 1, "TANH": 1}
+    assert "Kept as in the source: 1 UNPACK" in report.warnings[0]
 
 
 def test_shared_weights_are_not_copied_to_fold_a_factor(tmp_path):
@@ -434,3 +435,71 @@ def test_a_block_operator_is_not_multiplied_through_forks(tmp_path):
 def test_the_page_shows_the_rewritten_parts(tmp_path):
     revised(svdf_file().save(tmp_path), report=tmp_path / "page.html")
     assert "SVDF" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("io_type", ["int8", "uint8"])
+def test_integer_ends_keep_a_fused_operator(io_type, tmp_path):
+    file = File()
+    graph, grid = file.main, (0.02, 3)
+    x = graph.add("QUANTIZE", [graph.input(floats(2, 6), name="x")], [graph.tensor(np.int8, (2, 6), grid)])
+    features = graph.constant(RNG.integers(-99, 99, (4, 6), np.int8), (0.01, 0))
+    times = graph.constant(RNG.integers(-999, 999, (4, 3), np.int16), (0.001, 0))
+    bias = graph.constant(np.zeros(4, np.int32), (1e-6, 0))
+    state = graph.tensor(np.int16, (2, 12), (0.001, 0), isVariable=True)
+    y = graph.add(
+        "SVDF",
+        [x, features, times, bias, state],
+        [graph.tensor(np.int8, (2, 4), grid)],
+        schema.SVDFOptionsT(1, 1),
+    )
+    graph.output(graph.add("DEQUANTIZE", [y], [graph.tensor(shape=(2, 4), name="y")]))
+    result, report = revised(file.save(tmp_path), io_type=io_type)
+    assert kinds(result) == ({"SVDF": 1} if io_type == "int8" else {"SVDF": 1, "QUANTIZE": 2})
+    (first,), (last,) = interface(result)["ends"]
+    assert (first[0], last[0], first[2][3]) == (b"x", b"y", [3 if io_type == "int8" else 131])
+    assert report.verification.status == "verified"
+    assert not any("stays as it is" in warning for warning in report.warnings)
+
+
+def test_another_layout_applies_to_every_signature(tmp_path):
+    file = File()
+    for key, graph in (("first", file.main), ("second", file.subgraph())):
+        x = graph.input(floats(1, 4, 6, 3))
+        y = graph.add(
+            "MAX_POOL_2D", [x], [graph.tensor(shape=(1, 2, 3, 3))], schema.Pool2DOptionsT(1, 2, 2, 2, 2)
+        )
+        graph.output(y)
+        file.signature(key, graph, {"x": x}, {"y": y})
+    result, report = revised(source := file.save(tmp_path), io_layout="channels-first")
+    assert report.verification.status == "verified"
+    for key in ("first", "second"):
+        expected = interpreter(source).get_signature_runner(key)(x=floats(1, 4, 6, 3))["y"]
+        got = interpreter(result).get_signature_runner(key)(x=floats(1, 4, 6, 3).transpose(0, 3, 1, 2).copy())
+        np.testing.assert_array_equal(got["y"], expected.transpose(0, 3, 1, 2))
+
+
+def test_narrow_ends_keep_a_custom_operator(tmp_path):
+    file = File()
+    x = file.main.input(np.zeros(3, np.int64))
+    file.main.output(file.main.add("Secret", [x], [file.main.tensor(np.int64, (3,))]))
+    result, _ = revised(file.save(tmp_path), io_type="int32", verify=False)
+    assert kinds(result) == {"Secret": 1, "CAST": 2}
+    assert [ends[0][1] for ends in interface(result)["ends"]] == [schema.TensorType.INT32] * 2
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("CONV_2D", np.int8), ("FULLY_CONNECTED", np.uint8)])
+def test_the_old_dynamic_range_kernels_stay(kind, dtype, tmp_path):
+    file = File()
+    graph = file.main
+    shape, options = (
+        ((8, 1, 1, 8), schema.Conv2DOptionsT(0, 1, 1))
+        if kind == "CONV_2D"
+        else ((8, 8), schema.FullyConnectedOptionsT())
+    )
+    x, weights = (
+        graph.input(floats(*shape)),
+        graph.constant(RNG.integers(0, 256, shape).astype(dtype), (0.01, 0)),
+    )
+    graph.output(graph.add(kind, [x, weights, graph.constant(floats(8))], [like(graph, x)], options))
+    result, report = revised(source := file.save(tmp_path))
+    assert (result.read_bytes(), report.warnings) == (source.read_bytes(), [])

@@ -9,7 +9,7 @@ from graphport.readers.tflite.file import unpack
 from graphport.readers.tflite.interface import choose_interface
 from graphport.readers.tflite.tensors import numbers
 from graphport.targets.tflite.revision import extras
-from graphport.targets.tflite.revision.linked import File, Subgraph, Tensor, link, save, scales_of
+from graphport.targets.tflite.revision.linked import File, Subgraph, Tensor, link, scales_of
 from graphport.targets.tflite.revision.parts import always_stays
 from graphport.targets.tflite.revision.splicing import give_scale
 
@@ -41,8 +41,7 @@ def carry_over(source: Path, options: ReadOptions, written: Path, result: Path) 
         {each.kind for each in old.operators if always_stays(each)} - {e.kind for e in new.operators}
     ):
         warnings.append(f"These flags need the graph built anew, so it no longer has {', '.join(fused)}.")
-    save(new, result)
-    extras.copy_packed_files(source, result)
+    extras.save_with_packed_files(new, source, result)
     return warnings
 
 

@@ -95,5 +95,6 @@ def rename(file: File, names: Mapping[str, str]) -> bool:
         for entries in (inputs, outputs):
             for place, (name, tensor) in enumerate(entries):
                 if name in names:
-                    entries[place], tensor.stored_name = (names[name], tensor), names[name].encode()
+                    entries[place], tensor.name = (names[name], tensor), names[name]
+                    tensor.stored_name = names[name].encode()
     return found >= names.keys()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from graphport.errors import InputError
 from graphport.graph import Array
-from graphport.targets.tflite.revision.linked import File
+from graphport.targets.tflite.revision.linked import File, save
 
 DESCRIPTION = b"TFLITE_METADATA"
 #: TFLite Micro finds tensors through these, by their index, and cannot do without them.
@@ -45,8 +45,9 @@ def _newer_kernels(source: File, result: File) -> Sequence[str]:
     ]
 
 
-def copy_packed_files(source: Path, result: Path) -> None:
+def save_with_packed_files(file: File, source: Path, result: Path) -> None:
     """Labels and vocabularies form a ZIP archive behind the flatbuffer, whose offsets count from the file's start."""
+    save(file, result)
     try:
         archive = zipfile.ZipFile(source)
     except zipfile.BadZipFile:

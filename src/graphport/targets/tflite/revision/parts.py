@@ -14,7 +14,15 @@ from dataclasses import dataclass
 from graphport.readers.tflite.operators import entry_for
 from graphport.readers.tflite.tensors import numbers
 from graphport.targets.tflite.builtins import BUILTINS as WRITABLE
-from graphport.targets.tflite.revision.linked import File, Operator, Subgraph, Tensor, is_custom, type_of
+from graphport.targets.tflite.revision.linked import (
+    File,
+    Operator,
+    Subgraph,
+    Tensor,
+    is_custom,
+    scales_of,
+    type_of,
+)
 
 #: The writer has no use for these, but they are forms of what it has, or vanish into their neighbours.
 _PLAIN = frozenset(
@@ -23,7 +31,7 @@ _PLAIN = frozenset(
 #: The writer has these, but reading takes them apart or loses their seeds.
 _FUSED = frozenset(
     "DYNAMIC_UPDATE_SLICE IF NON_MAX_SUPPRESSION_V4 RANDOM_STANDARD_NORMAL RANDOM_UNIFORM RFFT2D WHILE".split()
-)
+) | {"SEGMENT_SUM", *(f"UNSORTED_SEGMENT_{name}" for name in ("MAX", "MIN", "PROD", "SUM"))}
 _NOT_REAL = frozenset({"", "COMPLEX64", "COMPLEX128", "RESOURCE", "STRING", "VARIANT"})
 #: The values of their inputs can decide the sizes of their results.
 _SIZED_BY_DATA = frozenset({"IF", "READ_VARIABLE", "UNIQUE", "WHERE", "WHILE"})
@@ -39,6 +47,8 @@ def always_stays(operator: Operator) -> bool:
         or not (kind in WRITABLE or kind in _PLAIN)
     ):
         return True
+    if _has_no_equal(operator):
+        return True
     return not (operator.given and operator.outputs) or any(
         tensor.isVariable
         or type_of(tensor) in _NOT_REAL
@@ -46,6 +56,18 @@ def always_stays(operator: Operator) -> bool:
         or (tensor.sparsity is not None and kind != "DENSIFY")
         for tensor in operator.tensors
     )
+
+
+def _has_no_equal(operator: Operator) -> bool:
+    """Forms of a builtin that the writer can only make with more operators, or with another kernel."""
+    operands = operator.given
+    if operator.kind == "SLICE":  # ONNX has ends in place of sizes
+        return any(tensor.data is None for tensor in operands[1:])
+    # The old dynamic-range kernels: for weights that are declared unsigned, and for a convolution with one scale.
+    types = [type_of(tensor) for tensor in operands[:2]]
+    if operator.kind == "CONV_2D" and types == ["FLOAT32", "INT8"]:
+        return len((scales_of(operands[1]) or [()])[0]) == 1
+    return types == ["FLOAT32", "UINT8"]
 
 
 @dataclass(eq=False)
@@ -80,8 +102,10 @@ def replaced(operator: Operator, tensors: dict[Tensor, Tensor]) -> Operator:
 class Division:
     """One subgraph, to be divided. The sizes of its inputs are `declared` unless it is the body of an operator."""
 
-    def __init__(self, graph: Subgraph, *, declared: bool) -> None:
+    def __init__(self, graph: Subgraph, named: Iterable[Tensor], *, declared: bool) -> None:
         self.graph = graph
+        #: A signature may name tensors that the subgraph does not list.
+        self.outputs = [*graph.outputs, *named]
         self._declared = set(graph.inputs if declared else ())
         self._loose = _loosely_shaped(graph, declared)
         #: The operators that only prepare constants, by their results.
@@ -93,7 +117,7 @@ class Division:
                 self.constants.update(dict.fromkeys(operator.outputs, operator))
         self._order = {operator: place for place, operator in enumerate(graph.operators)}
         self._readers: dict[Tensor, list[Operator | None]] = defaultdict(list)
-        for tensor in graph.outputs:
+        for tensor in self.outputs:
             self._readers[tensor].append(None)
         for operator in graph.operators:
             for tensor in operator.given:

@@ -61,7 +61,7 @@ def _kernel(operator: Operator) -> Hashable:
         (each.type, len(numbers(each.shape)), len((scales_of(each) or [()])[0]) > 1)
         for each in operator.tensors
     )
-    options = vars(operator.table.options or SimpleNamespace())
+    options = vars(operator.table.options or SimpleNamespace()) | {"quantizedBiasType": 0}  # its tensor tells
     flags = sorted((name, repr(value)) for name, value in options.items() if np.any(value))
     return operator.kind, tensors, tuple(flags), _is_grouped(operator)
 
