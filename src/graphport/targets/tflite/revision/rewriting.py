@@ -4,6 +4,7 @@ Where a part comes out worse, each kind of operator in it is tried alone. Those 
 and what lies between them is rewritten again.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,16 @@ class Rewriter:
 
     def steps(self, division: Division) -> list[Attempt | Operator]:
         """The whole subgraph, but for the operators that prepare constants. No attempt has a fault."""
+        first, left = self._faultless(division), dict(self.left)
+        for attempt in (step for step in first if isinstance(step, Attempt) and not self._may_grow):
+            if _kinds(attempt.operators) - _kinds(attempt.part.operators):  # savings may hide some growth
+                self.left |= self._growing(_own(attempt, division), division)
+        if len(self.left) > len(left) and _count(second := self._faultless(division)) < _count(first):
+            return second
+        self.left = left
+        return first
+
+    def _faultless(self, division: Division) -> list[Attempt | Operator]:
         while True:
             steps = [self._attempt(s) if isinstance(s, Part) else s for s in division.steps(self.left)]
             failed = [step for step in steps if isinstance(step, Attempt) and step.fault]
@@ -50,7 +61,7 @@ class Rewriter:
                 self.left |= self._to_blame(attempt, division)
 
     def _to_blame(self, attempt: Attempt, division: Division) -> dict[Operator, Attempt]:
-        own = [each for each in attempt.part.operators if each.outputs[0] not in division.constants]
+        own = _own(attempt, division)
         if len(own) > 1 and (growing := dict(self._growing(own, division))):
             return growing
         sparse = [each for each in own if any(map(is_sparse, division.preparing(each.given)))]
@@ -86,6 +97,18 @@ class Rewriter:
         if (after := stored_bytes(operators)) > most_bytes(before := stored_bytes(part.operators)):
             fault = fault or f"{after:,} bytes of constants in place of {before:,}"
         return Attempt(part, path, operators, fault)
+
+
+def _own(attempt: Attempt, division: Division) -> list[Operator]:
+    return [operator for operator in attempt.part.operators if operator.outputs[0] not in division.constants]
+
+
+def _kinds(operators: list[Operator]) -> Counter[str]:
+    return Counter(operator.kind for operator in operators)
+
+
+def _count(steps: list[Attempt | Operator]) -> int:
+    return sum(len(step.operators) if isinstance(step, Attempt) else 1 for step in steps)
 
 
 def _form(operator: Operator, division: Division) -> Hashable:
