@@ -79,6 +79,8 @@ def test_a_file_that_xnnpack_cannot_load_is_neither_praised_nor_written(batch, m
     path.write_bytes(before := Lite(source).content)
     assert delegation(path).startswith("LiteRT cannot load this file with XNNPACK")
     with pytest.raises(VerificationError, match="does not load"):
+        graphport.convert(path, path, verify=False, rebuild=True)
+    with pytest.raises(InputError, match="does not load in its own runtime"):
         graphport.convert(path, path, verify=False)
     assert path.read_bytes() == before
 
