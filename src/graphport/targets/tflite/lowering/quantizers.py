@@ -127,7 +127,9 @@ def move_quantized_weights(node: Node) -> Outcome:
     channels = np.arange(len(scales.steps), dtype=np.int32).reshape(
         -1, *[1] * (weights.ndim - 1 - scales.axis)
     )
-    labels = np.broadcast_to(channels, weights.shape) if channels.size > 1 else np.zeros_like(weights)
+    labels = (
+        np.broadcast_to(channels, weights.shape) if channels.size > 1 else np.zeros_like(weights, np.int8)
+    )
     moved, marks = (kernels.run_kernel(node, shapes, [array]) or [] for array in (weights, labels))
     results = []
     for part, mark in zip(moved, marks, strict=True):
@@ -269,11 +271,18 @@ def select_quantizer(node: Node) -> Outcome:
     return builtin("DEQUANTIZE", node.input(0), reads=(scales,))
 
 
+def _real(codes: Value, step: Value, zero: Value | None, axis: int) -> Value:
+    """An operand of a layer. In a stack of matrices each may have its own parameters, which no quantizer takes."""
+    if zero is None or zero.rank < 2:
+        return op("DequantizeLinear", codes, step, zero, axis=axis)
+    return op("Mul", op("Sub", cast(codes, step.dtype), cast(zero, step.dtype)), step)
+
+
 @lowering("QLinearConv", "QLinearMatMul")
 def lower_quantized_layer(node: Node) -> Outcome:
     """The float operator between quantizers, and from there as any quantized layer"""
-    x = op("DequantizeLinear", *node.inputs[:3])
-    w = op("DequantizeLinear", *node.inputs[3:6], axis=0 if node.kind == "QLinearConv" else -1)
+    x = _real(node.input(0), node.input(1), node.optional(2), -2)
+    w = _real(node.input(3), node.input(4), node.optional(5), 0 if node.kind == "QLinearConv" else -1)
     bias = node.optional(8)
     bias = bias and op("Mul", cast(bias, np.float32), op("Mul", node.input(1), node.input(4)))
     y = op(node.kind.removeprefix("QLinear"), x, w, bias, **node.attributes)
@@ -288,7 +297,7 @@ def lower_integer_layer(node: Node) -> Outcome:
     def centered(index: int, axis: int) -> Value:
         zero = node.optional(index + 2)
         steps = np.ones(zero.static_shape if zero else (), np.float32)
-        return op("DequantizeLinear", node.input(index), steps, zero, axis=axis)
+        return _real(node.input(index), constant(steps), zero, axis)
 
     x, w = centered(0, -2), centered(1, 0 if is_conv else -1)
     return cast(op("Round", op(node.kind.removesuffix("Integer"), x, w, **node.attributes)), np.int32)
