@@ -164,8 +164,26 @@ def separate_outputs(model: Model) -> None:
                 is_own = not value.is_stored and value.name == model.output_names[index]
             else:
                 is_own = graph in loops and value is graph.inputs[index]
-            outputs[value if is_own and value not in outputs else _copy(value, _written_scales(value))] = None
+            result = value if is_own and value not in outputs else _copy(value, _written_scales(value))
+            if graph is not model.graph and _is_made_on_loading(result):
+                result = builtin("CAST", value, facts=Facts(value.dtype, value.facts.shape))
+            outputs[result] = None
         _set_outputs(graph, list(outputs))
+
+
+def _is_made_on_loading(x: Value) -> bool:
+    """LiteRT computes these ahead of the run, in memory of their own. An IF that hands one out frees it twice."""
+    if (copy := x.made_by("tflite.RESHAPE")) and copy.input(0).is_stored:
+        return not copy.attr(WRITES)
+    if x.dtype != np.int32 or x.node is None:
+        return False
+    arithmetic = upstream(
+        [x], lambda node: node.op_type not in ("CAST", "SHAPE") and node.output.dtype == np.int32
+    )
+    leaves = {x, *(value for node in arithmetic for value in node.given)} - {
+        node.output for node in arithmetic
+    }
+    return all(value.is_stored or value.made_by("tflite.SHAPE") for value in leaves)
 
 
 def _copy(x: Value, scales: Quantization | None) -> Value:
