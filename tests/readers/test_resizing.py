@@ -319,3 +319,11 @@ def test_verification_finds_samples_that_were_mixed(old, new, tmp_path, monkeypa
     monkeypatch.setitem(ways.WAYS, "Softmax", mixing)
     with pytest.raises(VerificationError, match="another answer in a batch"):
         graphport.convert(*arguments, inputs={"x": (new, 3)})
+
+
+def test_a_vector_of_quantized_weights_stays_a_vector(tmp_path):
+    """As a matrix, ONNX Runtime's optimizer would fuse it into a product that rounds the other operand to 8 bits."""
+    text = """g (float[1,1,5] x) => (float[1,1] y) <int8[5] q = {1,-2,3,4,5}, float step = {0.3}> {
+        w = DequantizeLinear(q, step)  t = Transpose<perm = [1,0,2]>(x)  y = MatMul(t, w) }"""
+    graphport.convert(parse(text, 21), tmp_path / "out.onnx", inputs={"x": (3, 1, 5)}, verify=False)
+    assert [5] in [list(tensor.dims) for tensor in onnx.load(tmp_path / "out.onnx").graph.initializer]

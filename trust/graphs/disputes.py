@@ -40,7 +40,7 @@ def is_disputed(kind, inputs, attributes, outputs, opset):
     if kind.endswith("Pool"):
         rooms = (zip(attributes.get("kernel_shape") or (), run.shape[2:], strict=False) for run in x.runs)
         return any(size > room for pairs in rooms for size, room in pairs)
-    if kind in ("QuantizeLinear", "DequantizeLinear"):
+    if kind in ("QuantizeLinear", "DequantizeLinear") and len(inputs) > 1 and inputs[1]:
         is_zero_by_zero = kind == "QuantizeLinear" and not (
             inputs[1].runs[0].all() or all(map(np.all, x.runs))
         )

@@ -190,7 +190,9 @@ def test_a_layer_that_needs_a_fixed_size_says_so(tmp_path):
 
 
 def test_every_type_has_an_example():
-    assert {example.type for example in EXAMPLES} | {"Silence"} == set(LAYER_TYPES)
+    assert {example.type for example in EXAMPLES} | {"Silence"} == {
+        name.partition(":")[0] for name in LAYER_TYPES
+    }
 
 
 def test_the_table_of_layers_is_current():

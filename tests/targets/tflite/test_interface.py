@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 from graphport.api.options import Options
 from graphport.api.pipeline import transform
@@ -107,3 +108,16 @@ def test_a_short_type_is_held_in_a_wider_one_with_a_warning(name, code, holder):
 def test_an_output_that_is_a_sequence_is_refused():
     with pytest.raises(InputError, match="Output 'y' is not a tensor"):
         Lite("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x, x) }")
+
+
+@pytest.mark.parametrize("io_type", ["int8", "uint8"])
+def test_a_constant_output_states_its_scale(io_type):
+    text = "g () { y = DequantizeLinear(#int8:[3,-4], #0.5, #int8:1) }"
+    lite = Lite(from_shorthand(text), io_type=io_type)
+    codes = lite.main.tensors[lite.main.outputs[0]].quantization
+    interpreter = Interpreter(model_content=lite.content)
+    interpreter.allocate_tensors()
+    interpreter.invoke()
+    got = interpreter.get_tensor(lite.main.outputs[0])
+    assert got.dtype == io_type
+    assert ((got - codes.zeroPoint) * codes.scale).tolist() == [1, -2.5]

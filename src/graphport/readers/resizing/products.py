@@ -42,7 +42,7 @@ def product(node: Node) -> Iterator[Way]:
         yield Way(operands(left.rank - 2, None), [result.rank - 2])
         if node.kind == "MatMul":
             yield Way([None, right.rank - 1], [result.rank - 1])
-    if left.rank == 1 and right.rank == 2:
+    if right.rank == 1 or (left.rank, right.rank) == (1, 2):
         yield Way([ADDED], [ADDED])
     if node.kind == "MatMul":
         yield Way([ADDED, ADDED], [ADDED], build, broadcast=[0, 1])

@@ -137,9 +137,9 @@ def _integer_output(y: Value, dtype: DType) -> Value:
         inner, scales = y, _written_scales(y)
     if scales is None or inner.dtype.itemsize != 1 or len(scales.steps) > 1:
         return y
-    if inner.dtype == dtype and _written_scales(inner) != scales:  # or the output would state no scale
-        return _copy(inner, scales)
-    return quantize(inner, scales.retyped(dtype), scales)
+    wanted = scales.retyped(dtype)
+    codes = quantize(inner, wanted, scales)
+    return codes if _written_scales(codes) == wanted else _copy(codes, wanted)  # or it would state no scale
 
 
 def _written_scales(x: Value) -> Quantization | None:
