@@ -190,7 +190,7 @@ def _are_distinct(indices: Value) -> bool:
         return True
     join = x.made_by("Concat")
     columns = join.given if join and axis_of(join) == x.rank - 1 else [x]
-    return all(
+    return 0 in x.shape or all(
         size == 1 or any(_counts_along(column, axis) for column in columns)
         for axis, size in enumerate(x.shape[:-1], -x.rank)
     )
