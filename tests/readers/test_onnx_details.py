@@ -24,3 +24,12 @@ def test_constants_are_not_offered_for_a_misspelled_name():
     model = parse("g (float[2] x, float[2] W) => (float[2] y) { y = Add(x, W) }")
     with pytest.raises(InputError, match=r"Known names: 'x', 'y'\.$"):
         from_proto(model, Options(inputs={"picture": None}))
+
+
+@pytest.mark.parametrize(
+    ("split", "keepdims"), [("int64 s = {1}", 0), ("int64 s = {1}", 1), ("int64[2] s = {1,1}", 0)]
+)
+def test_an_item_of_unbind_has_the_shape_that_onnx_runtime_gives_it(split, keepdims):
+    rank = "3" if split == "int64 s = {1}" and not keepdims else "3,1"
+    optimized(f"""g (float[3,2] x) => (float[{rank}] y) <{split}, int64 i = {{1}}> {{
+        list = SplitToSequence <axis = 1, keepdims = {keepdims}> (x, s)  y = SequenceAt(list, i) }}""")

@@ -45,6 +45,15 @@ def _upgrade_softmax(node: NodeForm, _: int, opset: int) -> None:
             node.domain = ""
 
 
+def _upgrade_split_to_sequence(node: NodeForm, _: int, __: int) -> None:
+    """PyTorch writes `unbind` as a split by 1 without `keepdims`, and ONNX Runtime drops the axis for it. The
+    standard would keep it, unless the split is left out."""
+    split = node.inputs[-1] if len(node.inputs) > 1 else None
+    is_one = split is not None and split.facts.shape == () and split.constant == 1
+    if is_one and not node.attributes.get("keepdims", 1):
+        del node.inputs[1:]
+
+
 def _upgrade_batch_norm(node: NodeForm, count: int, _: int) -> None:
     if count == 1 and node.attributes.get("spatial", 1):
         node.domain = ""
@@ -107,6 +116,7 @@ def _upgrade_stft(node: NodeForm, *_: int) -> None:
 
 
 _UPGRADES: dict[str, Callable[[NodeForm, int, int], None]] = {
+    "SplitToSequence": _upgrade_split_to_sequence,
     **dict.fromkeys(traits.SOFTMAXES, _upgrade_softmax),
     "BatchNormalization": _upgrade_batch_norm,
     "ConvTranspose": _upgrade_conv_transpose,

@@ -41,7 +41,8 @@ def fuse_bias(node: Node) -> Outcome:
     """ADD(layer(x, w, a), b) = layer(x, w, a + b)"""
     for y, bias in (node.given, node.given[::-1]):
         layer = y.made_by(*kinds("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"))
-        if layer is None or layer.attr("activation"):
+        # A layer that sums nothing gives zeros, without its bias.
+        if layer is None or layer.attr("activation") or 0 in layer.input(1).shape:
             continue
         vector, own = _per_channel(bias, y), layer.optional(2)
         if vector is not None:
