@@ -2,6 +2,7 @@
 
 import pytest
 
+import graphport
 from graphport.api.options import Options
 from graphport.errors import InputError
 from graphport.readers.onnx import from_proto
@@ -33,3 +34,10 @@ def test_an_item_of_unbind_has_the_shape_that_onnx_runtime_gives_it(split, keepd
     rank = "3" if split == "int64 s = {1}" and not keepdims else "3,1"
     optimized(f"""g (float[3,2] x) => (float[{rank}] y) <{split}, int64 i = {{1}}> {{
         list = SplitToSequence <axis = 1, keepdims = {keepdims}> (x, s)  y = SequenceAt(list, i) }}""")
+
+
+def test_a_slice_with_a_scalar_step_is_refused_by_name(tmp_path):
+    text = """g (float[n] x) => (float[?] y) <int64[1] zero = {0}, int64[1] end = {4}, int64 step = {2}> {
+        y = Slice(x, zero, end, zero, step) }"""
+    with pytest.raises(InputError, match=r"Slice 'y'.*must be vectors"):
+        graphport.convert(parse(text), tmp_path / "out.tflite")

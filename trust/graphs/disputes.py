@@ -20,6 +20,8 @@ def is_disputed(kind, inputs, attributes, outputs, opset):
         return False
     if kind == "SplitToSequence" and len(inputs) > 1 and inputs[1] and inputs[1].rank == 0:
         return not attributes.get("keepdims", 1) and inputs[1].runs[0] != 1  # runs only on an empty tensor
+    if kind.startswith("Reduce") and x.rank == 0 and (attributes.get("axes") or any(inputs[1:])):
+        return True  # a scalar has no axis
     if kind == "Dropout":  # outside training, the mask had no defined value
         return outputs > 1 and opset < 12
     if kind == "Cast" and x.dtype.kind == "f" and attributes["to"] in helper.get_all_tensor_dtypes():

@@ -280,7 +280,13 @@ def _suppression(node: Node) -> None:
         )
 
 
+def _slice(node: Node) -> None:
+    if any(value.rank != 1 for value in node.given[1:]):
+        raise ValueError("its starts, ends, axes and steps must be vectors")
+
+
 CHECKS: dict[str, Check] = {
+    "Slice": _slice,
     **dict.fromkeys((*traits.ARITHMETIC, *traits.PREDICATES, "Where"), _elementwise),
     **dict.fromkeys(("BatchNormalization", "GroupNormalization", "InstanceNormalization"), _normalization),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _scaled),

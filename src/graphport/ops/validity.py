@@ -58,6 +58,7 @@ def flaw(node: Node, *, quick: bool = False) -> str | None:
             ArithmeticError,
             LookupError,
             RuntimeError,
+            TypeError,
             ValueError,
             onnx.checker.ValidationError,
             onnx.shape_inference.InferenceError,

@@ -18,7 +18,7 @@ def subtract_large_mean_first(node: Node) -> Outcome:
     x, gain, offset, mean, variance = node.given
     if mean.constant is None or variance.constant is None or node.attr("training_mode"):
         return NO_MATCH
-    is_large = mean.array.astype(np.float64) ** 2 > MAX_PIXEL_OFFSET**2 * (
+    is_large = mean.array.astype(np.float64) ** 2 > MAX_PIXEL_OFFSET**2 * np.abs(
         variance.array + node.attr("epsilon")
     )
     if not is_large.any() or origin_of(x).noise >= Noise.RECTIFIED:
