@@ -82,6 +82,8 @@ def _renames(given: Any) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReadOptions:
+    """What to read, and how."""
+
     from_format: str | None = flag(
         None,
         "The source's format, if its suffix does not tell: onnx, tflite, caffe or tensorflow.",
@@ -117,6 +119,8 @@ class ReadOptions:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RewriteOptions:
+    """What every target heeds."""
+
     device: str | None = flag(None, "Where the result will run. Default: cpu.", metavar="NAME")
     io_layout: str = flag(
         "keep",
@@ -142,8 +146,10 @@ class RewriteOptions:
         return False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class VerifyOptions:
+    """How the result is checked."""
+
     data: Path | None = flag(
         None,
         "Verify on these inputs and expected outputs. May be a folder.",
@@ -154,8 +160,10 @@ class VerifyOptions:
     require_verified: bool = flag(False, "Fail if the result could not be verified.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class ReportOptions:
+    """What is written beside the model."""
+
     report: Path | None = flag(
         None, "Write a page that shows what was done.", metavar="FILE.html", parse=as_path
     )

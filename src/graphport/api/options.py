@@ -14,6 +14,7 @@ from graphport.targets.tflite.settings import LiteSettings
 #: The groups of flags that `optimize` takes, and those of `convert`, in the order of `--help`.
 OPTIMIZING = (RewriteOptions, OnnxSettings, QonnxSettings, LiteSettings, VerifyOptions)
 CONVERTING = (ReadOptions, *OPTIMIZING, ReportOptions)
+GROUPS: Mapping[str, tuple[type[Any] | str, ...]] = {"reading": (ReadOptions,), "converting": CONVERTING}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

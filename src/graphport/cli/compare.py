@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphport.api.options import options_from
 from graphport.cli import flags
 from graphport.cli.terminal import Exit, say, say_json
-from graphport.options import ReadOptions
 
 if TYPE_CHECKING:
     from pathlib import Path
 
 
-@click.command(short_help="Tell whether two models compute the same, and where they first differ.")
+@click.command(
+    cls=flags.Command, short_help="Tell whether two models compute the same, and where they first differ."
+)
 @click.argument("first", type=flags.FILE)
 @click.argument("second", type=flags.FILE)
-@flags.declared(ReadOptions, "data")
+@flags.declared("reading", "data")
 @flags.plugin
 @flags.as_json
 def compare(first: Path, second: Path, *, data: Path | None, as_json: bool, **keywords: Any) -> int:
@@ -30,6 +30,8 @@ def compare(first: Path, second: Path, *, data: Path | None, as_json: bool, **ke
     import dataclasses
 
     from graphport.api.comparing import compare_models
+    from graphport.api.options import options_from
+    from graphport.options import ReadOptions
 
     outcome = compare_models(first, second, data, options_from(keywords, ReadOptions))
     if as_json:

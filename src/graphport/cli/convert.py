@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphport import targets
-from graphport.api.options import CONVERTING, Options, options_from
 from graphport.cli import flags
 from graphport.cli.terminal import Exit, progress_bar, say, say_json
 from graphport.errors import InputError, VerificationError
@@ -16,8 +14,10 @@ from graphport.errors import InputError, VerificationError
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from graphport.api.options import Options
 
-@click.command()
+
+@click.command(cls=flags.Command)
 @click.argument("sources", type=flags.FILE, nargs=-1, required=True, metavar="SOURCE...")
 @click.option("-o", "--out", type=flags.FILE, metavar="FILE", help="The .onnx or .tflite to write.")
 @click.option(
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--to",
-    type=click.Choice(list(targets.SUFFIXES.values())),
+    type=click.Choice(["onnx", "tflite"]),
     help="With --out-dir: the format. Default: onnx.",
 )
 @click.option(
     "--jobs", type=click.IntRange(1), default=1, metavar="N", help="With --out-dir: models at a time."
 )
-@flags.declared(*CONVERTING)
+@flags.declared("converting")
 @flags.plugin
 @flags.as_json
 @click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
@@ -58,6 +58,8 @@ def convert(
         from graphport.runtimes.process import warm_up
 
         warm_up("onnx", *["tflite"] * (out.suffix.lower() == ".tflite"))
+    from graphport.api.options import CONVERTING, options_from
+
     options = options_from(keywords, *CONVERTING)
     if out is not None:
         _convert_one(sources[0], out, options, as_json=as_json, quiet=quiet, verbose=verbose)
@@ -65,7 +67,7 @@ def convert(
     from graphport.cli.batch import convert_batch
 
     assert out_dir is not None
-    return convert_batch(sources, out_dir, to or targets.DEFAULT, jobs, options, as_json=as_json, quiet=quiet)
+    return convert_batch(sources, out_dir, to or "onnx", jobs, options, as_json=as_json, quiet=quiet)
 
 
 def _check_destination(

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from graphport.api.options import flags_of
 from graphport.errors import InputError
-from graphport.options import Flag, as_path
 
 if TYPE_CHECKING:
     from dataclasses import Field
     from pathlib import Path
+
+    from graphport.options import Flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 #: The key under which a command finds the files that `--plugin` named.
@@ -22,24 +22,47 @@ PLUGINS = "graphport.plugins"
 
 class _File(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        from graphport.options import as_path
+
         return as_path(value)
 
 
 FILE = _File()
 
 
-def declared(*groups: type[Any] | str) -> Callable[[F], F]:
-    """The flags that the fields of these groups of options declare."""
+class _Declared(click.Option):
+    """Holds the place of the flags that groups of options declare."""
 
-    def decorate(command: F) -> F:
-        for field, flag in reversed(list(flags_of(*groups))):
-            command = _option(field, flag)(command)
-        return command
-
-    return decorate
+    def __init__(self, *arguments: Any, groups: tuple[str, ...], **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.groups = groups
 
 
-def _option(field: Field[Any], flag: Flag) -> Callable[[F], F]:
+def declared(*groups: str) -> Callable[[F], F]:
+    """For a `Command`: the flags of these groups of `api.options`, or the single flags of these names."""
+    return click.option("--declared", cls=_Declared, groups=groups)
+
+
+class Command(click.Command):
+    """Builds its declared flags when it is used, so that `graphport --help` need not load them."""
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        from graphport.api.options import GROUPS, flags_of
+
+        params: list[click.Parameter] = []
+        for param in self.params:
+            if isinstance(param, _Declared):
+                groups = (group for name in param.groups for group in GROUPS.get(name, (name,)))
+                params += [_option(field, flag) for field, flag in flags_of(*groups)]
+            else:
+                params.append(param)
+        self.params = params
+        return super().get_params(ctx)
+
+
+def _option(field: Field[Any], flag: Flag) -> click.Option:
+    from graphport.options import as_path
+
     how: dict[str, Any]
     if isinstance(field.default, bool):
         how = {"is_flag": True, "flag_value": not field.default, "default": field.default}
@@ -48,7 +71,7 @@ def _option(field: Field[Any], flag: Flag) -> Callable[[F], F]:
     else:
         kind = FILE if flag.parse is as_path else int if flag.metavar == "N" else str
         how = {"type": kind, "metavar": flag.metavar, "multiple": field.default is not None}
-    return click.option(flag.name or f"--{field.name.replace('_', '-')}", field.name, help=flag.help, **how)
+    return click.Option([flag.name or f"--{field.name.replace('_', '-')}", field.name], help=flag.help, **how)
 
 
 def _on_plugins(context: click.Context, _: click.Parameter, files: Sequence[Path]) -> None:

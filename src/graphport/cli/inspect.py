@@ -6,18 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphport.api.options import options_from
 from graphport.cli import flags
 from graphport.cli.terminal import say, say_json
-from graphport.options import ReadOptions
 
 if TYPE_CHECKING:
     from pathlib import Path
 
 
-@click.command(short_help="Show a model's inputs, outputs, operators and size.")
+@click.command(cls=flags.Command, short_help="Show a model's inputs, outputs, operators and size.")
 @click.argument("model", type=flags.FILE)
-@flags.declared(ReadOptions)
+@flags.declared("reading")
 @flags.plugin
 @flags.as_json
 def inspect(model: Path, *, as_json: bool, **keywords: Any) -> None:
@@ -25,6 +23,8 @@ def inspect(model: Path, *, as_json: bool, **keywords: Any) -> None:
     import dataclasses
 
     from graphport.api import inspecting
+    from graphport.api.options import options_from
+    from graphport.options import ReadOptions
     from graphport.report.inspection import inspection_lines
 
     found = inspecting.inspect(model, options_from(keywords, ReadOptions))

@@ -24,8 +24,10 @@ ALL = ("onnx", "qonnx", "tflite")
 DEFAULT = "onnx"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Target:
+    """A kind of file, and the way from a model to it."""
+
     suffix: str
     #: The verifier's name for what runs the file.
     runtime: Literal["onnx", "tflite"]

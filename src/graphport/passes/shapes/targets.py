@@ -13,7 +13,7 @@ from graphport.rewrite import NO_MATCH, Outcome, rule
 def constant_reshape_target(node: Node) -> Outcome:
     """Reshape(x, computed sizes) = Reshape(x, constant), with 0 for a copied size and -1 for the one left"""
     x, computed, shape = node.input(0), node.input(1), node.output.shape
-    if computed.constant is not None:
+    if computed.constant is not None or 0 in (x.facts.shape or ()):  # nothing is left for a -1 to take
         return NO_MATCH
     asked = computed.elements if computed.facts.sizes is not None else ()
     # A source with a -1 fails on an empty tensor already, so the result may too.

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class QonnxSettings(RewriteOptions):
+    """What is done to QONNX operators."""
+
     streamline: bool = flag(False, "QONNX: leave integer layers and thresholds, for FINN.")
     qonnx_channels_last: bool = flag(False, "QONNX: write its channels-last operators.", only_for=".onnx")
     expand_qonnx: bool = flag(False, "QONNX: write standard operators only.")

@@ -8,8 +8,10 @@ from graphport.options import RewriteOptions, flag
 _flag = partial(flag, only_for=".tflite")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class LiteSettings(RewriteOptions):
+    """What only a TFLite result heeds."""
+
     split_transposes: bool = _flag(False, "TFLite: keep Transposes at rank 4, for GPU delegates.")
     allow_narrowing: bool = _flag(False, "TFLite: compute in 32 bits what may need 64.")
     float16_weights: bool = _flag(False, "TFLite: store float weights at half the size.")
