@@ -19,8 +19,10 @@ from graphport.targets.tflite.lowering.bits import reinterpreted
 from graphport.targets.tflite.lowering.extents import INT32, int32
 from graphport.targets.tflite.lowering.indexing import coordinates, wrapped
 from graphport.targets.tflite.lowering.lowerings import lowering
+from graphport.targets.tflite.lowering.ranks import PLAIN_RANK
 from graphport.targets.tflite.lowering.signs import is_nonnegative, nonnegative, nonzero
 
+_MAX_LOOK = 16
 #: The operator that joins two values, and the builtin that joins all updates of a row.
 _REDUCTIONS = {
     "max": ("Max", "UNSORTED_SEGMENT_MAX"),
@@ -87,7 +89,7 @@ def lower_scatter_nd(node: Node) -> Outcome:
         return NO_MATCH
     if given.rank == 1:
         given, updates = op("Unsqueeze", given, [0]), op("Unsqueeze", updates, [0])
-    indices, shape = wrapped(given, op("Shape", x, end=given.size(-1))), int32(op("Shape", x))
+    indices, shape = wrapped(given, op("Shape", x, end=given.size(-1))), int32(op("Shape", _earliest_like(x)))
     varying = (
         [axis for axis in range(given.size(-1)) if not isinstance(x.shape[axis], int)]
         if x.facts.shape
@@ -99,6 +101,10 @@ def lower_scatter_nd(node: Node) -> Outcome:
             return builtin("SCATTER_ND", indices, values, shape, facts=Facts(values.dtype, x.facts.shape))
         # The kernel divides by the sizes that are indexed, so a size of 0 would end the process.
         least = op("Max", shape, np.array([axis in varying for axis in range(x.rank)], INT32))
+        if (
+            x.rank <= PLAIN_RANK
+        ):  # a 1 in place of that 0 broadcasts against `x`, as long as no axes are merged
+            return builtin("SCATTER_ND", indices, values, least, facts=Facts(values.dtype, x.shape))
         roomy = tuple(sizes.unknown() if axis in varying else size for axis, size in enumerate(x.shape))
         sums = builtin("SCATTER_ND", indices, values, least, facts=Facts(values.dtype, roomy))
         return builtin("SLICE", sums, [0] * x.rank, shape, facts=Facts(values.dtype, x.shape))
@@ -155,6 +161,17 @@ def _extremes_by_words(updates: Value, rows: Value, reduced: Callable[[Value], V
     )
     parts = op("BitwiseXor", reduced(flipped), limits.min), best
     return reinterpreted(op("Concat", *(op("Unsqueeze", part, [2]) for part in parts), axis=2), np.int64)
+
+
+def _earliest_like(x: Value) -> Value:
+    """A tensor of the same shape upstream, so that scatters in a row share their arithmetic on sizes."""
+    for _ in range(_MAX_LOOK):
+        node = x.made_by("Add", "Where")
+        earlier = node and node.given[node.kind == "Where"]
+        if not earlier or x.facts.shape is None or earlier.facts.shape != x.shape:
+            break
+        x = earlier
+    return x
 
 
 def _row_numbers(x: Value, indices: Value) -> Value:
