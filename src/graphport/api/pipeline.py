@@ -89,10 +89,10 @@ def check_options(options: Options, target: str) -> None:
         raise InputError(
             f"--opset {options.opset}: choose one from {OLDEST_OPSET} to {schemas.NEWEST_OPSET}."
         )
-    suffix = targets.named(target).suffix
-    targets.named(target).device(options.device)
+    chosen = targets.named(target)
+    chosen.device(options.device)  # it refuses an unknown name
     for field, flag in flags_of(Options):
-        if flag.only_for not in (None, suffix) and getattr(options, field.name) != field.default:
+        if flag.only_for not in (None, chosen.suffix) and getattr(options, field.name) != field.default:
             raise InputError(
                 f"--{field.name.replace('_', '-')} applies only to an output that ends in {flag.only_for}."
             )

@@ -21,11 +21,6 @@ GELU_OPSET = 20
 BIPOLAR = Values(choices=(1, -1))
 
 
-def is_qonnx(model: graph.Model) -> bool:
-    """Whether a model has operators that run only through stand-ins."""
-    return any(node.domain.startswith("qonnx.") for node in model.nodes())
-
-
 class Scratch:
     """A folder for the files that a check writes."""
 
@@ -45,7 +40,7 @@ class Scratch:
 
     def imported(self, model: graph.Model, label: str) -> Subject:
         """A model as it was read, in standard ONNX. QONNX operators are spelled out."""
-        if not is_qonnx(model):
+        if not model.has_qonnx():
             # Below its opset, a Gelu would be spelled out by the very rule that is to be checked.
             has_gelu = (model.opset or 0) < GELU_OPSET and any(node.kind == "Gelu" for node in model.nodes())
             literal = pipeline.literal(model, GELU_OPSET if has_gelu else None)
@@ -57,7 +52,7 @@ class Scratch:
 
     def result(self, path: Path, model: graph.Model, label: str = "the result") -> Subject:
         """A file that we wrote. One with QONNX operators is read back, so that its writer is checked too."""
-        if is_qonnx(model):
+        if model.has_qonnx():
             return self.imported(formats.read(path, Options()), label)
         return Subject(path, targets.for_path(path).runtime, label)
 
@@ -83,7 +78,7 @@ class References:
     def _reference(self) -> Reference | str:
         if (origin := self._origin) is None:
             return "the model is not a file"
-        if is_qonnx(self._model):
+        if self._model.has_qonnx():
             return "its QONNX operators run as their standard equivalents"
         reference = origin.reader.reference(origin.path, origin.options, self._scratch.new_folder)
         if self._model.state and isinstance(reference, Reference):

@@ -66,8 +66,8 @@ class Model:
     def opset(self) -> int:
         return self.opsets.get("", DEFAULT_OPSET)
 
-    def uses_domain(self, prefix: str) -> bool:
-        return any(node.domain.startswith(prefix) for node in self.nodes())
+    def has_qonnx(self) -> bool:
+        return any(node.domain.startswith("qonnx.") for node in self.nodes())
 
     def nodes(self) -> list[Node]:
         """Every node, those of subgraphs too, each after all that it needs."""

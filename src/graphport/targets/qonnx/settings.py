@@ -21,4 +21,4 @@ class QonnxSettings(RewriteOptions):
 
     def apply_to(self, model: Model) -> bool:
         """Whether the model has QONNX's operators, or is to get them."""
-        return self.streamline or self.qonnx_channels_last or model.uses_domain("qonnx.")
+        return self.streamline or self.qonnx_channels_last or model.has_qonnx()
